@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::Parser;
 use criterion::{Criterion, Throughput};
 use lowbit_harness::commands::bench;
-use lowbit_harness::pool::Pool;
+use lowbit_harness::measure::pool::Pool;
 
 #[derive(Parser)]
 struct Options {

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    lowbit_harness::cli::main()
+    lowbit_harness::commands::cli::main()
 }

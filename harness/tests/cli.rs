@@ -126,7 +126,7 @@ fn verify_visits_each_core_once() {
         report["results"].as_array().unwrap().iter().map(|row| number(&row["core"])),
     );
     assert!(
-        cores.len() >= lowbit_harness::pool::cores() && cores.is_sorted_by(|a, b| a < b),
+        cores.len() >= lowbit_harness::measure::pool::cores() && cores.is_sorted_by(|a, b| a < b),
         "{cores:?}"
     );
 }

@@ -10,11 +10,12 @@ use lowbit::{Kernel, Layout, Tier};
 use serde_json::json;
 
 use super::Verdict;
-use crate::buffer::filled;
-use crate::multiply::{self, Multiplier};
-use crate::options::{self, Shape};
-use crate::pool::Pool;
-use crate::{host, output};
+use crate::commands::options::{self, Shape};
+use crate::host;
+use crate::io::output;
+use crate::measure::buffer::filled;
+use crate::measure::multiply::{self, Multiplier};
+use crate::measure::pool::Pool;
 
 /// Multiply weights by activations, from files to a file
 #[derive(Debug, clap::Args)]

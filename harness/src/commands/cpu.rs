@@ -7,7 +7,9 @@ use lowbit::Cpu;
 use serde::Serialize;
 
 use super::Verdict;
-use crate::{host, output, pool};
+use crate::host;
+use crate::io::output;
+use crate::measure::pool;
 
 /// Show the CPU's features, the tiers that it runs, and the tier chosen
 #[derive(Debug, clap::Args)]

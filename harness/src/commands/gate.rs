@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use super::Verdict;
 use super::model_options::Settings;
 use crate::gate::{self, Limits, MIN_WINDOW, Plan};
+use crate::io::output::print_report;
+use crate::io::text::read_text;
 use crate::model::{self, HeadChoice};
-use crate::output::print_report;
-use crate::text::read_text;
 
 const DEFAULT_CONTEXT: usize = 512;
 

@@ -2,9 +2,12 @@
 
 pub mod apply;
 pub mod bench;
+pub mod cli;
 pub mod cpu;
 pub mod gate;
+mod inventory;
 mod model_options;
+pub mod options;
 pub mod overview;
 pub mod report;
 pub mod run;

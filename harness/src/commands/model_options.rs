@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use lowbit::attention::Pruning;
 use lowbit::{Cpu, Format, Tier};
 
+use crate::commands::options::{HeadSetting, cpu_at, format_parser, threads_parser, tier_parser};
+use crate::io::text::read_ids;
+use crate::measure::pool::{Pool, cores};
 use crate::model::{HeadChoice, Vocabulary};
-use crate::options::{HeadSetting, cpu_at, format_parser, threads_parser, tier_parser};
-use crate::pool::{Pool, cores};
-use crate::text::read_ids;
 
 /// A token's jobs are too short for more threads than this to help by default.
 const DEFAULT_THREADS: usize = 8;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Verdict, bench, cpu, verify};
-use crate::output::print;
+use crate::io::output::print;
 
 pub fn run(json: bool) -> Result<Verdict> {
     // Each table is shown when it is ready, because a slow device takes minutes.

@@ -11,9 +11,9 @@ use super::Verdict;
 use super::model_options::Settings;
 use crate::decoder::{DEFAULT_BATCH, Decoder, Profile, Scorer, Step, best_token};
 use crate::host::peak_rss_bytes;
+use crate::io::output::{Table, note, print, progress, warn};
+use crate::measure::pool::Pool;
 use crate::model::{self, HeadChoice, Model, TextStream, Tokenizer, Vocabulary};
-use crate::output::{Table, note, print, progress, warn};
-use crate::pool::Pool;
 
 /// Generate text from a model, greedily
 #[derive(Debug, clap::Args)]

@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::Verdict;
 use super::model_options::Source;
+use crate::io::output::{note, print, print_report, progress, write_file};
+use crate::io::text::{read_ids, read_text};
 use crate::model::{self, Kind, Vocabulary};
-use crate::output::{note, print, print_report, progress, write_file};
-use crate::text::{read_ids, read_text};
 
 /// Build a subset of the vocabulary from the tokens that a text uses most
 #[derive(Debug, clap::Args)]

@@ -8,8 +8,9 @@ use clap::FromArgMatches;
 use serde::Serialize;
 
 use super::{Verdict, bench, cpu, verify};
-use crate::options::{Selection, Subject};
-use crate::{output, pool};
+use crate::commands::options::{Selection, Subject};
+use crate::io::output;
+use crate::measure::pool;
 
 /// The value of a report's `lowbit_report` key. It changes only if an existing key changes its meaning.
 pub const FORMAT: u64 = 1;

@@ -8,8 +8,8 @@ use lowbit::{Cpu, math};
 
 use super::matmul::parts;
 use crate::host::ensure_room;
+use crate::measure::pool::{Pool, lock};
 use crate::model::Model;
-use crate::pool::{Pool, lock};
 
 /// The f16 values in a cache line.
 const LINE: usize = 32;

@@ -7,8 +7,8 @@ use lowbit::{Activations, Kernel, Product};
 
 use super::Profile;
 use super::outliers::{self, SplitBatch};
+use crate::measure::pool::Pool;
 use crate::model::Weights;
-use crate::pool::Pool;
 
 /// With more parts than threads, a fast core takes work from a slow or busy one.
 const PARTS_PER_THREAD: usize = 4;

@@ -17,8 +17,8 @@ use anyhow::{Result, ensure};
 use lowbit::attention::{Pruning, Stats};
 use lowbit::math;
 
+use crate::measure::pool::Pool;
 use crate::model::{Layer, Model};
-use crate::pool::Pool;
 use attention::KvCache;
 
 use matmul::Multiplier;

@@ -8,8 +8,8 @@ use lowbit::head::{Part, Query, Token, top_k};
 
 use super::Profile;
 use super::matmul::parts;
+use crate::measure::pool::Pool;
 use crate::model::Head;
-use crate::pool::Pool;
 
 /// Runs a head on the thread pool.
 #[derive(Debug)]

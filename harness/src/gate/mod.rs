@@ -12,9 +12,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use lowbit::attention::Pruning;
 
+use crate::io::output::progress;
+use crate::measure::pool::Pool;
 use crate::model::{Head, HeadChoice, Model, Tokenizer, Vocabulary};
-use crate::output::progress;
-use crate::pool::Pool;
 use pair::{Pair, Times};
 pub use report::Report;
 use report::{Check, OutsideToken};

@@ -7,8 +7,8 @@ use lowbit::Cpu;
 use lowbit::attention::{Pruning, Stats};
 
 use crate::decoder::{DEFAULT_BATCH, Decoder, Profile, Scorer};
+use crate::measure::pool::Pool;
 use crate::model::{Head, Model, Vocabulary};
-use crate::pool::Pool;
 
 /// What the same tokens took on each side.
 #[derive(Clone, Copy, Debug, Default)]

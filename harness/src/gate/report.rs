@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::output::Table;
+use crate::io::output::Table;
 
 /// The fields are the JSON keys, which the manual describes.
 #[derive(Debug, Serialize)]

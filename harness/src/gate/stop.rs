@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use super::pair::Pair;
 use super::report::Check;
 use super::scores::Scores;
+use crate::io::output::progress;
 use crate::model::{HeadChoice, Tokenizer, Vocabulary};
-use crate::output::progress;
 
 /// Messages that even a small model answers briefly.
 const MESSAGES: [&str; 3] = ["What is the capital of France?", "Say hello.", "What is 2 + 2?"];

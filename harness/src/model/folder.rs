@@ -17,7 +17,7 @@ use super::tokenizer::{ChatTemplate, Tokenizer};
 use super::vocabulary::Vocabulary;
 use super::weights::Checkpoint;
 use crate::gguf::map_file;
-use crate::text::read_text;
+use crate::io::text::read_text;
 
 /// The file that holds all the weights.
 const WEIGHTS: &str = "model.safetensors";

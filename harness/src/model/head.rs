@@ -4,8 +4,8 @@ use anyhow::Result;
 use lowbit::head::{Selection, Sketch};
 use lowbit::{Layout, Matrix};
 
-use crate::buffer::Aligned;
-use crate::output::warn;
+use crate::io::output::warn;
+use crate::measure::buffer::Aligned;
 
 /// The tokens that a head scores.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use ureq::{Agent, AgentBuilder, RedirectAuthHeaders, Request, Response};
 
 use super::folder::{self, Files};
 use super::{Checkpoint, Tokenizer};
-use crate::output::{note, progress, write_file};
+use crate::io::output::{note, progress, write_file};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A mirror may fetch a whole file before it sends the first byte.

@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind, context};
 
 use super::encoder::Encoder;
 use super::vocabulary::{Kind, Vocabulary};
-use crate::output::warn;
+use crate::io::output::warn;
 
 /// Bounds the work of a template, which is a program. Real ones take a few hundred steps.
 const TEMPLATE_STEPS: u64 = 1_000_000;

@@ -11,8 +11,8 @@ use super::head::{Head, HeadChoice};
 use super::rope::Rotation;
 use super::tensor::{Encoding, Tensor};
 use crate::host::ensure_room;
-use crate::output::{progress, warn};
-use crate::pool::{Pool, lock};
+use crate::io::output::{progress, warn};
+use crate::measure::pool::{Pool, lock};
 
 /// Packed weights. They stay for the rest of the process, which keeps lifetimes out of the decoder.
 pub type Weights = Matrix<&'static [u8]>;

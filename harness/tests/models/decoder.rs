@@ -2,8 +2,8 @@
 
 use lowbit::Cpu;
 use lowbit_harness::decoder::{Decoder, Scorer};
+use lowbit_harness::measure::pool::Pool;
 use lowbit_harness::model::{self, HeadChoice};
-use lowbit_harness::pool::Pool;
 use serde_json::json;
 
 use crate::tiny::*;

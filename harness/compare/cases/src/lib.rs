@@ -1,9 +1,9 @@
 //! The work that is measured, and lowbit's side of it. Nothing here needs ggml.
 
 // Shared as source, because the harness package would bring a tokenizer into every tier's build.
-#[path = "../../../src/buffer.rs"]
+#[path = "../../../src/measure/buffer.rs"]
 pub mod buffer;
-#[path = "../../../src/pool.rs"]
+#[path = "../../../src/measure/pool.rs"]
 pub mod pool;
 
 mod case;

@@ -7,11 +7,11 @@ use lowbit::attention::{Attention, Cache, Element, Inputs, Pruning, Stats};
 use lowbit::{Cpu, math};
 
 use super::{Args, Cell, Row, Workload};
-use crate::buffer::{Aligned, filled};
-use crate::check::{self, Mismatch};
-use crate::options::{Shape, Subject};
-use crate::pool::{Pool, lock};
-use crate::random::{Draw, Rng};
+use crate::commands::options::{Shape, Subject};
+use crate::measure::buffer::{Aligned, filled};
+use crate::measure::check::{self, Mismatch};
+use crate::measure::pool::{Pool, lock};
+use crate::measure::random::{Draw, Rng};
 
 const SHAPE: Shape = Shape { rows: 1024, cols: 128 };
 const HEADS: usize = 16;

@@ -6,9 +6,11 @@ use std::hint::black_box;
 use anyhow::Result;
 
 use super::{Args, BUDGET, Report, plan};
-use crate::buffer::filled;
-use crate::pool::Pool;
-use crate::{host, output, timing};
+use crate::host;
+use crate::io::output;
+use crate::measure::buffer::filled;
+use crate::measure::pool::Pool;
+use crate::measure::timing;
 
 const MIB: u64 = 1 << 20;
 /// What each thread reads in one run of the bandwidth probe.

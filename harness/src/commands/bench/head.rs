@@ -6,12 +6,13 @@ use lowbit::{Cpu, Kernel, Layout};
 use lowbit_vectors::Weights;
 
 use super::{Args, Cell, Row, Workload};
-use crate::buffer::{Aligned, filled};
-use crate::check::{self, Mismatch};
-use crate::options::{HeadSetting, Shape, Subject};
-use crate::pool::Pool;
-use crate::random::{self, Draw, Rng};
-use crate::{multiply, text};
+use crate::commands::options::{HeadSetting, Shape, Subject};
+use crate::io::text;
+use crate::measure::buffer::{Aligned, filled};
+use crate::measure::check::{self, Mismatch};
+use crate::measure::multiply;
+use crate::measure::pool::Pool;
+use crate::measure::random::{self, Draw, Rng};
 
 const SHAPE: Shape = Shape { rows: 49_152, cols: 576 };
 const KERNEL: Kernel = Kernel::Q8_0_DOT;

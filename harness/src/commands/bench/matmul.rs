@@ -8,12 +8,12 @@ use indicatif::ProgressBar;
 use lowbit::{Cpu, Error, Kernel, Layout, Matrix};
 
 use super::{Args, Cell, Row, Workload};
-use crate::buffer::{Aligned, filled};
-use crate::multiply::{self, Multiplier};
-use crate::options::{Shape, Subject};
-use crate::pool::Pool;
-use crate::random::{Draw, Rng};
-use crate::{check, timing};
+use crate::commands::options::{Shape, Subject};
+use crate::measure::buffer::{Aligned, filled};
+use crate::measure::multiply::{self, Multiplier};
+use crate::measure::pool::Pool;
+use crate::measure::random::{Draw, Rng};
+use crate::measure::{check, timing};
 
 const SHAPE: Shape = Shape { rows: 2048, cols: 2048 };
 /// No tile has more rows, so a copy that starts at a multiple of this starts a tile.

@@ -16,10 +16,11 @@ use lowbit::Cpu;
 use lowbit::attention::Pruning;
 
 use super::Verdict;
-use crate::options::{self, HeadSetting, Selection, Shape, Subject};
-use crate::pool::{self, Pool};
-use crate::timing::{self, Task, Timing};
-use crate::{host, output};
+use crate::commands::options::{self, HeadSetting, Selection, Shape, Subject};
+use crate::host;
+use crate::io::output;
+use crate::measure::pool::{self, Pool};
+use crate::measure::timing::{self, Task, Timing};
 pub use report::Report;
 use report::Row;
 

@@ -10,15 +10,17 @@ use lowbit::{Cpu, Kernel, Layout, Matrix};
 
 use super::report::TokenTime;
 use super::{Args, Report, Row};
-use crate::buffer::Aligned;
+use crate::commands::inventory::{self, Unsupported};
+use crate::commands::options::{Shape, Subject};
 use crate::gguf::{Gguf, Tensor};
-use crate::inventory::{self, Unsupported};
-use crate::multiply::{self, Multiplier};
-use crate::options::{Shape, Subject};
-use crate::pool::Pool;
-use crate::random::{Draw, Rng};
-use crate::timing::{self, Timing};
-use crate::{check, host, output};
+use crate::host;
+use crate::io::output;
+use crate::measure::buffer::Aligned;
+use crate::measure::check;
+use crate::measure::multiply::{self, Multiplier};
+use crate::measure::pool::Pool;
+use crate::measure::random::{Draw, Rng};
+use crate::measure::timing::{self, Timing};
 
 const BUDGET: Duration = Duration::from_secs(1);
 

@@ -5,10 +5,10 @@ use std::fmt;
 use lowbit::Cpu;
 use serde::Serialize;
 
-use crate::inventory::Unsupported;
-use crate::options::{Shape, Subject};
-use crate::output::{self, Table, figure, percent};
-use crate::timing::Timing;
+use crate::commands::inventory::Unsupported;
+use crate::commands::options::{Shape, Subject};
+use crate::io::output::{self, Table, figure, percent};
+use crate::measure::timing::Timing;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {

@@ -5,7 +5,7 @@ use svg::node::Node;
 use svg::node::element::{Group, Line, Rectangle, Text};
 
 use super::device::{Device, Timing};
-use crate::output::{figure, percent};
+use crate::io::output::{figure, percent};
 
 const WIDTH: f64 = 900.0;
 const MARGIN: f64 = 20.0;

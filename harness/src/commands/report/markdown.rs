@@ -1,7 +1,7 @@
 //! A table of the devices, a table of their speeds, and their warnings.
 
 use super::device::{Device, Timing};
-use crate::output::{figure, percent};
+use crate::io::output::{figure, percent};
 
 pub fn tables(devices: &[Device]) -> String {
     let mut text = heading(&["Device", "CPU", "Cores:", "Governor", "lowbit", "Verify"]);

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::Verdict;
-use crate::output;
+use crate::io::output;
 use device::Device;
 
 /// Turn reports from devices into Markdown tables and an SVG chart

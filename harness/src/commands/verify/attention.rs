@@ -7,7 +7,7 @@ use lowbit::attention::{Attention, Cache, Element, Inputs, Mask, Pruning, Stats,
 use lowbit::{Cpu, math};
 
 use super::{Case, UNTOUCHED, dirty};
-use crate::random::{Draw, Rng};
+use crate::measure::random::{Draw, Rng};
 
 #[derive(Clone, Copy, Debug)]
 struct Sizes {

@@ -8,7 +8,7 @@ use lowbit::{Cpu, Kernel, Layout, Matrix};
 use lowbit_vectors::{Input, Weights};
 
 use super::{Case, UNTOUCHED, dirty};
-use crate::random::{Draw, Rng};
+use crate::measure::random::{Draw, Rng};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {

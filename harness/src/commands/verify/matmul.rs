@@ -7,7 +7,7 @@ use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
 use lowbit_vectors::{Input, Weights};
 
 use super::{Case, UNTOUCHED, dirty};
-use crate::random::{Draw, Rng};
+use crate::measure::random::{Draw, Rng};
 
 /// Keeps a random case to milliseconds on a slow core.
 const MOST_MULTIPLY_ADDS: usize = 1 << 19;

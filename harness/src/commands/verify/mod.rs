@@ -14,11 +14,13 @@ use anyhow::Result;
 use lowbit::Cpu;
 
 use super::Verdict;
-use crate::buffer::Aligned;
+use crate::commands::inventory::Unsupported;
+use crate::commands::options::{Selection, Subject};
 use crate::gguf::Gguf;
-use crate::inventory::Unsupported;
-use crate::options::{Selection, Subject};
-use crate::{check, host, output, random};
+use crate::host;
+use crate::io::output;
+use crate::measure::buffer::Aligned;
+use crate::measure::{check, random};
 pub use report::Report;
 
 const SEED: u64 = 1;

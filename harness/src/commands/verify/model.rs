@@ -5,11 +5,12 @@ use lowbit::Kernel;
 
 use super::Checker;
 use super::matmul::{Loading, Manner, Product};
+use crate::commands::inventory::kernels_for;
+use crate::commands::options::Subject;
 use crate::gguf::{Gguf, Tensor};
-use crate::inventory::kernels_for;
-use crate::options::Subject;
-use crate::random::{self, Draw, Rng};
-use crate::{check, output};
+use crate::io::output;
+use crate::measure::check;
+use crate::measure::random::{self, Draw, Rng};
 
 /// More than the largest tile, and not a multiple of any.
 const SAMPLED_ROWS: usize = 69;

@@ -6,9 +6,9 @@ use lowbit::Cpu;
 use serde::Serialize;
 
 use crate::commands::Verdict;
-use crate::inventory::Unsupported;
-use crate::options::Subject;
-use crate::output::Table;
+use crate::commands::inventory::Unsupported;
+use crate::commands::options::Subject;
+use crate::io::output::Table;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

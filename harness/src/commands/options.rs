@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use lowbit::{Cpu, Format, Kernel, Tier};
 
-use crate::pool::MAX_THREADS;
+use crate::measure::pool::MAX_THREADS;
 
 /// What `--kernel` names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::check::Mismatch;
 use crate::commands::{self, Verdict};
-use crate::output;
+use crate::io::output;
+use crate::measure::check::Mismatch;
 
 /// Proves and times the lowbit kernels on this CPU. With no command: cpu, verify, then bench
 #[derive(Debug, Parser)]

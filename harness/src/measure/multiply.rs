@@ -3,8 +3,8 @@
 use anyhow::Result;
 use lowbit::{Activations, Layout, Matrix, Product};
 
-use crate::buffer::{Aligned, filled};
-use crate::pool::Pool;
+use crate::measure::buffer::{Aligned, filled};
+use crate::measure::pool::Pool;
 
 /// Makes a matrix in one copy of its bytes: `read` fills in the raw blocks, which are then packed
 /// where they lie, or left as they are.

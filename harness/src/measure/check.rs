@@ -6,7 +6,7 @@ use anyhow::Result;
 use lowbit::Kernel;
 use lowbit_vectors::first_difference;
 
-use crate::random::Rng;
+use crate::measure::random::Rng;
 
 /// A wrong result. Unlike other errors, it gives exit status 1.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use lowbit::{Format, Kernel};
 use serde::Serialize;
 
 use crate::gguf::{Gguf, Tensor};
-use crate::output::Table;
+use crate::io::output::Table;
 
 /// The kernels that read a tensor's type, the fastest first.
 pub fn kernels_for(tensor: &Tensor<'_>) -> impl Iterator<Item = Kernel> + use<> {

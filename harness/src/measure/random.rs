@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 pub use lowbit_vectors::Rng;
 
-use crate::buffer::filled;
+use crate::measure::buffer::filled;
 
 /// The generator of one case of a seed, which depends on no other case.
 pub fn stream(seed: u64, case: usize) -> Rng {
