@@ -1,12 +1,12 @@
-/* Everything lies in RAM, where QEMU loads it with .bss zeroed. build.rs gives the address. */
+/* Everything lies in RAM, where the emulator loads it with .bss zeroed. build.rs gives the address. */
 ENTRY(reset)
 
 SECTIONS {
   . = RAM;
   .text : { code_start = .; KEEP(*(.vectors)) *(.text .text.*) }
   .rodata : { *(.rodata .rodata.*) code_end = .; }
-  .data : { *(.data .data.*) }
+  .data : { *(.data .data.* .got) }
   .bss : { *(.bss .bss.*) }
-  .stack (NOLOAD) : ALIGN(8) { stack_limit = .; . += 256K; stack_top = .; }
-  /DISCARD/ : { *(.ARM.exidx .ARM.exidx.* .ARM.extab.*) }
+  .stack (NOLOAD) : ALIGN(16) { stack_limit = .; . += 256K; stack_top = .; }
+  /DISCARD/ : { *(.ARM.exidx .ARM.exidx.* .ARM.extab.* .eh_frame* .gcc_except_table* .note.*) }
 }

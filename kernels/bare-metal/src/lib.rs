@@ -1,18 +1,22 @@
-//! Start-up for two of QEMU's boards: `vexpress-a9` (Cortex-A9) and `mps2-an386` (Cortex-M4).
+//! Start-up for QEMU's `vexpress-a9` (Cortex-A9) and `mps2-an386` (Cortex-M4), and for Bochs's PC.
 //!
-//! A program defines `extern "C" fn main() -> i32`. Its output and exit status go through semihosting.
+//! A program defines `extern "C" fn main() -> i32`, which returns its exit status.
 
 #![no_std]
-#![cfg(target_os = "none")]
+#![cfg(feature = "firmware")]
 
-#[cfg(target_has_atomic = "64")]
-#[path = "board/cortex_a.rs"]
+#[cfg_attr(all(target_arch = "arm", target_has_atomic = "64"), path = "board/cortex_a.rs")]
+#[cfg_attr(all(target_arch = "arm", not(target_has_atomic = "64")), path = "board/cortex_m.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "board/pc.rs")]
 mod board;
-#[cfg(not(target_has_atomic = "64"))]
-#[path = "board/cortex_m.rs"]
-mod board;
+#[cfg(target_arch = "arm")]
+#[path = "board/semihosted.rs"]
+mod console;
 
+#[cfg(target_arch = "x86_64")]
+use board as console;
 pub use board::cpu;
+pub use console::say;
 
 // SAFETY: every program defines it so.
 unsafe extern "C" {
@@ -21,9 +25,5 @@ unsafe extern "C" {
 
 /// Where `reset` goes once there is a stack and a floating-point unit.
 extern "C" fn start() -> ! {
-    semihosting::process::exit(main())
-}
-
-extern "C" fn fault() -> ! {
-    panic!("the CPU took an exception")
+    console::exit(main())
 }

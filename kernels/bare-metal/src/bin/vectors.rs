@@ -3,7 +3,7 @@
 #![no_std]
 #![no_main]
 
-use semihosting::println;
+use lowbit_bare_metal::say;
 
 #[unsafe(no_mangle)]
 extern "C" fn main() -> i32 {
@@ -16,12 +16,12 @@ extern "C" fn main() -> i32 {
             match vector.check(cpu, &mut buffer) {
                 Ok(()) => passed += 1,
                 Err(error) => {
-                    println!("{vector}: {error}");
+                    say(format_args!("{vector}: {error}"));
                     failed += 1;
                 }
             }
         }
-        println!("{}: {passed} passed, {failed} failed", cpu.tier());
+        say(format_args!("{}: {passed} passed, {failed} failed", cpu.tier()));
         all_passed &= passed > 0 && failed == 0;
     }
     i32::from(!all_passed)

@@ -50,7 +50,7 @@ global_asm!(
     ".section .bss.pages, \"aw\", %nobits",
     ".balign 16384",
     "3: .space 16384",
-    fault = sym crate::fault,
+    fault = sym crate::console::fault,
     start = sym crate::start,
 );
 

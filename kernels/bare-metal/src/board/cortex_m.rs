@@ -22,7 +22,7 @@ global_asm!(
     "isb",
     "b {start}",
     ".ltorg",
-    fault = sym crate::fault,
+    fault = sym crate::console::fault,
     start = sym crate::start,
 );
 

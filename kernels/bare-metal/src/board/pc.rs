@@ -1,0 +1,143 @@
+//! Start-up on the PC that Bochs emulates, in place of its BIOS.
+//!
+//! Rust's bare-metal target for x86-64 has no vector registers, so this is built for the Linux one,
+//! without its C library. The kernels are then the very code that a Linux program links.
+//!
+//! The program is a flat image. Bochs loads it into RAM, and takes its first 64 KiB as the ROM too.
+
+use core::arch::{asm, global_asm};
+use core::fmt::{self, Write};
+use core::panic::PanicInfo;
+
+use lowbit::Cpu;
+
+global_asm!(
+    ".section .vectors, \"ax\"",
+    ".code16",
+    "8: lgdtl %cs:(2f - 8b)",
+    "mov $0x40620, %eax",
+    "mov %eax, %cr4", // OSXSAVE, OSXMMEXCPT, OSFXSR and PAE
+    "mov $4f, %eax",
+    "mov %eax, %cr3",
+    "mov $0xc0000080, %ecx",
+    "mov $1 << 8, %eax",
+    "xor %edx, %edx",
+    "wrmsr", // EFER: long mode
+    "mov $0x80000023, %eax",
+    "mov %eax, %cr0", // Paging, protection and the floating-point unit
+    "ljmpl $8, $3f",
+
+    // The descriptor table: a null entry, which holds the table's own limit and base, and 64-bit code.
+    ".balign 8",
+    "2: .word 15",
+    ".long 2b",
+    ".word 0",
+    ".quad 0x00209a0000000000",
+
+    ".code64",
+    // Bochs gives out RAM in blocks as they are first touched, but loads the image as if in order.
+    "3: mov $8b, %esp",
+    "7: add $4096, %esp",
+    "mov (%rsp), %eax",
+    "cmp $stack_top, %esp",
+    "jb 7b",
+    "mov $stack_top, %esp",
+    "mov $0xe7, %eax",
+    "xor %ecx, %ecx",
+    "xsetbv", // XCR0: the x87, SSE, AVX and AVX-512 registers
+    "call {start}",
+
+    // Three levels of page tables map the first 16 MiB to themselves.
+    ".balign 4096, 0",
+    "4: .quad 5f + 3",
+    ".balign 4096, 0",
+    "5: .quad 6f + 3",
+    ".balign 4096, 0",
+    "6: .irp page, 0, 1, 2, 3, 4, 5, 6, 7",
+    ".quad (\\page << 21) + 0x83",
+    ".endr",
+
+    ".org 0xfff0",
+    ".code16",
+    ".global reset",
+    "reset: ljmp $0xf000, $0", // The start of the ROM, where the page tables map it too.
+    ".org 0x10000",
+    ".code64",
+    start = sym crate::start,
+    options(att_syntax),
+);
+
+// What compiled code expects of the C library.
+global_asm!(
+    ".global memcpy, memmove, memset, memcmp, bcmp",
+    "memmove: mov rax, rdi",
+    "sub rax, rsi",
+    "cmp rax, rdx",
+    "jae memcpy",
+    "mov rax, rdi",
+    "lea rdi, [rdi + rdx - 1]",
+    "lea rsi, [rsi + rdx - 1]",
+    "mov rcx, rdx",
+    "std",
+    "rep movsb",
+    "cld",
+    "ret",
+    "memcpy: mov rax, rdi",
+    "mov rcx, rdx",
+    "rep movsb",
+    "ret",
+    "memset: mov eax, esi",
+    "mov rsi, rdi",
+    "mov rcx, rdx",
+    "rep stosb",
+    "mov rax, rsi",
+    "ret",
+    "bcmp:",
+    "memcmp: mov rcx, rdx",
+    "xchg rdi, rsi",
+    "xor eax, eax",
+    "repe cmpsb",
+    "seta al",
+    "sbb eax, 0",
+    "ret",
+    // Only unwinding would call these, and a panic here ends the program.
+    ".global rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality: _Unwind_Resume: ud2",
+);
+
+/// `cpuid` needs no operating system.
+pub fn cpu() -> Cpu {
+    Cpu::detect()
+}
+
+/// One of the ports on which Bochs takes text.
+struct Port(u16);
+
+impl Write for Port {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for byte in text.bytes() {
+            // SAFETY: the ports in this file touch no memory.
+            unsafe { asm!("out dx, al", in("dx") self.0, in("al") byte, options(nomem, nostack)) };
+        }
+        Ok(())
+    }
+}
+
+/// Prints a line on Bochs's standard output.
+pub fn say(line: fmt::Arguments<'_>) {
+    let _ = writeln!(Port(0xe9), "{line}");
+}
+
+/// Bochs has no way to pass on a status, so this prints it.
+pub fn exit(status: i32) -> ! {
+    say(format_args!("exit status {status}"));
+    loop {
+        let _ = Port(0x8900).write_str("Shutdown");
+    }
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    say(format_args!("{info}"));
+    exit(101)
+}
