@@ -12,7 +12,7 @@ use super::scratch::Scratch;
 use super::softmax::{Softmax, Weights, origin};
 use super::steps::{Steps, Table};
 use super::{Cache, Stats};
-use crate::math::lanes::lanes_of;
+use crate::simd::dispatch;
 
 /// Enough rows to hide the cost of streaming the cache, few enough for their queries to stay in L1.
 pub(super) const PASS_ROWS: usize = 32;
@@ -53,7 +53,9 @@ impl<'a> Pass<'a> {
         rows: &mut Peekable<impl Iterator<Item = Row>>,
     ) -> Option<Self> {
         rows.peek()?;
-        let steps: &dyn Steps = lanes_of!(call.shape.cpu);
+        let steps = dispatch!(call.shape.cpu, token {
+            Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Steps
+        });
         let (strips, strip_count) = (Default::default(), 0);
         let mut pass = Self { call, steps, rows: Default::default(), strips, strip_count };
         let group = call.shape.group();

@@ -1,6 +1,6 @@
 //! The keys that a row keeps: first as one bit to a key, then as a list.
 
-use crate::math::lanes::CHUNK;
+use crate::simd::CHUNK;
 
 /// The indexes of the set bits, in ascending order. Taking many chunks at a time spares most of the
 /// mispredicted ends of loops.

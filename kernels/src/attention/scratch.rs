@@ -7,7 +7,7 @@ use super::inputs::Call;
 use super::pass::PASS_ROWS;
 use super::steps::{Query, STAGE_ROWS};
 use crate::error::{Result, at_least};
-use crate::math::lanes::CHUNK;
+use crate::simd::CHUNK;
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;

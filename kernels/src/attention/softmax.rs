@@ -9,8 +9,8 @@ use super::numerics::{self as fixed, HIDDEN, Rule};
 use super::picks::{for_each_bit, scatter};
 use super::scratch::Scratch;
 use super::steps::{AHEAD, Steps};
-use crate::math::lanes::{CHUNK, Chunk, in_chunks};
 use crate::math::reference::FLOOR;
+use crate::simd::{CHUNK, Chunk, in_chunks};
 
 /// What the softmax of a row came to.
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use super::Attention;
 use super::cache::Block;
-use crate::math::lanes::{CHUNK, Chunk};
+use crate::simd::{CHUNK, Chunk};
 
 /// A prepared query. The fixed size lets a tile reach many from one pointer, and the spare chunk keeps
 /// them from sharing cache sets.

@@ -32,42 +32,11 @@ mod arch;
     ),
 ))]
 mod auxv;
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod neon_block;
 mod tier;
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-pub(crate) use neon_block::neon_block;
 pub use tier::Tier;
 
 use crate::error::{Error, Result};
-
-/// Picks the expression for a tier. Those of other architectures are not compiled.
-macro_rules! by_tier {
-    ($tier:expr, {
-        scalar: $scalar:expr,
-        armv7: $armv7:expr,
-        neon: $neon:expr,
-        dotprod: $dotprod:expr,
-        avx2: $avx2:expr,
-        avx512: $avx512:expr $(,)?
-    }) => {
-        match $tier {
-            #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-            $crate::Tier::Armv7 => $armv7,
-            #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-            $crate::Tier::Neon => $neon,
-            #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-            $crate::Tier::Dotprod => $dotprod,
-            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-            $crate::Tier::Avx2 => $avx2,
-            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-            $crate::Tier::Avx512 => $avx512,
-            _ => $scalar,
-        }
-    };
-}
-pub(crate) use by_tier;
 
 /// A tier, with the proof that this CPU runs it.
 ///

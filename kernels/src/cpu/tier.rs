@@ -40,13 +40,19 @@ impl Tier {
         }
     }
 
+    /// The best other tier that a CPU with this one runs.
+    pub(crate) fn below(self) -> Option<Self> {
+        match self {
+            Self::Scalar => None,
+            Self::Armv7 | Self::Neon | Self::Avx2 => Some(Self::Scalar),
+            Self::Dotprod => Some(Self::Neon),
+            Self::Avx512 => Some(Self::Avx2),
+        }
+    }
+
     /// Whether a CPU that runs this tier also runs `other`.
-    pub(super) fn includes(self, other: Self) -> bool {
-        self == other
-            || matches!(
-                (self, other),
-                (_, Self::Scalar) | (Self::Dotprod, Self::Neon) | (Self::Avx512, Self::Avx2)
-            )
+    pub(crate) fn includes(self, other: Self) -> bool {
+        core::iter::successors(Some(self), |tier| tier.below()).any(|tier| tier == other)
     }
 }
 

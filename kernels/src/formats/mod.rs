@@ -1,12 +1,16 @@
 //! One folder per weight format, and the list that makes them public.
 
+mod format;
 pub(crate) mod q1_0;
 pub(crate) mod q2_0;
 pub(crate) mod q2_k;
 pub(crate) mod q8_0;
 pub(crate) mod tq2_0;
 
-use crate::{Format, Kernel};
+pub use format::Format;
+use format::format_spec;
+
+use crate::Kernel;
 
 /// Names each folder's `FORMAT` and each kernel module's `KERNEL`. A format's first kernel is its
 /// default.

@@ -2,7 +2,7 @@
 //! full product however the rows are brought together.
 
 use super::ids::{self, Word};
-use super::simd;
+use super::loops;
 use crate::error::{self, Result};
 use crate::matmul::backend::MAX_TILE_ROWS;
 use crate::matmul::driver::{self, Output};
@@ -79,7 +79,7 @@ fn raw_rows(
     let start = |at| {
         // No hardware prefetcher can guess the rows of the next call.
         if at + raw.rows < count {
-            simd::prefetch(layout.cpu(), blocks(at + raw.rows));
+            loops::prefetch(layout.cpu(), blocks(at + raw.rows));
         }
         blocks(at).as_ptr()
     };

@@ -6,7 +6,7 @@ use core::fmt;
 use super::ids::{self, Word};
 use super::scores::{Run, Scores};
 use super::scratch::Sizes;
-use super::sketch::Trend;
+use super::sketch::Component;
 use super::{Kind, View, gather, rank, selection};
 use crate::error::{self, Error, Result};
 use crate::matmul::backend::MAX_TILE_ROWS;
@@ -103,7 +103,7 @@ struct FirstPass<'a> {
     /// The rows to score, unless they are the first ones.
     rows: Option<&'a [Word]>,
     /// What a sketch leaves out of its matrix.
-    trend: Option<Trend<'a>>,
+    component: Option<Component<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -118,12 +118,13 @@ impl<'a> Job<'a> {
         let buffers = Sizes::new(layout, head.kind, extra.len())?.carve(scratch)?;
 
         let activations = Activations::prepare(layout, query.hidden, buffers.activations)?;
-        let mut first = FirstPass { weights: head.matrix, activations, rows: None, trend: None };
+        let mut first =
+            FirstPass { weights: head.matrix, activations, rows: None, component: None };
         match head.kind {
             Kind::Subset { arranged: false, .. } => first.rows = head.ids(),
             Kind::Shortlist { plan, .. } => {
                 let input = buffers.sketch_input;
-                first.trend = Some(plan.project(head.storage, query.hidden, input));
+                first.component = Some(plan.project(head.storage, query.hidden, input));
                 first.weights = Matrix::already_packed(plan.layout(), head.storage);
                 first.activations =
                     Activations::prepare(plan.layout(), input, buffers.sketch_activations)?;
@@ -172,7 +173,7 @@ impl<'a> Job<'a> {
         gather::any_rows(layout, source, row, &self.activations, logits, self.gather)
             .expect(CHECKED);
 
-        let exact = if self.first.trend.is_some() { &[] } else { &*self.scores };
+        let exact = if self.first.component.is_some() { &[] } else { &*self.scores };
         let runs = [Run { ids: head.ids(), logits: exact }, Run { ids: Some(listed), logits }];
         Scores { cpu: layout.cpu(), vocabulary: head.vocabulary, runs }
     }
@@ -202,15 +203,15 @@ pub struct Part<'a> {
 impl Part<'_> {
     /// Computes it on this thread.
     pub fn run(self) {
-        let FirstPass { weights, activations, rows, trend } = self.pass;
+        let FirstPass { weights, activations, rows, component } = self.pass;
         let range = self.start..self.start + self.output.len();
         match rows {
             Some(rows) => gather::ascending_rows(weights, &rows[range], &activations, self.output),
             None => weights.narrowed(range).mul(&activations, self.output),
         }
         .expect(CHECKED);
-        if let Some(trend) = trend {
-            trend.add(weights.layout().cpu(), self.start, self.output);
+        if let Some(component) = component {
+            component.add(weights.layout().cpu(), self.start, self.output);
         }
     }
 }

@@ -30,12 +30,12 @@
 mod gather;
 mod ids;
 mod job;
+mod loops;
 mod rank;
 pub mod reference;
 mod scores;
 mod scratch;
 mod selection;
-mod simd;
 mod sketch;
 
 use core::fmt;

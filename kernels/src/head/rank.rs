@@ -5,7 +5,7 @@
 
 use core::cmp::Reverse;
 
-use super::simd::{self, BLOCK};
+use super::loops::{self, BLOCK};
 use crate::Cpu;
 use crate::error::{Error, Result};
 
@@ -69,7 +69,7 @@ fn scan(cpu: Cpu, logits: &[f32], mut floor: f32, mut visit: impl FnMut(usize, f
     let (blocks, rest) = logits.as_chunks::<BLOCK>();
     for (start, blocks) in (0..).step_by(BLOCKS * BLOCK).zip(blocks.chunks(BLOCKS)) {
         let mut marks = [0; BLOCKS];
-        simd::mark(cpu, blocks, floor, &mut marks);
+        loops::mark(cpu, blocks, floor, &mut marks);
         for (first, pair) in (start..).step_by(2 * BLOCK).zip(marks.as_chunks::<2>().0) {
             let mut marks = u64::from(pair[1]) << BLOCK | u64::from(pair[0]);
             while marks != 0 {

@@ -133,10 +133,10 @@ fn estimate<'a>(
     };
     plan.encode(rest, |index, values| format.dequantize(row(index), values), write)?;
 
-    let trend = plan.project(scratch, hidden, input);
+    let component = plan.project(scratch, hidden, input);
     Kernel::Q1_0_LUT.reference(&scratch[..shape.raw_bytes()], shape.cols(), input, scores)?;
-    for (score, &weight) in scores.iter_mut().zip(trend.weights) {
-        *score += f32::from_ne_bytes(weight) * trend.factor;
+    for (score, &weight) in scores.iter_mut().zip(component.weights) {
+        *score += f32::from_ne_bytes(weight) * component.factor;
     }
     Ok(())
 }

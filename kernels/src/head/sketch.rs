@@ -4,7 +4,7 @@
 //!
 //! - `mean` adds the same to every logit, so it is dropped.
 //! - `direction` is the rows' first principal component. Likely tokens lie far out along it, where a
-//!   few levels would clip them, so each row's `weight` is kept exactly: the *trend*.
+//!   few levels would clip them, so each row's `weight` is kept exactly: its *component*.
 //! - `spread` evens out the columns, and moves to the activations.
 //! - `residue` is quantized, as Q1_0 for `q1_0.lut`. For two bits each activation appears twice in a
 //!   block, the second time shrunk, and two signs pick one of four symmetric levels. Q2_0 is the same
@@ -15,7 +15,7 @@
 use half::f16;
 
 use super::ids::{self, Word};
-use super::{scratch, simd};
+use super::{loops, scratch};
 use crate::error::{self, Error, Result};
 use crate::formats::q1_0::codec::{BLOCK_BYTES, BLOCK_LEN};
 use crate::matmul::backend::ALIGN;
@@ -41,7 +41,7 @@ const SAMPLE_ROWS: usize = 2048;
 /// The steps of the power method. A component that has not won by then gains little.
 const POWER_STEPS: usize = 8;
 
-/// The shape of a sketch. Its storage holds the Q1_0 matrix, each row's trend weight, the direction,
+/// The shape of a sketch. Its storage holds the Q1_0 matrix, each row's component weight, the direction,
 /// the spread, and then room for the work of building it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
@@ -104,7 +104,8 @@ impl Plan {
 
         for (row, weight) in weights.iter_mut().enumerate() {
             read(row, values)?;
-            *weight = floored(detrend(values, columns.mean, columns.direction)).to_ne_bytes();
+            *weight =
+                floored(take_component(values, columns.mean, columns.direction)).to_ne_bytes();
             values.iter_mut().zip(&*columns.spread).for_each(|(value, even)| *value *= even);
             for (values, block) in values.chunks(self.group).zip(blocks.as_chunks_mut().0) {
                 quantize(values, self.group < BLOCK_LEN, block);
@@ -114,8 +115,13 @@ impl Plan {
         Ok(())
     }
 
-    /// Writes the Q1_0 matrix's activations for `hidden` to `input`, and returns the trend.
-    pub fn project<'a>(&self, storage: &'a [u8], hidden: &[f32], input: &mut [f32]) -> Trend<'a> {
+    /// Writes the Q1_0 matrix's activations for `hidden` to `input`, and returns the component.
+    pub fn project<'a>(
+        &self,
+        storage: &'a [u8],
+        hidden: &[f32],
+        input: &mut [f32],
+    ) -> Component<'a> {
         let words = ids::words(&storage[self.layout.packed_bytes()..]);
         let (weights, words) = words.split_at(self.layout.rows());
         let (direction, spread) = words.split_at(self.cols);
@@ -130,25 +136,25 @@ impl Plan {
             fine.iter_mut().zip(coarse).for_each(|(fine, coarse)| *fine = *coarse * FINE);
         }
         let along = hidden.iter().zip(direction).map(|(value, &to)| value * f32::from_ne_bytes(to));
-        Trend { weights, factor: floored(along.sum()) }
+        Component { weights, factor: floored(along.sum()) }
     }
 }
 
 /// What each row's score lacks: its weight times the hidden state's share of the direction.
 #[derive(Clone, Copy)]
-pub(super) struct Trend<'a> {
+pub(super) struct Component<'a> {
     pub weights: &'a [Word],
     pub factor: f32,
 }
 
-impl Trend<'_> {
+impl Component<'_> {
     /// Adds it to the scores of the rows from `first`.
     pub fn add(&self, cpu: Cpu, first: usize, scores: &mut [f32]) {
-        simd::add_scaled(cpu, &self.weights[first..], self.factor, scores);
+        loops::add_scaled(cpu, &self.weights[first..], self.factor, scores);
     }
 }
 
-/// Zero for a magnitude below 2^-40. That keeps the trend, and its sum with a score of `q1_0.lut`,
+/// Zero for a magnitude below 2^-40. That keeps the component, and its sum with a score of `q1_0.lut`,
 /// clear of the subnormals that ARMv7 flushes.
 fn floored(value: f32) -> f32 {
     if value.abs() < libm::ldexpf(1.0, -40) { 0.0 } else { value }
@@ -198,7 +204,7 @@ impl Columns<'_> {
         }
 
         average(spread, &|values| {
-            detrend(values, mean, direction);
+            take_component(values, mean, direction);
             values.iter_mut().for_each(|value| *value *= *value);
         })?;
         // A column that hardly varies in the sample must not blow up the rows outside it.
@@ -216,7 +222,7 @@ fn centre(values: &mut [f32], mean: &[f32], direction: &[f32]) -> f32 {
 }
 
 /// As [`centre`], and takes that much of `direction` from the row too.
-fn detrend(values: &mut [f32], mean: &[f32], direction: &[f32]) -> f32 {
+fn take_component(values: &mut [f32], mean: &[f32], direction: &[f32]) -> f32 {
     let weight = centre(values, mean, direction);
     values.iter_mut().zip(direction).for_each(|(value, direction)| *value -= weight * direction);
     weight

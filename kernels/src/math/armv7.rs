@@ -1,16 +1,42 @@
 //! The element-wise functions on ARMv7.
 
 use super::Elementwise;
-use super::lanes::armv7::{Armv7, routine};
-use super::lanes::{CHUNK, Chunk};
 use super::reference::EXP_HIGHEST;
+use crate::simd::armv7::Armv7;
+use crate::simd::{CHUNK, Chunk};
 
-/// A routine of `armv7.s`.
+/// The routine `$name` of `armv7.s`, or of a further file that builds on its formulas and has these
+/// `const` operands.
 macro_rules! named {
-    ($name:literal) => {
-        routine!(include_str!("lanes/armv7.s"), include_str!("armv7.s"), $name)
-    };
+    ($name:literal $(, $file:expr, $($operands:tt)*)?) => {{
+        use $crate::math::reference as math;
+        $crate::simd::armv7::chunks::routine!(
+            $name,
+            [
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/simd/armv7/chunks.s")),
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/math/armv7.s"))
+                $(, $file)?
+            ],
+            floor = const math::FLOOR.to_bits(),
+            exp_lowest = const math::EXP_LOWEST.to_bits(),
+            log2_e = const core::f32::consts::LOG2_E.to_bits(),
+            rounder = const math::ROUNDER.to_bits(),
+            ln_2_high = const math::LN_2_PARTS[0].to_bits(),
+            ln_2_low = const math::LN_2_PARTS[1].to_bits(),
+            term5 = const math::EXP_TERMS[0].to_bits(),
+            term4 = const math::EXP_TERMS[1].to_bits(),
+            term3 = const math::EXP_TERMS[2].to_bits(),
+            term2 = const math::EXP_TERMS[3].to_bits(),
+            term1 = const math::EXP_TERMS[4].to_bits(),
+            term0 = const math::EXP_TERMS[5].to_bits(),
+            line_slope = const math::RECIPROCAL_LINE[0].to_bits(),
+            line_intercept = const math::RECIPROCAL_LINE[1].to_bits(),
+            newton_steps = const math::RECIPROCAL_STEPS,
+            $($($operands)*)?
+        )
+    }};
 }
+pub(crate) use named;
 
 impl Elementwise for Armv7 {
     fn exp(&self, values: &mut [Chunk]) {

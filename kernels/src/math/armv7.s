@@ -1,7 +1,52 @@
-@ The routines of `math`, in the notation of lanes/armv7.s.
+@ The formulas and the routines of `math`, in the notation of simd/armv7/chunks.s.
 
 .ifndef .Llowbit_math
 .set .Llowbit_math, 1
+
+@ Overwrites vc.
+.macro lowbit_floored chunk
+    lowbit_constant {floor}
+    lowbit_each vacgt.f32, vc, vk, \chunk
+    lowbit_each vbic, \chunk, \chunk, vc
+.endm
+
+@ va = exp(va), or zero below `lowest`. Overwrites vb and vc.
+.macro lowbit_exp_above lowest
+    lowbit_constant \lowest
+    lowbit_each vcgt.f32, vc, vk, va
+    lowbit_each vbic, va, va, vc
+    lowbit_with vmul.f32, vb, va, {log2_e}
+    lowbit_with vadd.f32, vb, vb, {rounder}
+    @ There is no register to keep the mask in. A lane that is too low gets a scale of zero instead.
+    lowbit_each vshr.u32, vc, vc, imm, 23
+    lowbit_each vbic, vb, vb, vc
+    lowbit_each vsub.f32, vc, vb, vk
+    lowbit_with vmls.f32, va, vc, {ln_2_high}
+    lowbit_each vshl.i32, vb, vb, imm, 23
+    lowbit_with vmls.f32, va, vc, {ln_2_low}
+    lowbit_with vmul.f32, vc, va, {term5}
+  .irp term, {term4}, {term3}, {term2}, {term1}
+    lowbit_with vadd.f32, vc, vc, \term
+    lowbit_each vmul.f32, vc, vc, va
+  .endr
+    lowbit_with vadd.f32, vc, vc, {term0}
+    lowbit_each vmul.f32, va, vc, vb
+.endm
+
+@ va = exp(-|va|), vc = 1 / (1 + va) and vk = 1. Overwrites vb.
+.macro lowbit_logistic_parts
+    lowbit_with vorr, va, va, 0x80000000
+    lowbit_exp_above {exp_lowest}
+    lowbit_with vadd.f32, vb, va, 0x3f800000
+    lowbit_with vmul.f32, vc, vb, {line_slope}
+    lowbit_with vadd.f32, vc, vc, {line_intercept}
+    lowbit_constant 0x3f800000
+  .rept {newton_steps}
+    lowbit_each vadd.f32, vb, va, vk
+    lowbit_each vrecps.f32, vb, vb, vc
+    lowbit_each vmul.f32, vc, vc, vb
+  .endr
+.endm
 
 @ vp: the highest argument.
 .macro lowbit_exp

@@ -5,13 +5,12 @@
 
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
 pub(crate) mod armv7;
-pub(crate) mod lanes;
 pub(crate) mod reference;
 pub(crate) mod vector;
 
 use crate::Cpu;
 use crate::error::{Result, exactly};
-use lanes::{CHUNK, Chunk, in_chunks, lanes_of};
+use crate::simd::{CHUNK, Chunk, dispatch, in_chunks};
 
 /// A tier's loops. Where there are two slices, they have one length.
 trait Elementwise {
@@ -21,7 +20,7 @@ trait Elementwise {
 }
 
 fn loops(cpu: Cpu) -> &'static dyn Elementwise {
-    lanes_of!(cpu)
+    dispatch!(cpu, token { Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Elementwise })
 }
 
 /// Replaces each value by its exponential, with a relative error below 3e-7.

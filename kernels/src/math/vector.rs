@@ -3,11 +3,11 @@
 use core::f32::consts::LOG2_E;
 
 use super::Elementwise;
-use super::lanes::{CHUNK, Chunk, SIGN, Simd, Vector, compiled_for};
 use super::reference::{
     EXP_HIGHEST, EXP_LOWEST, EXP_TERMS, FLOOR, LN_2_PARTS, RECIPROCAL_LINE, RECIPROCAL_STEPS,
     ROUNDER,
 };
+use crate::simd::{CHUNK, Chunk, SIGN, Simd, Vector, compiled_for};
 
 #[inline(always)]
 pub(crate) fn floored<V: Vector>(x: V) -> V {

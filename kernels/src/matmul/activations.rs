@@ -58,7 +58,9 @@ impl<'a> Activations<'a> {
         for (token, prepared) in bytes.chunks_exact_mut(layout.prepared_stride()).enumerate() {
             // SAFETY: the layout's `Cpu` proves the tier, `cols` is a whole number of blocks, and
             // `prepared` is aligned and sized for them.
-            unsafe { prepare(&input[token * stride..][..cols], prepared.as_mut_ptr()) };
+            unsafe {
+                prepare(layout.cpu(), &input[token * stride..][..cols], prepared.as_mut_ptr())
+            };
         }
         Ok(Self { layout: layout.truncated(0), batch, bytes })
     }

@@ -3,8 +3,8 @@
 //! The driver does every check, and handles tails, splitting and cache blocking. An inner loop sees
 //! only whole tiles.
 
-use crate::Tier;
-use crate::format::FormatSpec;
+use crate::Cpu;
+use crate::error::{self, Error, Result};
 
 /// The alignment of each token's prepared activations.
 pub(crate) const ALIGN: usize = 64;
@@ -15,6 +15,39 @@ pub(crate) const MAX_RAW_ROWS: usize = 16;
 /// The most tokens that an inner loop takes at once.
 pub(crate) const MAX_TOKENS: usize = 8;
 
+/// The bytes in the largest block of any format.
+pub(crate) const MAX_BLOCK_BYTES: usize = 84;
+
+/// What a format's folder provides.
+pub(crate) struct FormatSpec {
+    pub name: &'static str,
+    pub ggml_type: u32,
+    pub block_len: usize,
+    pub block_bytes: usize,
+    /// One block's values to its bytes.
+    pub quantize: fn(&[f32], &mut [u8]),
+    /// One block's bytes to its values.
+    pub dequantize: fn(&[u8], &mut [f32]),
+}
+
+impl FormatSpec {
+    /// The bytes of `values` weights, which must be whole blocks.
+    pub fn bytes_of(&self, values: usize) -> Result<usize> {
+        if !values.is_multiple_of(self.block_len) {
+            return Err(Error::Columns { cols: values, block_len: self.block_len });
+        }
+        error::product(values / self.block_len, self.block_bytes)
+    }
+
+    /// The same for a row, which must not be empty.
+    pub fn row_bytes(&self, cols: usize) -> Result<usize> {
+        if cols == 0 {
+            return Err(Error::Columns { cols, block_len: self.block_len });
+        }
+        self.bytes_of(cols)
+    }
+}
+
 /// What a format's folder provides for each of its kernels.
 pub(crate) struct KernelSpec {
     pub name: &'static str,
@@ -23,16 +56,16 @@ pub(crate) struct KernelSpec {
     pub max_error: f64,
     /// `(weights, input, output)` for one token: `output.len()` raw rows of `input.len()` weights.
     pub reference: fn(&[u8], &[f32], &mut [f32]),
-    pub backend: fn(Tier) -> &'static Backend,
+    pub backend: fn(Cpu) -> &'static Backend,
 }
 
 /// One kernel on one tier. Its `unsafe` functions all require a CPU that runs that tier.
 pub(crate) struct Backend {
     /// The bytes of one token's prepared activations, for each block of weights.
     pub prepared_bytes: usize,
-    /// `(input, prepared)`: prepares one token. `input` is a whole number of blocks, and `prepared`
+    /// `(cpu, input, prepared)`: prepares one token. `input` is a whole number of blocks, and `prepared`
     /// is aligned to [`ALIGN`] with `prepared_bytes` for each.
-    pub prepare: unsafe fn(&[f32], *mut u8),
+    pub prepare: unsafe fn(Cpu, &[f32], *mut u8),
     /// The packed form. Without one, packing copies the raw blocks and `raw` runs them.
     pub tiles: Option<Tiles>,
     /// Loops over raw blocks. Either every tier of a kernel has them or none does.
@@ -76,6 +109,8 @@ pub(crate) struct Task<W> {
     /// Whether the sums start from `output`, which holds those of the earlier blocks, rather than
     /// from zero. Never set for raw rows.
     pub resume: bool,
+    /// Includes the tier of the loop.
+    pub cpu: Cpu,
     /// The first block, at any alignment.
     pub weights: W,
 }

@@ -72,7 +72,7 @@ unsafe fn multiply_tiles(
     let (blocks, row_bytes) = (layout.blocks(), layout.row_bytes());
     let (prepared_bytes, prepared_stride) =
         (layout.backend().prepared_bytes, layout.prepared_stride());
-    let tile_block_bytes = tiles.rows * layout.kernel().format().block_bytes();
+    let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
     // A load of activations feeds four vectors there, so L2 keeps up and strips only add work.
     let whole_rows = layout.cpu().tier() == Tier::Avx512;
 
@@ -95,6 +95,7 @@ unsafe fn multiply_tiles(
                         output: output.at(tokens.start, rows.start - wanted.start).start,
                         output_stride: output.stride,
                         resume: strip.start > 0,
+                        cpu: layout.cpu(),
                         weights: bytes[first * row_bytes + strip.start * tile_block_bytes..]
                             .as_ptr(),
                     };
@@ -129,6 +130,7 @@ pub(crate) unsafe fn multiply_rows(
         output: output.start,
         output_stride: output.stride,
         resume: false,
+        cpu: layout.cpu(),
         weights: [ptr::null(); MAX_RAW_ROWS],
     };
     for (band, panel) in bands_and_panels(layout, activations.batch(), count, raw.rows) {

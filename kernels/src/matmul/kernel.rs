@@ -1,11 +1,11 @@
 //! The matmul kernels as values.
 
 use super::backend::KernelSpec;
+use crate::Cpu;
 use crate::error::{self, Result};
 use crate::names::named_constant;
-use crate::{Format, Tier};
 
-/// A way to multiply weights of one [`Format`] by `f32` activations.
+/// A way to multiply weights of one [`Format`](crate::Format) by `f32` activations.
 ///
 /// A kernel rounds the activations in its own way, so two kernels for one format differ in the low
 /// bits. Each gives the bits of its [reference](Kernel::reference) on every tier.
@@ -15,29 +15,16 @@ use crate::{Format, Tier};
 pub struct Kernel(pub(crate) &'static KernelSpec);
 
 impl Kernel {
-    /// The fastest kernel for packed weights of this format.
-    #[must_use]
-    pub fn for_format(format: Format) -> Self {
-        let found = Self::ALL.iter().find(|kernel| kernel.format() == format);
-        *found.expect("the list of formats gives each at least one kernel")
-    }
-
     /// The name, such as `q1_0.lut`, which [`str::parse`] reads back.
     #[must_use]
     pub const fn name(self) -> &'static str {
         self.0.name
     }
 
-    /// The format of its weights.
-    #[must_use]
-    pub const fn format(self) -> Format {
-        Format(self.0.format)
-    }
-
     /// Whether it can read blocks where they lie, through [`Matrix::raw`](crate::Matrix::raw).
     #[must_use]
     pub fn runs_raw(self) -> bool {
-        (self.0.backend)(Tier::Scalar).raw.is_some()
+        (self.0.backend)(Cpu::SCALAR).raw.is_some()
     }
 
     /// The bound on its normalized mean squared error, over many Gaussian activations, against the
@@ -63,7 +50,7 @@ impl Kernel {
         input: &[f32],
         output: &mut [f32],
     ) -> Result<()> {
-        let rows = error::whole_runs("weights", weights.len(), self.format().row_bytes(cols)?)?;
+        let rows = error::whole_runs("weights", weights.len(), self.0.format.row_bytes(cols)?)?;
         let batch = error::whole_runs("input", input.len(), cols)?;
         error::exactly("output", output.len(), error::product(batch, rows)?)?;
         for (input, output) in input.chunks_exact(cols).zip(output.chunks_exact_mut(rows.max(1))) {

@@ -24,8 +24,8 @@ impl Layout {
     /// [`Error::Columns`] unless `cols` is a positive multiple of the format's block length, and
     /// [`Error::Overflow`] if the matrix cannot fit in the address space.
     pub fn new(cpu: Cpu, kernel: Kernel, rows: usize, cols: usize) -> Result<Self> {
-        let row_bytes = kernel.format().row_bytes(cols)?;
-        let layout = Self { cpu, kernel, rows, blocks: cols / kernel.format().block_len() };
+        let row_bytes = kernel.0.format.row_bytes(cols)?;
+        let layout = Self { cpu, kernel, rows, blocks: cols / kernel.0.format.block_len };
         // Once these fit, no other size derived from the shape can overflow.
         let padded = rows.max(1).checked_next_multiple_of(layout.tile_rows());
         error::product(padded.ok_or(Error::Overflow)?, row_bytes)?;
@@ -54,7 +54,7 @@ impl Layout {
     /// The inputs for each token.
     #[must_use]
     pub fn cols(&self) -> usize {
-        self.blocks * self.kernel.format().block_len()
+        self.blocks * self.kernel.0.format.block_len
     }
 
     /// The size of the weights as a GGUF file stores them.
@@ -88,7 +88,7 @@ impl Layout {
     }
 
     pub(crate) fn backend(&self) -> &'static Backend {
-        (self.kernel.0.backend)(self.cpu.tier())
+        (self.kernel.0.backend)(self.cpu)
     }
 
     pub(crate) fn blocks(&self) -> usize {
@@ -96,7 +96,7 @@ impl Layout {
     }
 
     pub(crate) fn row_bytes(&self) -> usize {
-        self.blocks * self.kernel.format().block_bytes()
+        self.blocks * self.kernel.0.format.block_bytes
     }
 
     /// The rows in a packed tile; one if the kernel has no packed form.

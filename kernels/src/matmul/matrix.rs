@@ -4,9 +4,8 @@ mod rearrange;
 
 use core::{fmt, ops::Range};
 
-use super::backend::Tiles;
+use super::backend::{MAX_BLOCK_BYTES, Tiles};
 use crate::error::{self, Error, Result};
-use crate::format::MAX_BLOCK_BYTES;
 use crate::{Activations, Layout, Product};
 
 /// A weight matrix, packed or raw, tagged with the [`Layout`] that made it.
@@ -94,11 +93,11 @@ impl<B: AsRef<[u8]>> Matrix<B> {
     pub fn dequantize_row(&self, row: usize, values: &mut [f32]) -> Result<()> {
         error::below("row", row, self.rows())?;
         error::exactly("row", values.len(), self.cols())?;
-        let (bytes, format) = (self.bytes()?, self.layout.kernel().format());
-        let block = &mut [0; MAX_BLOCK_BYTES][..format.block_bytes()];
-        for (index, values) in values.chunks_exact_mut(format.block_len()).enumerate() {
+        let (bytes, format) = (self.bytes()?, self.layout.kernel().0.format);
+        let block = &mut [0; MAX_BLOCK_BYTES][..format.block_bytes];
+        for (index, values) in values.chunks_exact_mut(format.block_len).enumerate() {
             self.read_blocks(bytes, row, index, block);
-            (format.0.dequantize)(block, values);
+            (format.dequantize)(block, values);
         }
         Ok(())
     }
@@ -316,7 +315,7 @@ impl<B> Matrix<B> {
     /// among the rows stored there.
     fn locate(&self, row: usize, first: usize, len: usize) -> (Range<usize>, usize) {
         let (together, row) = (self.stored_together(), self.skipped + row);
-        let offset = first * self.layout.kernel().format().block_bytes();
+        let offset = first * self.layout.kernel().0.format.block_bytes;
         let start = (row / together * self.layout.row_bytes() + offset) * together;
         (start..start + len * together, row % together)
     }

@@ -1,10 +1,18 @@
-//! The one matmul driver that every kernel shares: pack once, prepare once, run.
+//! Matrix products: the one driver that every kernel shares, and the two families of inner loops.
 
 mod activations;
 pub(crate) mod backend;
+pub(crate) mod dot;
 pub(crate) mod driver;
 mod kernel;
 mod layout;
+#[cfg(any(
+    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
+    all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
+    all(target_arch = "x86_64", target_feature = "sse2"),
+))]
+pub(crate) mod lookahead;
+pub(crate) mod lut;
 mod matrix;
 mod product;
 

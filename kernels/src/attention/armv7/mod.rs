@@ -5,17 +5,17 @@ mod tiles;
 use super::numerics::HIDDEN;
 use super::picks;
 use super::steps::Sweeps;
-use crate::math::lanes::Chunk;
-use crate::math::lanes::armv7::{Armv7, Routine};
+use crate::simd::Chunk;
+use crate::simd::armv7::Armv7;
+use crate::simd::armv7::chunks::Routine;
 
 /// A routine of `sweeps.s`.
 macro_rules! sweep {
     ($name:literal) => {{
         use $crate::attention::numerics as fixed;
-        $crate::math::lanes::armv7::routine!(
-            include_str!("../../math/lanes/armv7.s"),
-            include_str!("sweeps.s"),
+        $crate::math::armv7::named!(
             $name,
+            include_str!("sweeps.s"),
             query_limit = const fixed::QUERY_LIMIT.to_bits(),
             lowest_gap = const fixed::LOWEST_GAP.to_bits(),
             estimate_slope = const fixed::ESTIMATE_SLOPE.to_bits(),

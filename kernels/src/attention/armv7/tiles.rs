@@ -8,9 +8,9 @@ use crate::attention::Element;
 use crate::attention::cache::Block;
 use crate::attention::numerics::DOT_LANES;
 use crate::attention::steps::{AHEAD, Query, STAGE_ROWS, Table, Tiles};
-use crate::int8::armv7::neon;
-use crate::math::lanes::CHUNK;
-use crate::math::lanes::armv7::Armv7;
+use crate::simd::CHUNK;
+use crate::simd::armv7::Armv7;
+use crate::simd::armv7::neon;
 
 /// The rows that are widened, checked and scored together.
 const QUAD: usize = 4;

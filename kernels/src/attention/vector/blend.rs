@@ -3,7 +3,7 @@
 use super::{Stored, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::steps::{AHEAD, Table};
-use crate::math::lanes::{CHUNK, Vector};
+use crate::simd::{CHUNK, Vector, prefetch};
 
 /// See [`Tiles::blend`](crate::attention::steps::Tiles::blend). The block must hold `E`.
 #[inline(always)]
@@ -129,7 +129,7 @@ impl<S: Tiling> Blend<'_, S> {
                         .wrapping_add(column * self.count + index * CHUNKS * CHUNK),
                     None => start(index + AHEAD),
                 };
-                self.simd.prefetch(upcoming, CHUNKS * CHUNK);
+                prefetch(upcoming.cast(), CHUNKS * CHUNK * size_of::<E>());
                 let loaded: [S::Wide; CHUNKS] = E::load(start(index));
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let weight = *self.weights.add(row * self.stride + index);

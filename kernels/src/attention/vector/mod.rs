@@ -3,7 +3,7 @@
 mod blend;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod neon;
-mod portable;
+mod scalar;
 mod score;
 mod sweeps;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -13,12 +13,10 @@ use super::Element;
 use super::cache::Block;
 use super::numerics::DOT_LANES;
 use super::steps::{Query, Table, Tiles};
-use crate::math::lanes::{Simd, Vector, compiled_for, intrinsics};
 use crate::math::vector::floored;
+use crate::simd::{Simd, Vector, compiled_for, intrinsics};
 use blend::Blend;
 use score::Score;
-
-const CACHE_LINE: usize = 64;
 
 /// The shapes that suit a tier's registers, and the steps of a tile that differ between tiers.
 trait Tiling: Simd {
@@ -53,17 +51,6 @@ trait Tiling: Simd {
     ) {
         // SAFETY: passed on from the caller.
         unsafe { tile.run::<E, ROWS, CHUNKS>(column) }
-    }
-
-    /// Hints that the cache line at `address`, which need not be valid, will soon be read.
-    fn prefetch_line(self, address: *const u8);
-
-    /// The same for `len` elements.
-    #[inline(always)]
-    fn prefetch<E>(self, start: *const E, len: usize) {
-        for line in 0..(len * size_of::<E>()).div_ceil(CACHE_LINE) {
-            self.prefetch_line(start.cast::<u8>().wrapping_add(line * CACHE_LINE));
-        }
     }
 }
 

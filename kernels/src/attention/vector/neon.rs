@@ -8,8 +8,8 @@ use super::{Blend, Dot, Score, Stored, Tiling};
 use crate::attention::Element;
 use crate::attention::numerics::DOT_LANES;
 use crate::attention::steps::{AHEAD, Query};
-use crate::math::lanes::neon::Neon;
-use crate::math::lanes::{Vector, intrinsics};
+use crate::simd::aarch64::Neon;
+use crate::simd::{Vector, intrinsics};
 
 impl Tiling for Neon {
     type Dot = float32x4_t;
@@ -48,12 +48,6 @@ impl Tiling for Neon {
                 Some(list) => blend::<ROWS, CHUNKS, 1>(tile, column, list),
                 None => blend::<ROWS, CHUNKS, 0>(tile, column, core::ptr::null()),
             }
-        }
-    }
-
-    intrinsics! {
-        fn prefetch_line(self, address: *const u8) {
-            asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
         }
     }
 }

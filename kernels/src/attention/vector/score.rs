@@ -4,7 +4,7 @@ use super::{Dot, Stored, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::numerics::DOT_LANES;
 use crate::attention::steps::{AHEAD, Query, Table};
-use crate::math::lanes::Vector;
+use crate::simd::{Vector, prefetch};
 
 /// See [`Tiles::score`](crate::attention::steps::Tiles::score). The block must hold `E`.
 #[inline(always)]
@@ -43,6 +43,8 @@ pub(super) fn block<S: Tiling, E: Stored>(
 
 /// Four vectors of keys, and the queries that have yet to meet them.
 pub(super) struct Score<'a, S, E> {
+    /// Proves the CPU.
+    #[expect(dead_code)]
     simd: S,
     pub keys: Block<'a>,
     /// The first key of each vector, and the second on tiers that have one.
@@ -113,12 +115,12 @@ impl<S: Tiling, E: Stored> Score<'_, S, E> {
     fn prefetch(&self, step: usize) {
         if let Some(stream) = self.stream {
             let len = 4 * S::Dot::KEYS * DOT_LANES;
-            return self.simd.prefetch(stream.wrapping_add(step * len), len);
+            return prefetch(stream.wrapping_add(step * len).cast(), len * size_of::<E>());
         }
         for four in 0..S::Dot::KEYS {
             let row =
                 self.upcoming.wrapping_byte_add(self.keys.stride.wrapping_mul(4 * four + step % 4));
-            self.simd.prefetch_line(row.wrapping_add(step * DOT_LANES).cast());
+            prefetch(row.wrapping_add(step * DOT_LANES).cast(), 1);
         }
     }
 }

@@ -5,8 +5,8 @@ use core::f32::consts::SQRT_2;
 use super::Tiling;
 use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
 use crate::attention::steps::Sweeps;
-use crate::math::lanes::{Chunk, SIGN, Vector, compiled_for};
 use crate::math::vector::{exp_above, floored, logistic_parts};
+use crate::simd::{Chunk, SIGN, Vector, compiled_for};
 
 #[inline(always)]
 fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {

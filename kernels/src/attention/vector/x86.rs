@@ -4,16 +4,8 @@ use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use super::{Dot, Tiling};
-use crate::math::lanes::x86::{Avx2, Avx512};
-use crate::math::lanes::{CHUNK, Vector, intrinsics};
-
-macro_rules! prefetch_line {
-    () => {
-        intrinsics! {
-            fn prefetch_line(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-        }
-    };
-}
+use crate::simd::x86::{Avx2, Avx512};
+use crate::simd::{CHUNK, Vector, intrinsics};
 
 /// Adds neighbouring lanes, within each 128 bits those of `a` and then those of `b`, as `haddps` would.
 #[inline(always)]
@@ -104,8 +96,6 @@ impl Tiling for Avx2 {
         }
         count
     }
-
-    prefetch_line!();
 }
 
 impl Tiling for Avx512 {
@@ -140,6 +130,4 @@ impl Tiling for Avx512 {
         }
         count
     }
-
-    prefetch_line!();
 }

@@ -1,9 +1,9 @@
 //! `q1_0.lut`: four sign bits index a table of the 16 signed sums of four activations.
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::lut::{self, Kind, Scheme};
 use crate::matmul::backend::KernelSpec;
+use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::{self, Kind, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "q1_0.lut",

@@ -1,9 +1,9 @@
 //! `q2_0.lut`: two codes index a table of the 16 weighted sums of two activations.
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::lut::{self, Kind, Scheme};
 use crate::matmul::backend::KernelSpec;
+use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::{self, Kind, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "q2_0.lut",

@@ -7,9 +7,9 @@
 use core::array;
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN, code_place};
-use crate::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::lut::{self, Kind, Linear, Scheme};
 use crate::matmul::backend::KernelSpec;
+use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::{self, Kind, Linear, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "q2_k.lut",

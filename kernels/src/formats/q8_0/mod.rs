@@ -4,4 +4,4 @@ pub(crate) mod codec;
 pub(super) mod dot;
 mod parts;
 
-pub(super) static FORMAT: crate::format::FormatSpec = crate::format::format_spec!("q8_0", 8);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("q8_0", 8);

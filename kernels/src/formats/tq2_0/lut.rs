@@ -3,9 +3,9 @@
 use super::codec::{BLOCK_BYTES, BLOCK_LEN};
 use crate::formats::q2_k::codec::code_place;
 use crate::formats::q2_k::lut::{to_column_order, to_stored_order};
-use crate::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::lut::{self, Kind, Linear, Scheme};
 use crate::matmul::backend::KernelSpec;
+use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::{self, Kind, Linear, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "tq2_0.lut",

@@ -3,4 +3,4 @@
 pub(crate) mod codec;
 pub(super) mod lut;
 
-pub(super) static FORMAT: crate::format::FormatSpec = crate::format::format_spec!("tq2_0", 35);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("tq2_0", 35);

@@ -10,10 +10,11 @@ use core::mem::{offset_of, transmute};
 
 use super::planes::{self, Permute, Planes};
 use crate::formats::q1_0::codec::BLOCK_BYTES;
-use crate::int8::GROUP_LEN;
-use crate::int8::aarch64::*;
-use crate::int8::lookahead::Lookahead;
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::GROUP_LEN;
+use crate::matmul::lookahead::Lookahead;
+use crate::simd::aarch64::Neon;
+use crate::simd::aarch64::in_order::*;
 
 /// The rows in the registers at once.
 const ROWS: usize = 4;
@@ -38,7 +39,7 @@ impl Permute for Neon {
     unsafe fn permute(levels: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8] {
         // SAFETY: NEON is enabled, and all three types are 128 plain bytes.
         unsafe {
-            let mut vectors = transmute::<[[i8; GROUP_LEN]; 4], [Vector; 8]>(*levels);
+            let mut vectors = transmute::<[[i8; GROUP_LEN]; 4], [Register; 8]>(*levels);
             for _ in 0..3 {
                 let before = vectors;
                 for at in 0..4 {
@@ -46,7 +47,7 @@ impl Permute for Neon {
                     vectors[at + 4] = vuzp2q_u8(before[2 * at], before[2 * at + 1]);
                 }
             }
-            transmute::<[Vector; 8], [[i8; 16]; 8]>(vectors)
+            transmute::<[Register; 8], [[i8; 16]; 8]>(vectors)
         }
     }
 }
@@ -61,7 +62,7 @@ unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
             #[inline(always)]
             |signs, planes, between| {
                 let (mut sums, mut picked) = ([signs; TOKENS], [signs; TOKENS]);
-                let fold = |sums: [Vector; ROWS], picked: [Vector; ROWS], bit| {
+                let fold = |sums: [Register; ROWS], picked: [Register; ROWS], bit| {
                     each(|row| {
                         if bit == 0 {
                             pairs_i8(picked[row])
@@ -117,10 +118,10 @@ unsafe fn dotprod<const TOKENS: usize>(task: &Task<RowPointers>) {
 unsafe fn raw<const TOKENS: usize, const NEGATED: bool>(
     task: &Task<RowPointers>,
     set_sums: impl Fn(
-        [Vector; ROWS],
+        [Register; ROWS],
         [*const u8; TOKENS],
         &mut dyn FnMut(usize),
-    ) -> [[Vector; ROWS]; TOKENS],
+    ) -> [[Register; ROWS]; TOKENS],
 ) {
     let mut ahead = Lookahead::new(task, CALL_ROWS, ROWS, BLOCK_BYTES);
     for (pass, &(mut rows)) in task.weights[..CALL_ROWS].as_chunks::<ROWS>().0.iter().enumerate() {
@@ -161,7 +162,7 @@ unsafe fn raw<const TOKENS: usize, const NEGATED: bool>(
             }
             for (token, [a, b, c, d]) in totals.into_iter().enumerate() {
                 let outputs = pairs_f32(pairs_f32(a, b), pairs_f32(c, d));
-                task.output(token).cast::<Vector>().add(pass).write_unaligned(outputs);
+                task.output(token).cast::<Register>().add(pass).write_unaligned(outputs);
             }
         }
     }

@@ -2,22 +2,23 @@
 
 use super::planes::{self, Permute, Planes};
 use crate::formats::q1_0::codec::BLOCK_BYTES;
-use crate::int8::GROUP_LEN;
-use crate::int8::armv7::{Neon, neon, widen_scales};
-use crate::int8::lookahead::Lookahead;
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::GROUP_LEN;
+use crate::matmul::lookahead::Lookahead;
+use crate::simd::armv7::halves::widen_scales;
+use crate::simd::armv7::{Armv7, neon};
 
 /// The rows of one call, which are enough to repay it.
 const ROWS: usize = 16;
 
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
-    prepare: planes::prepare::<Neon>,
+    prepare: planes::prepare::<Armv7>,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>] }),
 };
 
-impl Permute for Neon {
+impl Permute for Armv7 {
     #[inline(always)]
     unsafe fn permute(levels: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8] {
         let mut planes = [[0; 16]; 8];

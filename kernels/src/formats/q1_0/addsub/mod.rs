@@ -16,22 +16,22 @@ mod scalar;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
-use crate::cpu::by_tier;
 use crate::matmul::backend::KernelSpec;
+use crate::simd::dispatch;
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "q1_0.addsub",
     format: &super::FORMAT,
     max_error: 1e-4,
     reference: reference::multiply,
-    backend: |tier| {
-        by_tier!(tier, {
-            scalar: &scalar::BACKEND,
-            armv7: &armv7::BACKEND,
-            neon: &aarch64::NEON,
-            dotprod: &aarch64::DOTPROD,
-            avx2: &x86::AVX2,
-            avx512: &x86::AVX512,
+    backend: |cpu| {
+        dispatch!(cpu, _ {
+            Scalar => &scalar::BACKEND,
+            Armv7 => &armv7::BACKEND,
+            Neon => &aarch64::NEON,
+            Dotprod => &aarch64::DOTPROD,
+            Avx2 => &x86::AVX2,
+            Avx512 => &x86::AVX512,
         })
     },
 };

@@ -1,7 +1,8 @@
 //! The activations as the vector tiers of `q1_0.addsub` take them.
 
+use crate::Cpu;
 use crate::formats::q1_0::codec::BLOCK_LEN;
-use crate::int8::{GROUP_LEN, Round};
+use crate::matmul::dot::rounding::{GROUP_LEN, Round};
 
 /// The activations of one block, permuted so that bit `j` of all 16 sign bytes meets one vector.
 /// Each 32-bit lane of that vector then lies within one group.
@@ -23,19 +24,24 @@ pub(super) trait Permute: Round {
 }
 
 /// A backend's `prepare`.
-#[inline(always)]
-pub(super) unsafe fn prepare<P: Permute>(input: &[f32], prepared: *mut u8) {
-    for (index, block) in input.as_chunks::<BLOCK_LEN>().0.iter().enumerate() {
-        let (mut levels, mut minus_sums, mut scales) = ([[0; GROUP_LEN]; 4], [0; 4], [0.0; 4]);
-        // SAFETY: the driver vouches for the tier, and for aligned room for each block.
-        unsafe {
-            for (at, values) in block.as_chunks().0.iter().enumerate() {
-                let group = P::round(values);
-                (levels[at], minus_sums[at], scales[at]) =
-                    (group.levels, group.minus_sum, group.scale);
-            }
-            let planes = Planes { levels: P::permute(&levels), minus_sums, scales };
-            prepared.cast::<Planes>().add(index).write(planes);
-        }
+pub(super) unsafe fn prepare<P: Permute>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+    // SAFETY: the driver vouches for the tier, and for aligned room for each block.
+    unsafe {
+        P::of(cpu).enter(
+            #[inline(always)]
+            || {
+                for (index, block) in input.as_chunks::<BLOCK_LEN>().0.iter().enumerate() {
+                    let (mut levels, mut minus_sums, mut scales) =
+                        ([[0; GROUP_LEN]; 4], [0; 4], [0.0; 4]);
+                    for (at, values) in block.as_chunks().0.iter().enumerate() {
+                        let group = P::round(values);
+                        (levels[at], minus_sums[at], scales[at]) =
+                            (group.levels, group.minus_sum, group.scale);
+                    }
+                    let planes = Planes { levels: P::permute(&levels), minus_sums, scales };
+                    prepared.cast::<Planes>().add(index).write(planes);
+                }
+            },
+        );
     }
 }

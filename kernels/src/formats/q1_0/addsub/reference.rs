@@ -1,7 +1,7 @@
 //! The definition of `q1_0.addsub`.
 
 use crate::formats::q1_0::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::int8::{GROUP_LEN, Group, weight_scale};
+use crate::matmul::dot::rounding::{GROUP_LEN, Group, weight_scale};
 
 /// The rows that share one rounding of the activations. It has no effect on the result.
 const BAND: usize = 64;

@@ -1,15 +1,16 @@
 //! `q1_0.addsub` without vector instructions: eight columns at a time in a 64-bit word.
 
 use crate::formats::q1_0::codec::BLOCK_BYTES;
-use crate::int8::{Group, Portable, prepare_groups, weight_scale};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::{Group, prepare_groups, weight_scale};
+use crate::simd::Scalar;
 
 const ROWS: usize = 4;
 
 /// The activations stay in their order, as four groups per block.
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<[Group; 4]>(),
-    prepare: prepare_groups::<Portable>,
+    prepare: prepare_groups::<Scalar>,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>, raw::<3>, raw::<4>] }),
 };

@@ -8,10 +8,11 @@ use core::{array, mem::offset_of};
 
 use super::tile::{Pairs, Quads, tiles};
 use crate::formats::q8_0::codec::BLOCK_BYTES;
-use crate::int8::aarch64::*;
-use crate::int8::lookahead::Lookahead;
-use crate::int8::{Group, prepare_groups};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::{Group, prepare_groups};
+use crate::matmul::lookahead::Lookahead;
+use crate::simd::aarch64::Neon;
+use crate::simd::aarch64::in_order::*;
 
 /// A tile is four vectors of four rows on both tiers.
 const TILE_BLOCK: usize = 16 * BLOCK_BYTES;
@@ -47,9 +48,13 @@ pub(super) static DOTPROD: Backend = Backend {
 #[inline(always)]
 unsafe fn over_tile<const TOKENS: usize>(
     task: &Task<*const u8>,
-    mut add_block: impl FnMut(&mut [[Vector; 4]; TOKENS], &mut [*const u8; 1], &mut [*const u8; TOKENS]),
+    mut add_block: impl FnMut(
+        &mut [[Register; 4]; TOKENS],
+        &mut [*const u8; 1],
+        &mut [*const u8; TOKENS],
+    ),
 ) {
-    let output = |token| task.output(token).cast::<[Vector; 4]>();
+    let output = |token| task.output(token).cast::<[Register; 4]>();
     let mut totals = [[splat(0); 4]; TOKENS];
     if task.resume {
         // SAFETY: the task's output has 16 values for each token.
@@ -67,7 +72,7 @@ unsafe fn over_tile<const TOKENS: usize>(
 
 /// Each token's activation scale, in the lane of that number.
 #[inline(always)]
-unsafe fn load_scales(groups: &[*const u8]) -> Vector {
+unsafe fn load_scales(groups: &[*const u8]) -> Register {
     // SAFETY: the caller vouches for the groups, which start with their scale.
     let load = |scales, (token, &group)| unsafe { load_lane_32(scales, token, group) };
     groups.iter().enumerate().fold(splat(0), load)
@@ -76,10 +81,10 @@ unsafe fn load_scales(groups: &[*const u8]) -> Vector {
 /// Adds the terms of `WIDTH` vectors of rows, from `first` on: four operations for each and token.
 #[inline(always)]
 fn add_terms<const ALL: usize, const WIDTH: usize, const TOKENS: usize>(
-    (totals, first): (&mut [[Vector; ALL]; TOKENS], usize),
-    mut sums: [[Vector; WIDTH]; TOKENS],
-    halves: [Vector; WIDTH],
-    scales: Vector,
+    (totals, first): (&mut [[Register; ALL]; TOKENS], usize),
+    mut sums: [[Register; WIDTH]; TOKENS],
+    halves: [Register; WIDTH],
+    scales: Register,
 ) {
     let weight_scales = each::<WIDTH>(|vector| from_f16(halves[vector]));
     update(&mut sums, |sum, _, _| from_i32(sum));
@@ -119,9 +124,9 @@ macro_rules! levels_for {
 /// A grid of vectors of 16-bit products. Each run of weights has its own levels.
 #[inline(always)]
 fn products<const WIDTH: usize, const RUNS: usize>(
-    weights: [[Vector; WIDTH]; RUNS],
-    levels: [Vector; RUNS],
-) -> [[Vector; WIDTH]; RUNS] {
+    weights: [[Register; WIDTH]; RUNS],
+    levels: [Register; RUNS],
+) -> [[Register; WIDTH]; RUNS] {
     let mut products = weights;
     update(&mut products, |weights, run, _| multiply_low(weights, levels[run]));
     update(&mut products, |low, run, at| multiply_add_high(low, weights[run][at], levels[run]));
@@ -131,10 +136,10 @@ fn products<const WIDTH: usize, const RUNS: usize>(
 /// Widens products and adds them to the sums, which the first step has none of.
 #[inline(always)]
 fn fold<const WIDTH: usize>(
-    sums: [Vector; WIDTH],
-    products: [Vector; WIDTH],
+    sums: [Register; WIDTH],
+    products: [Register; WIDTH],
     step: usize,
-) -> [Vector; WIDTH] {
+) -> [Register; WIDTH] {
     match step {
         0 => each(|at| pairs_i16(products[at])),
         _ => each(|at| add_pairs_i16(sums[at], products[at])),
@@ -288,7 +293,7 @@ unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPo
 #[inline(always)]
 unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
     task: &Task<RowPointers>,
-    row_sums: impl Fn([[Vector; 4]; 2], [Vector; 2], &mut dyn FnMut()) -> [Vector; 4],
+    row_sums: impl Fn([[Register; 4]; 2], [Register; 2], &mut dyn FnMut()) -> [Register; 4],
 ) {
     let mut ahead = Lookahead::new(task, RAW_ROWS, 4 * WIDTH, BLOCK_BYTES);
     for first in (0..RAW_ROWS).step_by(4 * WIDTH) {
@@ -300,7 +305,7 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
             let (mut halves, mut weights) = ([splat(0); WIDTH], [[splat(0); 4]; 2]);
             let (mut levels, mut waiting) = ([splat(0); 2], [splat(0); 4]);
             let mut pairs = [[[splat(0); 2]; WIDTH]; TOKENS];
-            let reduce = |[a, b, c, d]: [Vector; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
+            let reduce = |[a, b, c, d]: [Register; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
             let next = ahead.take();
             // One of `TOKENS` and `WIDTH` is 1.
             unroll!(UNIT in [0, 1, 2, 3] {
@@ -345,7 +350,7 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
         for (token, totals) in totals.into_iter().enumerate() {
             // SAFETY: the task's output has `RAW_ROWS` values for each token.
             unsafe {
-                task.output(token).add(first).cast::<[Vector; WIDTH]>().write_unaligned(totals)
+                task.output(token).add(first).cast::<[Register; WIDTH]>().write_unaligned(totals)
             };
         }
     }

@@ -11,15 +11,16 @@ use core::mem::offset_of;
 
 use super::tile::{Order, Pairs, tiles};
 use crate::formats::q8_0::codec::BLOCK_BYTES;
-use crate::int8::armv7::{Neon, neon, widen_scales};
-use crate::int8::{Group, prepare_groups};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::{Group, prepare_groups};
+use crate::simd::armv7::halves::widen_scales;
+use crate::simd::armv7::{Armv7, neon};
 
 const ROWS: usize = Pairs::ROWS;
 
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<Group>(),
-    prepare: prepare_groups::<Neon>,
+    prepare: prepare_groups::<Armv7>,
     tiles: Some(tiles::<Pairs>(&[packed::<1>, packed::<2>])),
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>] }),
 };

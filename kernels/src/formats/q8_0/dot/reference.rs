@@ -1,7 +1,7 @@
 //! The definition of `q8_0.dot`.
 
 use crate::formats::q8_0::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::int8::{Group, weight_scale};
+use crate::matmul::dot::rounding::{Group, weight_scale};
 
 /// Each output is the sum of one term per block, first block first.
 pub(super) fn multiply(weights: &[u8], input: &[f32], output: &mut [f32]) {

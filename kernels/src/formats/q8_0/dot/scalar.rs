@@ -3,8 +3,8 @@
 use core::array;
 
 use crate::formats::q8_0::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::int8::{Group, weight_scale};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::{Group, weight_scale};
 
 const ROWS: usize = 4;
 
@@ -21,7 +21,7 @@ struct WideGroup {
     levels: [i16; BLOCK_LEN],
 }
 
-unsafe fn prepare(input: &[f32], prepared: *mut u8) {
+unsafe fn prepare(_: crate::Cpu, input: &[f32], prepared: *mut u8) {
     for (index, Group { scale, levels, .. }) in
         input.as_chunks().0.iter().map(Group::round).enumerate()
     {

@@ -1,0 +1,128 @@
+//! Weight formats: the shape of their blocks, and conversion from and to `f32`.
+
+use crate::Kernel;
+use crate::error::{self, Result};
+use crate::matmul::backend::FormatSpec;
+use crate::names::named_constant;
+
+/// The [`FormatSpec`] of the folder whose `codec` module is in scope.
+macro_rules! format_spec {
+    ($name:literal, $ggml_type:literal) => {{
+        assert!(codec::BLOCK_BYTES <= $crate::matmul::backend::MAX_BLOCK_BYTES);
+        $crate::matmul::backend::FormatSpec {
+            name: $name,
+            ggml_type: $ggml_type,
+            block_len: codec::BLOCK_LEN,
+            block_bytes: codec::BLOCK_BYTES,
+            quantize: codec::quantize,
+            dequantize: codec::dequantize,
+        }
+    }};
+}
+pub(crate) use format_spec;
+
+/// A block format for weights, byte for byte as GGUF files store it.
+///
+/// Formats are constants rather than enum variants so that a program links only those it names.
+///
+/// ```
+/// use lowbit::Format;
+///
+/// let values = [0.5; 128];
+/// let mut block = [0; 18];
+/// Format::Q1_0.quantize(&values, &mut block)?;
+/// let mut back = [0.0; 128];
+/// Format::Q1_0.dequantize(&block, &mut back)?;
+/// assert_eq!(back, values);
+/// # Ok::<(), lowbit::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Format(pub(crate) &'static FormatSpec);
+
+impl Format {
+    /// The format with this tensor type id in GGUF files and in ggml.
+    #[must_use]
+    pub fn from_ggml_type(id: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|format| format.ggml_type() == id)
+    }
+
+    /// The tensor type id in GGUF files and in ggml.
+    #[must_use]
+    pub const fn ggml_type(self) -> u32 {
+        self.0.ggml_type
+    }
+
+    /// The lowercase name, such as `q2_k`, which [`str::parse`] reads back.
+    #[must_use]
+    pub const fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    /// The weights in one block. A row is a whole number of blocks.
+    #[must_use]
+    pub const fn block_len(self) -> usize {
+        self.0.block_len
+    }
+
+    /// The bytes in one block.
+    #[must_use]
+    pub const fn block_bytes(self) -> usize {
+        self.0.block_bytes
+    }
+
+    /// The bytes in a row of `cols` weights.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Columns`](crate::Error::Columns) unless `cols` is a positive multiple of
+    /// [`Format::block_len`], and [`Error::Overflow`](crate::Error::Overflow).
+    pub fn row_bytes(self, cols: usize) -> Result<usize> {
+        self.0.row_bytes(cols)
+    }
+
+    /// Quantizes `values` to `blocks`, as ggml's reference quantizer does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Columns`](crate::Error::Columns) unless `values` is a whole number of blocks, and
+    /// [`Error::Length`](crate::Error::Length) unless `blocks` is exactly their size.
+    pub fn quantize(self, values: &[f32], blocks: &mut [u8]) -> Result<()> {
+        error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
+        let blocks = blocks.chunks_exact_mut(self.block_bytes());
+        for (values, block) in values.chunks_exact(self.block_len()).zip(blocks) {
+            (self.0.quantize)(values, block);
+        }
+        Ok(())
+    }
+
+    /// Writes the weights that `blocks` stand for to `values`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Format::quantize`].
+    pub fn dequantize(self, blocks: &[u8], values: &mut [f32]) -> Result<()> {
+        error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
+        let blocks = blocks.chunks_exact(self.block_bytes());
+        for (block, values) in blocks.zip(values.chunks_exact_mut(self.block_len())) {
+            (self.0.dequantize)(block, values);
+        }
+        Ok(())
+    }
+}
+
+named_constant!(Format, "format");
+
+impl Kernel {
+    /// The fastest kernel for packed weights of this format.
+    #[must_use]
+    pub fn for_format(format: Format) -> Self {
+        let found = Self::ALL.iter().find(|kernel| kernel.format() == format);
+        *found.expect("the list of formats gives each at least one kernel")
+    }
+
+    /// The format of its weights.
+    #[must_use]
+    pub const fn format(self) -> Format {
+        Format(self.0.format)
+    }
+}

@@ -1,0 +1,135 @@
+//! The table kernels. Every 1- and 2-bit format is a string of nibbles, each of which indexes a
+//! 16-byte table made from the activations, so that one byte shuffle serves 8 to 64 lookups.
+//!
+//! A format says how its block maps to that string ([`Scheme`]). A tier says where each byte of it
+//! lies in a tile ([`tile::Tile`]), how to build tables ([`tables::Builder`]) and how to add up the
+//! entries.
+
+#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
+mod armv7;
+#[cfg(all(
+    target_endian = "little",
+    any(
+        all(target_arch = "aarch64", target_feature = "neon"),
+        all(target_arch = "arm", target_has_atomic = "64"),
+    ),
+))]
+mod assembly;
+mod expand;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod neon;
+pub(crate) mod reference;
+mod scalar;
+mod tables;
+mod tile;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod x86;
+
+use crate::Cpu;
+use crate::matmul::backend::{Backend, Task, Tiles};
+use crate::simd::dispatch;
+
+/// What a nibble means.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    /// Four signs. Entries are stored plus 128.
+    Signs,
+    /// Two codes that mean -1, 0, 1 and 2. Each table is shifted by its own amount into 0..=255.
+    /// Centring the codes would do that too, but would make zero weights noisy.
+    Ternary,
+    /// Two codes that mean -1.5 to 1.5, with a scale and a min for every eight nibbles.
+    SubScaled,
+}
+
+/// A block with its codes in column order, then any 16 bytes of sub-scales, then its f16 scales.
+pub(crate) type Linear = [u8; 84];
+
+/// A format as the table kernels see it. The default mapping suits a block that is an f16 scale
+/// followed by codes in column order.
+pub(crate) trait Scheme {
+    const KIND: Kind;
+    /// 16 or 64.
+    const CODE_BYTES: usize;
+
+    const SIGNS: bool = matches!(Self::KIND, Kind::Signs);
+    const SUB_SCALED: bool = matches!(Self::KIND, Kind::SubScaled);
+    const TABLES: usize = 2 * Self::CODE_BYTES;
+    const BLOCK_LEN: usize = Self::TABLES * if Self::SIGNS { 4 } else { 2 };
+    /// The offset of the first f16 scale in a [`Linear`] block.
+    const SCALES_AT: usize = Self::CODE_BYTES + if Self::SUB_SCALED { 16 } else { 0 };
+    const BLOCK_BYTES: usize = Self::SCALES_AT + if Self::SUB_SCALED { 4 } else { 2 };
+    /// A block of prepared activations is its tables, then a [`Summary`]. A loop that loads one
+    /// table ahead therefore stays inside the block.
+    const SUMMARY_AT: usize = 16 * Self::TABLES;
+    const PREPARED_BYTES: usize = Self::SUMMARY_AT + size_of::<Summary>();
+
+    #[inline(always)]
+    fn to_linear(block: &[u8], linear: &mut Linear) {
+        linear[..Self::CODE_BYTES].copy_from_slice(&block[2..]);
+        linear[Self::CODE_BYTES..][..2].copy_from_slice(&block[..2]);
+    }
+
+    #[inline(always)]
+    fn from_linear(linear: &Linear, block: &mut [u8]) {
+        block[2..].copy_from_slice(&linear[..Self::CODE_BYTES]);
+        block[..2].copy_from_slice(&linear[Self::CODE_BYTES..][..2]);
+    }
+}
+
+/// What the inner loops need of a block of activations, beside its tables.
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Summary {
+    /// What one unit of a table entry is worth.
+    scale: f32,
+    /// Without sub-scales: what to add to the sum of one stored entry from every table.
+    bias: i32,
+    /// With sub-scales: the unit of `half_sums`, which is 1, 2 or 4.
+    step: i32,
+    unused: i32,
+    /// With sub-scales: half the sum of each sub-block's activations.
+    half_sums: [i8; 16],
+    /// With sub-scales: what to add to the sum of each sub-block's stored entries.
+    sub_biases: [i16; 16],
+}
+
+type TileTask = Task<*const u8>;
+
+impl TileTask {
+    /// Where `token`'s prepared block `block` starts.
+    #[inline(always)]
+    fn prepared_block<S: Scheme>(&self, token: usize, block: usize) -> *const u8 {
+        self.token::<u8>(token).wrapping_add(block * S::PREPARED_BYTES)
+    }
+}
+
+/// The [`Summary`] of the prepared block at `prepared`.
+///
+/// # Safety
+///
+/// `prepared` is the start of a prepared block that outlives `'a`.
+#[inline(always)]
+unsafe fn summary<'a, S: Scheme>(prepared: *const u8) -> &'a Summary {
+    // SAFETY: a prepared block is aligned to 64 and ends with its summary.
+    unsafe { &*prepared.add(S::SUMMARY_AT).cast() }
+}
+
+/// Puts a tier's parts together for one format.
+const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
+    mul: &'static [unsafe fn(&TileTask)],
+) -> Backend {
+    let (write_row, read_row) = (tile::write_row::<S, T>, tile::read_row::<S, T>);
+    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, mul });
+    let prepare = tables::prepare::<S, T>;
+    Backend { prepared_bytes: S::PREPARED_BYTES, prepare, tiles, raw: None }
+}
+
+pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
+    dispatch!(cpu, _ {
+        Avx512 => x86::avx512::backend::<S>(),
+        Avx2 => x86::avx2::backend::<S>(),
+        Neon => neon::backend::<S>(),
+        Armv7 => armv7::backend::<S>(),
+        Scalar => scalar::backend::<S>(),
+    })
+}

@@ -1,0 +1,208 @@
+//! AArch64 instructions that stay in source order.
+//!
+//! The in-order cores stall when a result is used within four to six cycles, and the compiler does
+//! not schedule for them. It never reorders `asm!` blocks that are not `pure`, so loops made of
+//! these wrappers are scheduled by hand and leave only the registers to the compiler.
+
+use core::arch::{aarch64::*, asm};
+
+pub(crate) use crate::simd::unroll;
+
+/// A vector register, read as each instruction says.
+pub(crate) type Register = uint8x16_t;
+
+/// Loads a `q`, `d`, `s` or `h` register from a constant offset. The compiler would merge plain
+/// loads into pairs, which take three times as long on a Cortex-A55.
+macro_rules! load {
+    ($size:ident, $base:expr, $offset:expr) => {{
+        let vector: $crate::simd::aarch64::in_order::Register;
+        core::arch::asm!(
+            concat!("ldr {0:", stringify!($size), "}, [{1}, #{2}]"),
+            out(vreg) vector,
+            in(reg) $base,
+            const $offset,
+            options(readonly, nostack, preserves_flags),
+        );
+        vector
+    }};
+}
+pub(crate) use load;
+
+/// Declares a wrapper for each instruction. `{0}` is the result; in an `inout` one, that register
+/// is also the first argument.
+macro_rules! instructions {
+    ($($(#[$doc:meta])* $mode:ident fn $name:ident($($argument:ident),*) $text:literal;)*) => {$(
+        instructions!(@$mode $(#[$doc])* $name($($argument),*) $text);
+    )*};
+    (@out $(#[$doc:meta])* $name:ident($($argument:ident),*) $text:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name($($argument: Register),*) -> Register {
+            let result;
+            // SAFETY: an ARMv8.0 instruction that touches only these registers.
+            unsafe {
+                asm!($text, lateout(vreg) result, $(in(vreg) $argument,)*
+                    options(nomem, nostack, preserves_flags));
+            }
+            result
+        }
+    };
+    (@inout $(#[$doc:meta])* $name:ident($total:ident, $($argument:ident),*) $text:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name(mut $total: Register, $($argument: Register),*) -> Register {
+            // SAFETY: an ARMv8.0 instruction that touches only these registers.
+            unsafe {
+                asm!($text, inlateout(vreg) $total, $(in(vreg) $argument,)*
+                    options(nomem, nostack, preserves_flags));
+            }
+            $total
+        }
+    };
+}
+
+instructions! {
+    out fn zero() "movi {0:v}.16b, #0";
+    out fn and(a, b) "and {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    /// All ones in each byte where `a` and `b` have a bit in common.
+    out fn test_bits(a, b) "cmtst {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    out fn swap_pairs(bytes) "rev32 {0:v}.8h, {1:v}.8h";
+    out fn swap_fours(bytes) "rev64 {0:v}.4s, {1:v}.4s";
+    out fn multiply_low(a, b) "smull {0:v}.8h, {1:v}.8b, {2:v}.8b";
+    inout fn multiply_add_high(sums, a, b) "smlal2 {0:v}.8h, {1:v}.16b, {2:v}.16b";
+    out fn pairs_i8(bytes) "saddlp {0:v}.8h, {1:v}.16b";
+    inout fn add_pairs_i8(sums, bytes) "sadalp {0:v}.8h, {1:v}.16b";
+    out fn pairs_i16(shorts) "saddlp {0:v}.4s, {1:v}.8h";
+    inout fn add_pairs_i16(sums, shorts) "sadalp {0:v}.4s, {1:v}.8h";
+    /// The sums of neighbouring lanes of `a`, then of `b`.
+    out fn pairs_i32(a, b) "addp {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn pairs_f32(a, b) "faddp {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn from_f16(halves) "fcvtl {0:v}.4s, {1:v}.4h";
+    out fn from_i32(integers) "scvtf {0:v}.4s, {1:v}.4s";
+    out fn half_of_i32(integers) "scvtf {0:v}.4s, {1:v}.4s, #1";
+    out fn add(a, b) "fadd {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn subtract(a, b) "fsub {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn multiply(a, b) "fmul {0:v}.4s, {1:v}.4s, {2:v}.4s";
+}
+
+/// An `asm!` whose `{lane}` is the one of 0 to 3 that `$lane` folds to after inlining.
+macro_rules! with_lane {
+    ($lane:expr, $text:literal, $($operands:tt)*) => {
+        match $lane {
+            0 => asm!($text, $($operands)*, lane = const 0, options(readonly, nostack, preserves_flags)),
+            1 => asm!($text, $($operands)*, lane = const 1, options(readonly, nostack, preserves_flags)),
+            2 => asm!($text, $($operands)*, lane = const 2, options(readonly, nostack, preserves_flags)),
+            _ => asm!($text, $($operands)*, lane = const 3, options(readonly, nostack, preserves_flags)),
+        }
+    };
+}
+
+#[inline(always)]
+pub(crate) fn multiply_by_lane(a: Register, b: Register, lane: usize) -> Register {
+    let result;
+    // SAFETY: an ARMv8.0 instruction that touches only these registers.
+    unsafe {
+        with_lane!(lane, "fmul {0:v}.4s, {1:v}.4s, {2:v}.s[{lane}]", lateout(vreg) result, in(vreg) a, in(vreg) b);
+    }
+    result
+}
+
+/// Adds the products of each four bytes of `a` and `b` to their lane.
+#[inline]
+#[target_feature(enable = "dotprod")]
+pub(crate) fn dot(mut sums: Register, a: Register, b: Register) -> Register {
+    // SAFETY: the function's feature has the instruction, which touches only these registers.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inlateout(vreg) sums, in(vreg) a, in(vreg) b,
+            options(nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+/// [`dot`] with the same four bytes of `b` for every lane.
+#[inline]
+#[target_feature(enable = "dotprod")]
+pub(crate) fn dot_by_lane(mut sums: Register, a: Register, b: Register, lane: usize) -> Register {
+    // SAFETY: the function's feature has the instruction, which touches only these registers.
+    unsafe {
+        with_lane!(lane, "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{lane}]", inlateout(vreg) sums, in(vreg) a, in(vreg) b);
+    }
+    sums
+}
+
+/// Puts the two bytes at `from` in a 16-bit lane. Lane 0 starts a new vector.
+#[inline(always)]
+pub(crate) unsafe fn load_lane_16(mut vector: Register, lane: usize, from: *const u8) -> Register {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        if lane == 0 {
+            return load!(h, from, 0);
+        }
+        with_lane!(lane, "ld1 {{{0:v}.h}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
+    }
+    vector
+}
+
+/// Puts the four bytes at `from` in a 32-bit lane. Lane 0 starts a new vector.
+#[inline(always)]
+pub(crate) unsafe fn load_lane_32(mut vector: Register, lane: usize, from: *const u8) -> Register {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        if lane == 0 {
+            return load!(s, from, 0);
+        }
+        with_lane!(lane, "ld1 {{{0:v}.s}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
+    }
+    vector
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) address, const OFFSET,
+            options(readonly, nostack, preserves_flags));
+    }
+}
+
+/// Moves pointers on, here. The compiler would scatter the additions among the vector instructions.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is only added to")]
+pub(crate) fn advance<const BYTES: usize>(pointers: &mut [*const u8]) {
+    for pointer in pointers {
+        // SAFETY: an addition that touches only this register.
+        unsafe {
+            asm!("add {0}, {0}, #{1}", inlateout(reg) *pointer, const BYTES,
+                options(nomem, nostack, preserves_flags));
+        }
+    }
+}
+
+/// The same byte in every lane. Unlike the wrappers, the compiler may move or drop this.
+#[inline(always)]
+pub(crate) fn splat(byte: u8) -> Register {
+    // SAFETY: this module is compiled only where NEON is enabled.
+    unsafe { vdupq_n_u8(byte) }
+}
+
+/// One stage of a loop: `make(0)`, `make(1)` and so on, in that order.
+#[inline(always)]
+pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [Register; N] {
+    let mut vectors = [splat(0); N];
+    for (at, vector) in vectors.iter_mut().enumerate() {
+        *vector = make(at);
+    }
+    vectors
+}
+
+/// One stage of a loop over a grid: each vector becomes `change(vector, outer, inner)`, in order.
+#[inline(always)]
+pub(crate) fn update<const INNER: usize, const OUTER: usize>(
+    grid: &mut [[Register; INNER]; OUTER],
+    mut change: impl FnMut(Register, usize, usize) -> Register,
+) {
+    for (outer, vectors) in grid.iter_mut().enumerate() {
+        *vectors = each(|inner| change(vectors[inner], outer, inner));
+    }
+}

@@ -1,0 +1,66 @@
+//! ARMv7 NEON, which stable Rust reaches only as assembly. [`neon`] is the one way in.
+
+pub(crate) mod chunks;
+pub(crate) mod halves;
+
+token!(Armv7);
+
+/// `neon!([LINES], OPERANDS)`: an `asm!` block that may use NEON, every vector register and the stack.
+///
+/// The operands are integers and pointers, which suits soft-float targets too, and end in a comma.
+/// The targets have NEON off, and then the compiler ignores a clobbered `q` register, so the `d`
+/// registers are named. It also takes a macro for one instruction, so a long block needs a function
+/// to itself, or a branch or a constant may land out of reach.
+#[cfg(not(all(target_abi = "eabi", not(target_os = "android"))))]
+macro_rules! neon {
+    ([$($line:expr),+ $(,)?], $($operands:tt)*) => {
+        core::arch::asm!(
+            $crate::simd::armv7::fpu!("neon"),
+            $($line,)+
+            $crate::simd::armv7::fpu!("vfpv3-d16"),
+            $($operands)*
+            out("d0") _, out("d1") _, out("d2") _, out("d3") _, out("d4") _, out("d5") _,
+            out("d6") _, out("d7") _, out("d8") _, out("d9") _, out("d10") _, out("d11") _,
+            out("d12") _, out("d13") _, out("d14") _, out("d15") _, out("d16") _, out("d17") _,
+            out("d18") _, out("d19") _, out("d20") _, out("d21") _, out("d22") _, out("d23") _,
+            out("d24") _, out("d25") _, out("d26") _, out("d27") _, out("d28") _, out("d29") _,
+            out("d30") _, out("d31") _,
+        )
+    };
+}
+
+/// For a target without a floating-point unit, the compiler refuses to clobber a vector register. The
+/// program around it may use them all the same, so the block saves every one.
+#[cfg(all(target_abi = "eabi", not(target_os = "android")))]
+macro_rules! neon {
+    ([$($line:expr),+ $(,)?], $($operands:tt)*) => {
+        core::arch::asm!(
+            $crate::simd::armv7::fpu!("neon"),
+            "vpush {{d0-d15}}",
+            "vpush {{d16-d31}}",
+            $($line,)+
+            "vpop {{d16-d31}}",
+            "vpop {{d0-d15}}",
+            $crate::simd::armv7::fpu!("vfpv3-d16"),
+            $($operands)*
+        )
+    };
+}
+pub(crate) use neon;
+
+/// Tells the assembler which instructions to accept.
+#[cfg(not(any(target_vendor = "apple", windows)))]
+macro_rules! fpu {
+    ($unit:literal) => {
+        concat!(".fpu ", $unit)
+    };
+}
+
+/// These targets always have NEON, and their object formats lack the directive.
+#[cfg(any(target_vendor = "apple", windows))]
+macro_rules! fpu {
+    ($unit:literal) => {
+        ""
+    };
+}
+pub(crate) use fpu;
