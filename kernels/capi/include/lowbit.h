@@ -267,6 +267,14 @@ lowbit_status lowbit_cpu_select(struct lowbit_cpu *cpu, const char *tier);
 // Lowers `cpu` to at most this tier. One above it, or of another architecture, changes nothing.
 lowbit_status lowbit_cpu_cap(struct lowbit_cpu *cpu, const char *tier);
 
+// Turns the matmul loops' software prefetch of weights off (0) or on, for layouts made from
+// `cpu` afterwards. The default follows the tier. Results keep their bits.
+lowbit_status lowbit_cpu_set_prefetch(struct lowbit_cpu *cpu, int prefetch);
+
+// States the size of a core's L1 data cache and a thread's share of the next level, for layouts
+// made from `cpu` afterwards. Zero means unknown. Results keep their bits.
+lowbit_status lowbit_cpu_set_caches(struct lowbit_cpu *cpu, size_t l1_bytes, size_t l2_bytes);
+
 // The name of the tier that `cpu` uses, as a static string; null if `cpu` is not valid.
 const char *lowbit_cpu_tier(const struct lowbit_cpu *cpu);
 

@@ -1,6 +1,6 @@
 //! Dispatch.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use lowbit::{Cpu, Tier};
@@ -47,6 +47,29 @@ pub unsafe extern "C" fn lowbit_cpu_cap(
 ) -> lowbit_status {
     // SAFETY: the header's rules.
     guard(|| unsafe { Slot::new(cpu)?.store(load(cpu)?.capped(named("tier", tier)?)) })
+}
+
+/// Turns the matmul loops' software prefetch of weights off (0) or on, for layouts made from
+/// `cpu` afterwards. The default follows the tier. Results keep their bits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_cpu_set_prefetch(
+    cpu: *mut lowbit_cpu,
+    prefetch: c_int,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Slot::new(cpu)?.store(load(cpu)?.with_prefetch(prefetch != 0)) })
+}
+
+/// States the size of a core's L1 data cache and a thread's share of the next level, for layouts
+/// made from `cpu` afterwards. Zero means unknown. Results keep their bits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_cpu_set_caches(
+    cpu: *mut lowbit_cpu,
+    l1_bytes: usize,
+    l2_bytes: usize,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Slot::new(cpu)?.store(load(cpu)?.with_caches(l1_bytes, l2_bytes)) })
 }
 
 /// The name of the tier that `cpu` uses, as a static string; null if `cpu` is not valid.

@@ -32,15 +32,19 @@ mod arch;
     ),
 ))]
 mod auxv;
+mod hints;
 mod tier;
 
 pub use tier::Tier;
 
 use crate::error::{Error, Result};
+use hints::Hints;
 
 /// A tier, with the proof that this CPU runs it.
 ///
-/// Every kernel takes its instruction set from a `Cpu`; there is no global switch.
+/// Every kernel takes its instruction set from a `Cpu`; there is no global switch. The value also
+/// carries what the caller knows of the memory system: see [`Cpu::with_prefetch`] and
+/// [`Cpu::with_caches`].
 ///
 /// ```
 /// use lowbit::{Cpu, Tier};
@@ -52,11 +56,18 @@ use crate::error::{Error, Result};
 /// assert_eq!(cpu.with_tier(Tier::Scalar), Ok(Cpu::SCALAR));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Cpu(Tier);
+pub struct Cpu {
+    tier: Tier,
+    hints: Hints,
+}
 
 impl Cpu {
     /// The tier that runs everywhere.
-    pub const SCALAR: Self = Self(Tier::Scalar);
+    pub const SCALAR: Self = Self::unhinted(Tier::Scalar);
+
+    const fn unhinted(tier: Tier) -> Self {
+        Self { tier, hints: Hints::NONE }
+    }
 
     /// The best tier that the CPU and the operating system support.
     ///
@@ -66,7 +77,7 @@ impl Cpu {
     #[must_use]
     pub fn detect() -> Self {
         // Miri runs neither `cpuid` nor assembly.
-        if cfg!(miri) { Self::SCALAR } else { Self(arch::detect()) }
+        if cfg!(miri) { Self::SCALAR } else { Self::unhinted(arch::detect()) }
     }
 
     /// Takes the caller's word that the CPU runs `tier`, for bare metal.
@@ -79,27 +90,31 @@ impl Cpu {
     ///
     /// Every core that uses the value must have the tier's instructions, and have them enabled.
     pub unsafe fn assume(tier: Tier) -> Result<Self> {
-        Self(arch::BEST).with_tier(tier)
+        Self::unhinted(arch::BEST).with_tier(tier)
     }
 
     /// The tier that kernels use.
     #[must_use]
     pub fn tier(self) -> Tier {
-        self.0
+        self.tier
     }
 
     /// The tiers that [`Cpu::with_tier`] accepts, from `scalar` up to [`Cpu::tier`].
     pub fn tiers(self) -> impl Iterator<Item = Tier> + Clone {
-        Tier::ALL.iter().copied().filter(move |&tier| self.0.includes(tier))
+        Tier::ALL.iter().copied().filter(move |&tier| self.tier.includes(tier))
     }
 
-    /// The same CPU at this tier or a lower one.
+    /// The same CPU at this tier or a lower one, with any hints that were stated.
     ///
     /// # Errors
     ///
     /// [`Error::TierUnavailable`] if `tier` is not among [`Cpu::tiers`].
     pub fn with_tier(self, tier: Tier) -> Result<Self> {
-        if self.0.includes(tier) { Ok(Self(tier)) } else { Err(Error::TierUnavailable(tier)) }
+        if self.tier.includes(tier) {
+            Ok(Self { tier, ..self })
+        } else {
+            Err(Error::TierUnavailable(tier))
+        }
     }
 
     /// Lowers the tier to `cap`. A cap above it, or of another architecture, changes nothing.

@@ -15,7 +15,7 @@ use crate::error::{self, Error, Result};
 /// speed, so feed a long prompt in pieces of that size, whose tables stay in the cache.
 #[derive(Clone, Copy)]
 pub struct Activations<'a> {
-    /// Has no rows, so that it equals the truncated layout of any matrix that it serves.
+    /// Has no rows, as it serves matrices of any height.
     layout: Layout,
     batch: usize,
     /// Aligned to [`ALIGN`]; a layout's `prepared_stride` for each token.
@@ -73,7 +73,8 @@ impl<'a> Activations<'a> {
 
     /// Refuses a matrix that these activations were not prepared for.
     pub(crate) fn check(&self, layout: Layout) -> Result<()> {
-        if self.layout == layout.truncated(0) { Ok(()) } else { Err(Error::ActivationsMismatch) }
+        let needs = |layout: Layout| (layout.cpu().tier(), layout.kernel(), layout.blocks());
+        if needs(self.layout) == needs(layout) { Ok(()) } else { Err(Error::ActivationsMismatch) }
     }
 
     /// The prepared bytes, from `token` on.

@@ -3,16 +3,10 @@
 use core::{mem::MaybeUninit, ops::Range, ptr};
 
 use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
-use crate::{Activations, Layout, Matrix, Tier};
+use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
-/// The weights that a band of tokens meets before the next are touched. They stay in the L2 cache.
-const PANEL_BYTES: usize = 128 << 10;
-/// The prepared activations that all the weights meet before the next. They stay in the L2 cache too.
-const BAND_BYTES: usize = 256 << 10;
 /// The least tokens in a band, however wide they are. They repay reading the weights again.
 const BAND_TOKENS: usize = 24;
-/// The prepared activations that a whole panel meets before the next. They stay in the L1 cache.
-const STRIP_BYTES: usize = 20 << 10;
 
 /// Where results go: row `r` of token `t` is at `start + t × stride + r`.
 #[derive(Clone, Copy, Debug)]
@@ -73,18 +67,18 @@ unsafe fn multiply_tiles(
     let (prepared_bytes, prepared_stride) =
         (layout.backend().prepared_bytes, layout.prepared_stride());
     let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
-    // A load of activations feeds four vectors there, so L2 keeps up and strips only add work.
-    let whole_rows = layout.cpu().tier() == Tier::Avx512;
 
     for (band, panel) in bands_and_panels(layout, activations.batch(), wanted.end, tiles.rows) {
         for tokens in even_pieces(band.clone(), tiles.mul.len()) {
             let prepared = activations.tokens_from(tokens.start);
-            // The first tokens wait for the weights to come from memory, and a lone tile for the
-            // activations. Either stream is best read in order.
-            let in_order = whole_rows || tokens.start == band.start || panel.len() <= tiles.rows;
-            // Strips of one block would spend more on reloading the outputs than they save.
-            let fitting = STRIP_BYTES / (tokens.len() * prepared_bytes);
-            let strip_blocks = if in_order || fitting < 2 { blocks } else { fitting };
+            let strip_blocks = strip_blocks(
+                layout.cpu(),
+                tokens.len() * prepared_bytes,
+                tile_block_bytes,
+                tokens.start == band.start,
+            );
+            // A lone tile waits for the activations, which are best read in order.
+            let strip_blocks = strip_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
             for strip in even_pieces(0..blocks, strip_blocks) {
                 for first in panel.clone().step_by(tiles.rows) {
                     let rows = first.max(wanted.start)..(first + tiles.rows).min(wanted.end);
@@ -107,6 +101,25 @@ unsafe fn multiply_tiles(
             }
         }
     }
+}
+
+/// The blocks whose activations a whole panel meets before the next, so that they stay in the L1
+/// cache; `None` for whole rows. The sizes are those of one block, for some tokens and for a tile.
+fn strip_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -> Option<usize> {
+    let fitting = match cpu.tier() {
+        // A load of activations feeds four vectors there, so L2 keeps up and strips only add work.
+        Tier::Avx512 => 0,
+        // An in-order core waits for every miss. Tables are a large share of what it reads, and stay
+        // only if the weights that pass between two uses fit beside them.
+        tier if tier != Tier::Avx2 && 3 * prepared >= weights => {
+            cpu.l1_bytes() / 8 * 7 / (prepared + weights)
+        }
+        // The first tokens wait for the weights to come from memory, which are best read in order.
+        _ if first_tokens => 0,
+        _ => cpu.l1_bytes() / 8 * 5 / prepared,
+    };
+    // Strips of one block would spend more on reloading the outputs than they save.
+    (fitting > 1).then_some(fitting)
 }
 
 /// Multiplies `count` raw rows, the `i`th of which starts at `row(i)`.
@@ -202,7 +215,7 @@ unsafe fn run_partial<W: Copy>(
 }
 
 /// Each band of tokens with each panel of rows. A panel is a multiple of `step` rows, and enough of
-/// them to repay loading a strip.
+/// them to repay loading a strip. A band takes half of the L2 cache, and a panel a quarter.
 fn bands_and_panels(
     layout: Layout,
     batch: usize,
@@ -212,8 +225,8 @@ fn bands_and_panels(
     let (tokens, panel_rows) = match batch {
         1 => (1, usize::MAX),
         _ => (
-            (BAND_BYTES / layout.prepared_stride()).max(BAND_TOKENS),
-            (PANEL_BYTES / layout.row_bytes() / step).max(4) * step,
+            (layout.cpu().l2_bytes() / 2 / layout.prepared_stride()).max(BAND_TOKENS),
+            (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step,
         ),
     };
     // A few tokens over do not get a band of their own.

@@ -22,7 +22,7 @@ pub(crate) struct Lookahead {
 
 impl Lookahead {
     /// For a call of `rows` rows that takes `at_once` of them through all their blocks at a time.
-    /// If the rows are gathered, the stream stays where it is.
+    /// If the rows are gathered or prefetch is off, the stream stays where it is.
     #[inline(always)]
     pub(crate) fn new(
         task: &Task<RowPointers>,
@@ -31,7 +31,7 @@ impl Lookahead {
         block_bytes: usize,
     ) -> Self {
         let first = task.weights[0];
-        match distance(task, rows, block_bytes) {
+        match distance(task, rows, block_bytes).filter(|_| task.cpu.prefetches_rows()) {
             Some(distance) => {
                 Self { next: first.wrapping_add(distance), step: at_once * block_bytes }
             }

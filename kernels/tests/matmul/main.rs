@@ -8,6 +8,7 @@ mod codecs;
 mod equality;
 mod errors;
 mod hard_inputs;
+mod hints;
 mod int8;
 mod packing;
 mod problem;

@@ -126,16 +126,17 @@ unsafe fn mul<S: Scheme, const N: usize>(task: &TileTask) {
     }
 }
 
-/// Splits bytes `4 × octet..` of every row into eight vectors of nibbles.
+/// Splits bytes `4 × octet..` of every row into eight vectors of nibbles, and prefetches the same
+/// bytes of `ahead`.
 #[inline(always)]
-unsafe fn nibbles(weights: *const u8, octet: usize) -> [__m256i; 8] {
+unsafe fn nibbles(weights: *const u8, ahead: *const u8, octet: usize) -> [__m256i; 8] {
     // SAFETY: the caller names an octet within its block.
     unsafe {
         let (codes, nibble) = (weights.add(4 * ROWS * octet), _mm256_set1_epi8(15));
         let mut nibbles = [nibble; 8];
         unroll!(BYTE in [0, 1, 2, 3] {
             if BYTE.is_multiple_of(2) {
-                prefetch(codes.wrapping_add(BYTE * ROWS + PREFETCH_BYTES), 2 * ROWS);
+                prefetch(ahead.wrapping_add((4 * octet + BYTE) * ROWS), 2 * ROWS);
             }
             let bytes = _mm256_loadu_si256(codes.add(BYTE * ROWS).cast());
             nibbles[2 * BYTE] = _mm256_and_si256(bytes, nibble);
@@ -174,13 +175,14 @@ unsafe fn add_block<S: Scheme, const N: usize>(
     // SAFETY: every offset stays within this block of the tile or of a token's tables.
     unsafe {
         let weights = task.weights.add(block * ROWS * S::BLOCK_BYTES);
+        let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
         let (zero, mean_and_excess) = (_mm256_setzero_si256(), _mm256_set1_epi16(-256 + 32));
         let mut totals = [[zero; 2]; N];
         debug_assert!(N <= 4, "the loop over tokens is unrolled for four");
         for run in 0..S::CODE_BYTES / 16 {
             let mut halves = [[Tally { mean: zero, low: zero }; 2]; N];
             unroll!(OCTET in [0, 1, 2, 3] {
-                let nibbles = nibbles(weights, 4 * run + OCTET);
+                let nibbles = nibbles(weights, ahead, 4 * run + OCTET);
                 unroll!(TOKEN in [0, 1, 2, 3] {
                     if TOKEN < N {
                         let prepared = task.prepared_block::<S>(TOKEN, block);
@@ -197,6 +199,7 @@ unsafe fn add_block<S: Scheme, const N: usize>(
             });
         }
 
+        prefetch(ahead.wrapping_add(S::SCALES_AT * ROWS), (S::BLOCK_BYTES - S::SCALES_AT) * ROWS);
         let scales = load_scales(weights.add(S::SCALES_AT * ROWS));
         for (token, (sums, &totals)) in sums.iter_mut().zip(&totals).enumerate() {
             let summary = summary::<S>(task.prepared_block::<S>(token, block));
@@ -227,12 +230,13 @@ unsafe fn add_sub_scaled_block<S: Scheme, const N: usize>(
     // read only if it was filled.
     unsafe {
         let weights = task.weights.add(block * ROWS * S::BLOCK_BYTES);
+        let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
         let (zero, nibble) = (_mm256_setzero_si256(), _mm256_set1_epi8(15));
         let (mut sub_scales, mut sub_mins) = ([[zero; 2]; 8], [[zero; 2]; 8]);
         let mut scale_totals = [zero; 2];
         for pair in 0..8 {
             let bytes = weights.add((S::CODE_BYTES + 2 * pair) * ROWS);
-            prefetch(bytes.wrapping_add(PREFETCH_BYTES), 2 * ROWS);
+            prefetch(ahead.wrapping_add((S::CODE_BYTES + 2 * pair) * ROWS), 2 * ROWS);
             let [even, odd] = bytes.cast::<Words>().read_unaligned();
             for (half, both) in interleave_bytes(even, odd).into_iter().enumerate() {
                 sub_scales[pair][half] = _mm256_and_si256(both, nibble);
@@ -243,10 +247,11 @@ unsafe fn add_sub_scaled_block<S: Scheme, const N: usize>(
         let mut split = [MaybeUninit::uninit(); 16];
         if N > 1 {
             for (octet, split) in split.iter_mut().enumerate() {
-                split.write(nibbles(weights, octet));
+                split.write(nibbles(weights, ahead, octet));
             }
         }
 
+        prefetch(ahead.wrapping_add(S::SCALES_AT * ROWS), (S::BLOCK_BYTES - S::SCALES_AT) * ROWS);
         let scales = load_scales(weights.add(S::SCALES_AT * ROWS));
         let min_scales = load_scales(weights.add((S::SCALES_AT + 2) * ROWS));
         for (token, sums) in sums.iter_mut().enumerate() {
@@ -256,7 +261,7 @@ unsafe fn add_sub_scaled_block<S: Scheme, const N: usize>(
                 let mut tallies = [Tally { mean: zero, low: zero }; 2];
                 unroll!(HALF in [0, 1] {
                     let octet = 2 * pair + HALF;
-                    let indices = if N > 1 { split[octet].assume_init_ref() } else { &nibbles(weights, octet) };
+                    let indices = if N > 1 { split[octet].assume_init_ref() } else { &nibbles(weights, ahead, octet) };
                     tallies[HALF] = look_up(indices, prepared, octet);
                 });
                 let [a, b] = tallies;
@@ -321,7 +326,6 @@ fn interleave_words(low: Words, high: Words) -> [__m256i; 4] {
 unsafe fn load_scales(from: *const u8) -> Floats {
     // SAFETY: the caller has F16C, and an f16 for every row there.
     unsafe {
-        prefetch(from.wrapping_add(PREFETCH_BYTES), 2 * ROWS);
         let mut scales = [_mm256_setzero_ps(); 4];
         for (vector, scales) in scales.iter_mut().enumerate() {
             *scales = _mm256_cvtph_ps(_mm_loadu_si128(from.add(16 * vector).cast()));

@@ -96,7 +96,8 @@ unsafe fn add_block<S: Scheme, const N: usize>(
         let weights = task.weights.add(block * ROWS * S::BLOCK_BYTES);
         let (nibble, table_of_byte) = (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000));
 
-        let (ahead, words) = (weights.wrapping_add(PREFETCH_BYTES), S::CODE_BYTES / 4);
+        let words = S::CODE_BYTES / 4;
+        let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
         let word_share = (ROWS * S::BLOCK_BYTES / words).min(64 * WORD_LINES);
         let mut dots = [[_mm512_setzero_si512(); VECTORS]; N];
         if !S::SUB_SCALED {
