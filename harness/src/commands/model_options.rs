@@ -18,7 +18,7 @@ const DEFAULT_THREADS: usize = 8;
 #[derive(Debug, clap::Args)]
 pub struct Source {
     /// A GGUF file, a safetensors folder or a Hugging Face name
-    #[arg(long, value_name = "F", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    #[arg(short, long, value_name = "F", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: PathBuf,
 }
 
@@ -40,7 +40,7 @@ pub struct Settings {
     #[arg(long, value_name = "T", ignore_case = true, value_parser = tier_parser())]
     tier: Option<Tier>,
     /// Threads [default: one for each core, up to 8]
-    #[arg(long, value_name = "N", value_parser = threads_parser())]
+    #[arg(short, long, value_name = "N", value_parser = threads_parser())]
     threads: Option<usize>,
 }
 

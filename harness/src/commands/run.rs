@@ -24,13 +24,13 @@ Examples:
   lowbit run --prompt 'Hello' --attention threshold:1e-3 --head shortlist:1024")]
 pub struct Args {
     /// What the user says; with --raw, the text to continue
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: String,
     /// Skip the chat template
     #[arg(long)]
     raw: bool,
     /// Stop after this many tokens
-    #[arg(long, value_name = "N", default_value = "256")]
+    #[arg(short = 'n', long, value_name = "N", default_value = "256")]
     max_tokens: NonZeroUsize,
     /// Prompt tokens that go through the model together
     #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH)]

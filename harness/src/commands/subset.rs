@@ -56,7 +56,7 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         let same = output.is_some() && input.canonicalize().ok() == output;
         ensure!(!same, "--output would overwrite {}", input.display());
     }
-    let (_, tokenizer) = model::open(&args.source.model)?;
+    let tokenizer = model::open_tokenizer(&args.source.model)?;
     let vocabulary = &tokenizer.vocabulary;
     let mut kept: Vec<bool> = vocabulary.ids().map(|id| vocabulary.is_essential(id)).collect();
     if let Some(path) = &args.keep {

@@ -4,6 +4,7 @@
 //! so the result has the same bits on every CPU, at any thread count and batch size.
 
 mod attention;
+mod faults;
 mod matmul;
 mod norm;
 mod outliers;
@@ -112,6 +113,7 @@ impl<'a> Decoder<'a> {
             "the context of {capacity} tokens is full"
         );
         self.embed(tokens)?;
+        self.check_embedding()?;
         for (index, layer) in layers.iter().enumerate() {
             self.project_heads(index, layer)?;
             if index + 1 == layers.len() {
@@ -122,7 +124,9 @@ impl<'a> Decoder<'a> {
             }
             if !self.hidden.is_empty() {
                 self.attend(index, layer, self.position + tokens.len())?;
+                self.check_attention(index)?;
                 self.feed_forward(layer)?;
+                self.check_feed_forward(index)?;
             }
         }
         self.position += tokens.len();

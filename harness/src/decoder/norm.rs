@@ -17,6 +17,11 @@ pub fn rms_norm_in_place(values: &mut [f32], weights: &[f32], epsilon: f32) {
     values.iter_mut().zip(weights).for_each(|(value, weight)| *value = *value * scale * weight);
 }
 
+/// Whether the values are numbers, and so is the sum of their squares.
+pub fn can_normalize(values: &[f32]) -> bool {
+    inverse_rms(values, 1.0) > 0.0
+}
+
 /// Widths and head sizes are multiples of [`LANES`]: the kernels take no others.
 fn inverse_rms(values: &[f32], epsilon: f32) -> f32 {
     let (groups, rest) = values.as_chunks::<LANES>();

@@ -61,7 +61,10 @@ pub fn best_token(cpu: Cpu, logits: &[f32]) -> Result<u32> {
     let found = top_k(cpu, logits, &mut best)?;
     ensure!(
         found == 1 && best[0].logit.is_finite(),
-        "the logits are not numbers: the model's weights are damaged, or its values overflow"
+        "the logits are not numbers: the head gives {} for token {}, so its row in output.weight \
+         (token_embd.weight, if tied) or output_norm.weight is damaged or far too large",
+        best[0].logit,
+        best[0].id
     );
     Ok(best[0].id)
 }

@@ -4,6 +4,7 @@
 //! has never heard of, and to name what is wrong with a broken download in bounded memory.
 
 mod header;
+mod meaning;
 mod tensor_type;
 mod value;
 mod writer;
@@ -33,11 +34,19 @@ pub struct Gguf {
 impl Gguf {
     /// Maps `path` and checks its structure. Any part of a split model opens the whole of it.
     pub fn open(path: &Path) -> Result<Self> {
+        let gguf = Self::open_unchecked(path)?;
+        gguf.ensure_plain_blocks().with_context(|| path.display().to_string())?;
+        Ok(gguf)
+    }
+
+    /// Like [`Gguf::open`], but does not check that the tensors hold what their types say.
+    pub fn open_unchecked(path: &Path) -> Result<Self> {
         let given = Part::open(path)?;
-        let parts = match given.unsigned("split.count") {
-            Some(count @ 2..) => open_split(path, count)?,
-            _ => vec![given],
-        };
+        let parts =
+            match given.unsigned("split.count").with_context(|| path.display().to_string())? {
+                Some(count @ 2..) => open_split(path, count)?,
+                _ => vec![given],
+            };
         let mut names = BTreeMap::new();
         for (number, part) in parts.iter().enumerate() {
             for (index, TensorInfo { name, .. }) in part.header.tensors().iter().enumerate() {
@@ -45,7 +54,8 @@ impl Gguf {
                 ensure!(!repeated, "{}: two tensors are named {name:?}", path.display());
             }
         }
-        if let Some(expected) = parts[0].unsigned("split.tensors.count").filter(|_| parts.len() > 1)
+        if let Some(expected) =
+            parts[0].unsigned("split.tensors.count")?.filter(|_| parts.len() > 1)
         {
             let (path, found) = (path.display(), names.len());
             ensure!(
@@ -156,8 +166,10 @@ impl Part {
         self.header.get(&self.map, key)
     }
 
-    fn unsigned(&self, key: &str) -> Option<u64> {
-        self.get(key)?.as_u64()
+    fn unsigned(&self, key: &str) -> Result<Option<u64>> {
+        let convert =
+            |value: Value<'_>| value.as_u64().with_context(|| format!("{key} is not a count"));
+        self.get(key).map(convert).transpose()
     }
 
     fn tensor<'a>(&'a self, info: &'a TensorInfo) -> Tensor<'a> {
@@ -190,7 +202,7 @@ fn open_split(path: &Path, count: u64) -> Result<Vec<Part>> {
         let path = part_path(path, number, count)?;
         let part = Part::open(&path)
             .with_context(|| format!("part {number} of {count} of a split model"))?;
-        let claimed = (part.unsigned("split.no"), part.unsigned("split.count"));
+        let claimed = (part.unsigned("split.no")?, part.unsigned("split.count")?);
         ensure!(
             claimed == (Some(index), Some(count)),
             "{} is not part {number} of {count}",

@@ -27,6 +27,13 @@ pub fn ensure_room(what: &str, bytes: u64) -> Result<()> {
         bytes / 1_000_000,
         free / 1_000_000
     );
+    // A limit on the address space shows only when it is asked for. No page is touched.
+    let mut trial = Vec::<u8>::new();
+    ensure!(
+        std::hint::black_box(&mut trial).try_reserve_exact(bytes as usize).is_ok(),
+        "{what} needs {} MB of memory, which is more than this process may allocate",
+        bytes / 1_000_000
+    );
     Ok(())
 }
 

@@ -10,11 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::config::{Architecture, Config};
-use super::encoder::Encoder;
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
 use super::tensor::{Encoding, Place, Tensor};
-use super::tokenizer::{ChatTemplate, Tokenizer};
-use super::vocabulary::Vocabulary;
+use super::tokenizer::Tokenizer;
 use super::weights::Checkpoint;
 use crate::gguf::map_file;
 use crate::io::text::read_text;
@@ -78,13 +76,13 @@ struct Dimensions {
 pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
     let json: Value = read_json(&files.required("config.json")?)?;
     let config = config(&json).context("config.json")?;
-    let tokenizer = tokenizer(files, &json, config.vocabulary)?;
+    let tokenizer = Tokenizer::from_folder(files, &json, config.vocabulary)?;
     let mut tensors = BTreeMap::new();
     for shard in shards(files)? {
         let found = list_tensors(&files.required(&shard)?);
         tensors.extend(found.with_context(|| format!("{shard} is not a whole safetensors file"))?);
     }
-    if json["tie_word_embeddings"] == true {
+    if typed(&json, "tie_word_embeddings").context("config.json")? == Some(true) {
         tensors.remove("output.weight");
     } else {
         ensure!(
@@ -95,9 +93,15 @@ pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
     Ok((Checkpoint::new(config, tensors)?, tokenizer))
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?)
         .with_context(|| format!("cannot parse {}", path.display()))
+}
+
+/// The value of `key`, unless it is absent or null. One of the wrong type is an error, never a default.
+pub(super) fn typed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<Option<T>> {
+    ensure!(json.is_object() || json.is_null(), "{key} must be in an object, not in {json}");
+    Option::deserialize(&json[key]).with_context(|| format!("{key} has an unsupported value"))
 }
 
 fn config(json: &Value) -> Result<Config> {
@@ -134,10 +138,14 @@ fn rope(json: &Value, context: usize) -> Result<Rope> {
     // transformers 5 moved the base and the scaling into `rope_parameters`.
     let block =
         &json[if json["rope_scaling"].is_null() { "rope_parameters" } else { "rope_scaling" }];
-    let number = |key: &str| block[key].as_f64();
-    let needed = |key| number(key).with_context(|| format!("the RoPE scaling has no {key}"));
-    let original = number("original_max_position_embeddings").unwrap_or(context as f64);
-    let scaling = match block["rope_type"].as_str().or(block["type"].as_str()) {
+    let number = |key: &str| typed::<f64>(block, key);
+    let needed = |key| number(key)?.with_context(|| format!("the RoPE scaling has no {key}"));
+    let kind: Option<String> = typed(block, "rope_type")?.or(typed(block, "type")?);
+    if number("partial_rotary_factor")?.is_some_and(|share| share != 1.0) {
+        return Err(unsupported_scaling("partial_rotary_factor"));
+    }
+    let original = number("original_max_position_embeddings")?.unwrap_or(context as f64);
+    let scaling = match kind.as_deref() {
         None | Some("default") => Scaling::None,
         Some("linear") => Scaling::Linear { factor: needed("factor")? },
         Some("yarn") => {
@@ -146,7 +154,7 @@ fn rope(json: &Value, context: usize) -> Result<Rope> {
                 return Err(unsupported_scaling(&format!("yarn with {key}")));
             }
             let (slow, fast) =
-                (number("beta_slow").unwrap_or(1.0), number("beta_fast").unwrap_or(32.0));
+                (number("beta_slow")?.unwrap_or(1.0), number("beta_fast")?.unwrap_or(32.0));
             Scaling::Yarn { factor: needed("factor")?, original, slow, fast }
         }
         Some("llama3") => {
@@ -155,47 +163,8 @@ fn rope(json: &Value, context: usize) -> Result<Rope> {
         }
         Some(other) => return Err(unsupported_scaling(other)),
     };
-    let base = number("rope_theta").or(json["rope_theta"].as_f64()).unwrap_or(1e4);
+    let base = number("rope_theta")?.or(typed(json, "rope_theta")?).unwrap_or(1e4);
     Ok(Rope { base, pairing: Pairing::Halves, scaling })
-}
-
-fn tokenizer(files: &dyn Files, config: &Value, size: usize) -> Result<Tokenizer> {
-    let optional_json =
-        |file| files.optional(file)?.map_or(Ok(Value::Null), |path| read_json(&path));
-    let encoder = Encoder::from_json(&read_text(&files.required("tokenizer.json")?)?)?;
-    let settings = optional_json("tokenizer_config.json")?;
-    let generation = optional_json("generation_config.json")?;
-    // A token is given as its spelling, or as an object that holds it.
-    let spelling = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str());
-
-    let mut stops = Vec::from_iter(spelling("eos_token").and_then(|token| encoder.id(token)));
-    for ids in [&config["eos_token_id"], &generation["eos_token_id"]] {
-        let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
-        stops.extend(ids.iter().filter_map(|id| u32::deserialize(id).ok()));
-    }
-    let vocabulary = Vocabulary::new(encoder.tokens(size)?, stops)?;
-
-    let first_token = match settings["add_bos_token"].as_bool() {
-        Some(true) => spelling("bos_token").and_then(|token| encoder.id(token)),
-        Some(false) => None,
-        None => encoder.first_token()?,
-    };
-    first_token.map_or(Ok(()), |id| vocabulary.check(id, "BOS token"))?;
-
-    let source = match &settings["chat_template"] {
-        Value::String(source) => Some(source.clone()),
-        Value::Array(named) => {
-            let default = named.iter().find(|template| template["name"] == "default");
-            default.and_then(|template| template["template"].as_str()).map(str::to_owned)
-        }
-        _ => files.optional("chat_template.jinja")?.map(|path| read_text(&path)).transpose()?,
-    };
-    let template = source.map(|source| ChatTemplate {
-        source,
-        bos_token: spelling("bos_token").unwrap_or_default().to_owned(),
-        eos_token: spelling("eos_token").unwrap_or_default().to_owned(),
-    });
-    Ok(Tokenizer { encoder, vocabulary, first_token, template })
 }
 
 /// The names of the files that hold the weights.

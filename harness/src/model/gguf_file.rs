@@ -7,19 +7,18 @@ use anyhow::{Context, Result, ensure};
 use lowbit::Format;
 
 use super::config::{Architecture, Config};
-use super::encoder::{Encoder, Family};
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
 use super::tensor::{Encoding, Place, Tensor};
-use super::tokenizer::{ChatTemplate, Tokenizer};
-use super::vocabulary::{Kind, Vocabulary};
+use super::tokenizer::Tokenizer;
 use super::weights::Checkpoint;
-use crate::gguf::{Array, Gguf, TensorType, Value};
+use crate::gguf::{Gguf, TensorType, Value};
 
 pub(super) fn open(path: &Path) -> Result<(Checkpoint, Tokenizer)> {
     let gguf = Arc::new(Gguf::open(path)?);
     let read = || {
+        gguf.ensure_plain_weights()?;
         let checkpoint = Checkpoint::new(config(&gguf)?, tensors(&gguf).collect())?;
-        let tokenizer = tokenizer(&Keys { gguf: &gguf, prefix: "tokenizer" }, &checkpoint.config)?;
+        let tokenizer = Tokenizer::from_gguf(&gguf)?;
         gguf.release();
         anyhow::Ok((checkpoint, tokenizer))
     };
@@ -27,30 +26,26 @@ pub(super) fn open(path: &Path) -> Result<(Checkpoint, Tokenizer)> {
 }
 
 /// The metadata under one prefix. A key of the wrong type is an error, never a default.
-struct Keys<'a> {
-    gguf: &'a Gguf,
-    prefix: &'a str,
+pub(super) struct Keys<'a> {
+    pub gguf: &'a Gguf,
+    pub prefix: &'a str,
 }
 
 impl<'a> Keys<'a> {
-    fn optional<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<Option<T>> {
+    pub fn optional<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<Option<T>> {
         let key = format!("{}.{key}", self.prefix);
         let convert =
             |value| convert(value).with_context(|| format!("{key} has an unsupported value"));
         self.gguf.get(&key).map(convert).transpose()
     }
 
-    fn required<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<T> {
+    pub fn required<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<T> {
         self.optional(key, convert)?.with_context(|| format!("{}.{key} is missing", self.prefix))
     }
 }
 
-fn integer<T: TryFrom<u64>>(value: Value<'_>) -> Option<T> {
+pub(super) fn integer<T: TryFrom<u64>>(value: Value<'_>) -> Option<T> {
     value.as_u64()?.try_into().ok()
-}
-
-fn strings(value: Value<'_>) -> Option<Vec<&str>> {
-    value.as_array()?.map(Value::as_str).collect()
 }
 
 fn config(gguf: &Gguf) -> Result<Config> {
@@ -141,50 +136,4 @@ fn tensors(gguf: &Arc<Gguf>) -> impl Iterator<Item = (String, Tensor)> {
         let shape = tensor.dims.iter().rev().copied().collect();
         (tensor.name.to_owned(), Tensor { place, shape, encoding })
     })
-}
-
-fn tokenizer(keys: &Keys<'_>, config: &Config) -> Result<Tokenizer> {
-    let model = keys.required("ggml.model", Value::as_str)?;
-    ensure!(
-        model == "gpt2",
-        "unsupported tokenizer {model:?}: only gpt2, byte-level BPE, is supported"
-    );
-    let family = Family::named(keys.required("ggml.pre", Value::as_str)?)?;
-
-    let spellings = keys.required("ggml.tokens", strings)?;
-    let kinds = keys.optional("ggml.token_type", Value::as_array)?.map(token_kinds);
-    let kinds = kinds.unwrap_or_else(|| vec![Kind::Text; spellings.len()]);
-    let (count, rows) = (spellings.len(), config.vocabulary);
-    ensure!(kinds.len() == count, "there are {count} tokens, but {} token types", kinds.len());
-    ensure!(count <= rows, "the tokenizer has {count} tokens, the model only {rows}");
-    let tokens = spellings.iter().copied().zip(kinds.iter().copied());
-
-    let id = |name: &str| keys.optional(&format!("ggml.{name}_token_id"), integer::<u32>);
-    let stops = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten();
-    let padded = tokens.clone().chain(std::iter::repeat_n(("", Kind::Unused), rows - count));
-    let vocabulary = Vocabulary::new(padded, stops)?;
-
-    let adds_bos = keys.optional("ggml.add_bos_token", Value::as_bool)?.unwrap_or(family.adds_bos);
-    let first_token = id("bos")?.filter(|_| adds_bos);
-    first_token.map_or(Ok(()), |id| vocabulary.check(id, "BOS token"))?;
-
-    let spelling = |id: Option<u32>| id.and_then(|id| spellings.get(id as usize)).map_or("", |s| s);
-    let (bos_token, eos_token) = (spelling(id("bos")?).to_owned(), spelling(id("eos")?).to_owned());
-    let template = keys.optional("chat_template", Value::as_str)?;
-    let template =
-        template.map(|source| ChatTemplate { source: source.into(), bos_token, eos_token });
-
-    let merges = keys.required("ggml.merges", strings)?;
-    let encoder = Encoder::from_lists(&family, tokens, merges.into_iter())?;
-    Ok(Tokenizer { encoder, vocabulary, first_token, template })
-}
-
-fn token_kinds(types: Array<'_>) -> Vec<Kind> {
-    let kind = |value: Value<'_>| match value.as_u64() {
-        Some(2 | 3) => Kind::Control,
-        Some(4) => Kind::Added,
-        Some(5) => Kind::Unused,
-        _ => Kind::Text,
-    };
-    types.map(kind).collect()
 }

@@ -4,7 +4,6 @@
 //! the weights.
 
 mod config;
-mod encoder;
 mod folder;
 mod gguf_file;
 mod head;
@@ -13,7 +12,6 @@ mod hub;
 mod rope;
 mod tensor;
 mod tokenizer;
-mod vocabulary;
 mod weights;
 
 use std::path::Path;
@@ -25,8 +23,7 @@ use hub::open as download;
 
 pub use config::Config;
 pub use head::{Head, HeadChoice};
-pub use tokenizer::Tokenizer;
-pub use vocabulary::{Kind, TextStream, Vocabulary};
+pub use tokenizer::{Kind, TextStream, Tokenizer, Vocabulary};
 pub use weights::{Checkpoint, Layer, Model, Weights};
 
 /// Opens a file, a folder or, failing both, a name on the Hub.
@@ -40,6 +37,16 @@ pub fn open(model: &Path) -> Result<(Checkpoint, Tokenizer)> {
         download(name).with_context(shown)
     } else {
         gguf_file::open(model)
+    }
+}
+
+/// Like [`open`], but takes a GGUF file whatever its weights are.
+pub fn open_tokenizer(model: &Path) -> Result<Tokenizer> {
+    if model.is_file() && model.extension().is_none_or(|kind| kind != "safetensors") {
+        let gguf = crate::gguf::Gguf::open_unchecked(model)?;
+        Tokenizer::from_gguf(&gguf).with_context(|| model.display().to_string())
+    } else {
+        open(model).map(|(_, tokenizer)| tokenizer)
     }
 }
 

@@ -1,10 +1,12 @@
 //! `run`, `gate` and `subset` on small generated models.
 
 mod decoder;
+mod faults;
 mod folder;
 mod gate;
 #[cfg(feature = "hub")]
 mod hub;
+mod metadata;
 mod run;
 mod tiny;
 
@@ -61,4 +63,15 @@ fn assert_refused(line: &str, cause: &str) {
         message.contains(cause) && output.stdout.is_empty(),
         "{line}\nwanted {cause:?}: {message}"
     );
+}
+
+/// Like [`lowbit`], in an address space of so many MiB. Gives both outputs together.
+#[cfg(target_os = "linux")]
+fn with_memory(mebibytes: usize, line: &str, status: i32) -> String {
+    let script = format!("ulimit -v {} && exec \"$0\" {line} 2>&1", mebibytes << 10);
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-c", &script, env!("CARGO_BIN_EXE_lowbit")]).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert_eq!(output.status.code(), Some(status), "{line}\n{printed}");
+    printed
 }

@@ -1,12 +1,17 @@
 //! Prompts to tokens: the encoder, the BOS token and the chat template.
 
+mod encoder;
+mod folder;
+mod gguf;
+mod vocabulary;
+
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, context};
 
-use super::encoder::Encoder;
-use super::vocabulary::{Kind, Vocabulary};
 use crate::io::output::warn;
+use encoder::Encoder;
+pub use vocabulary::{Kind, TextStream, Vocabulary};
 
 /// Bounds the work of a template, which is a program. Real ones take a few hundred steps.
 const TEMPLATE_STEPS: u64 = 1_000_000;
@@ -14,7 +19,7 @@ const TEMPLATE_STEPS: u64 = 1_000_000;
 /// Everything that a model file says about text.
 #[derive(Debug)]
 pub struct Tokenizer {
-    pub(super) encoder: Encoder,
+    encoder: Encoder,
     /// What each id stands for.
     pub vocabulary: Vocabulary,
     /// The token that starts every sequence, if the model has one.
@@ -61,9 +66,9 @@ impl Tokenizer {
 /// A Jinja chat template, and the spellings of the tokens that it may refer to.
 #[derive(Debug)]
 pub struct ChatTemplate {
-    pub(super) source: String,
-    pub(super) bos_token: String,
-    pub(super) eos_token: String,
+    source: String,
+    bos_token: String,
+    eos_token: String,
 }
 
 impl ChatTemplate {

@@ -38,7 +38,7 @@ impl Family {
         };
         let (patterns, whole_words, adds_bos) = match name {
             "gpt-2" => (vec![gpt2.into()], false, false),
-            "smollm" => (vec![r"\p{N}".into(), gpt2.into()], false, false),
+            "smollm" | "refact" => (vec![r"\p{N}".into(), gpt2.into()], false, false),
             "qwen2" | "deepseek-r1-qwen" => (vec![words_and(r"\p{N}")], false, false),
             "llama-bpe" | "llama3" | "llama-v3" => (vec![words_and(r"\p{N}{1,3}")], true, true),
             "minicpm5" => (vec![r"\p{N}{1,3}".into(), words_and(r"\p{N}+")], true, false),

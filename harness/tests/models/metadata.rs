@@ -1,0 +1,73 @@
+//! Metadata that would give a wrong answer if it were ignored or misread.
+
+use serde_json::json;
+
+use crate::folder::{config, floats, save};
+use crate::tiny::{START, Tiny};
+use crate::{Scratch, assert_refused, lowbit, report};
+
+#[test]
+fn a_key_that_changes_what_tensors_mean_is_refused_where_it_would_mislead() {
+    let scratch = Scratch::new();
+    let text = scratch.write("text", "The ferry left at seven.");
+    for (key, value, is_blocks) in
+        [("prism.hadamard.version", json!(1), true), ("ipad.expert_layout", json!("q2lut"), false)]
+    {
+        let mut tiny = Tiny::random("llama");
+        tiny.keys.insert(key.into(), value);
+        let model = scratch.model(&tiny);
+        assert_refused(&format!("run -m {model} -p a"), key);
+        assert_refused(&format!("gate -m {model} --text {text}"), key);
+        lowbit(&format!("subset -m {model} --text {text}"), 0);
+        if is_blocks {
+            lowbit(&format!("verify --model {model} --kernel q2_0.lut"), 0);
+        } else {
+            assert_refused(&format!("verify --model {model}"), key);
+            assert_refused(&format!("bench --model {model}"), key);
+        }
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_never_a_default() {
+    let (scratch, good) = (Scratch::new(), config("qwen3"));
+    let folder = save(&scratch, &floats("qwen3"), &good, &["model.safetensors"]);
+    std::fs::remove_file(scratch.path("chat_template.jinja")).unwrap();
+    let yarn = json!({"type": "yarn", "factor": 2, "beta_fast": "16"});
+    for (file, key, value, cause) in [
+        ("config", "rope_theta", json!("1e6"), "rope_theta"),
+        ("config", "rope_parameters", json!({"rope_theta": "1e6"}), "rope_theta"),
+        ("config", "rope_scaling", json!("yarn"), "must be in an object"),
+        ("config", "rope_scaling", json!({"rope_type": 3}), "rope_type"),
+        ("config", "rope_scaling", yarn, "beta_fast"),
+        ("config", "tie_word_embeddings", json!("true"), "tie_word_embeddings"),
+        ("generation_config", "eos_token_id", json!(["2"]), "eos_token_id"),
+        ("tokenizer_config", "add_bos_token", json!(1), "add_bos_token"),
+        ("tokenizer_config", "eos_token", json!(2), "eos_token"),
+        ("tokenizer_config", "chat_template", json!({"default": "a"}), "chat_template"),
+    ] {
+        let (file, mut changed) = (format!("{file}.json"), good.clone());
+        changed[key] = value;
+        scratch.write(&file, changed.to_string());
+        assert_refused(&format!("run -m {folder} --raw -p a"), cause);
+        scratch.write(&file, good.to_string());
+    }
+
+    let mut tiny = Tiny::random("llama");
+    tiny.keys.insert("tokenizer.ggml.token_type".into(), json!(["normal"]));
+    assert_refused(
+        &format!("run -m {} -p a", scratch.model(&tiny)),
+        "token_type has an unsupported",
+    );
+}
+
+#[test]
+fn a_templates_own_file_overrides_the_settings() {
+    let scratch = Scratch::new();
+    let folder = save(&scratch, &floats("qwen3"), &config("qwen3"), &["model.safetensors"]);
+    scratch.write("tokenizer_config.json", json!({"chat_template": "?"}).to_string());
+    let first = || report(&format!("run -m {folder} -p a -n 1"), 0)["prompt_ids"][0].clone();
+    assert_eq!(first(), START);
+    std::fs::remove_file(scratch.path("chat_template.jinja")).unwrap();
+    assert_eq!(first(), b'?');
+}
