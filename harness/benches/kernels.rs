@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::Parser;
 use criterion::{Criterion, Throughput};
 use lowbit_harness::commands::bench;
-use lowbit_harness::measure::pool::Pool;
+use lowbit_harness::measure::machine::Machine;
 
 #[derive(Parser)]
 struct Options {
@@ -34,18 +34,18 @@ fn main() -> anyhow::Result<()> {
         .measurement_time(Duration::from_secs(2))
         .sample_size(20)
         .configure_from_args();
-    let pool = Pool::new(1)?;
+    let machine = Machine::new(1)?;
     for (variant, options) in VARIANTS {
         let Options { args } = Options::parse_from(["bench"].iter().chain(options));
-        for cell in bench::plan(&args)? {
+        for cell in bench::plan(&args, &machine)? {
             // Made on first use, so that a benchmark that is filtered out costs nothing.
             let mut workload = None;
             let mut group =
                 criterion.benchmark_group(format!("{}/{}", cell.subject.name(), cell.cpu.tier()));
-            group.throughput(Throughput::Elements(cell.multiply_adds as u64));
+            group.throughput(Throughput::Elements(cell.case.multiply_adds() as u64));
             group.bench_function(variant, |bencher| {
-                let workload = workload.get_or_insert_with(|| cell.checked(1, &pool).unwrap());
-                bencher.iter(|| workload.run(&pool).unwrap());
+                let workload = workload.get_or_insert_with(|| cell.checked(1, &machine).unwrap());
+                bencher.iter(|| workload.run(&machine).unwrap());
             });
         }
     }

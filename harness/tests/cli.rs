@@ -119,6 +119,19 @@ fn verify_covers_every_kernel_on_every_tier() {
 }
 
 #[test]
+fn a_format_in_any_letter_case_means_its_default_kernel() {
+    let formats = Vec::from_iter(Format::ALL.iter().map(|format| format.name().to_uppercase()));
+    let report = json(&format!("verify --tier scalar --cases 0 --kernel {}", formats.join(",")));
+    let defaults = Format::ALL.iter().map(|&format| json!([Kernel::for_format(format).name()]));
+    assert_eq!(columns(&report["results"], &["kernel"]), Value::from_iter(defaults));
+
+    let folder = Folder::with(&[("w", &[0; 84]), ("x", &[0; 1024])]);
+    assert_eq!(folder.json("apply --kernel Q2_k --shape 1x256 w x y")["kernel"], "q2_k.lut");
+    let timed = folder.json("bench --kernel q2_k --tier scalar --shape 1x256");
+    assert_eq!(timed["results"][0]["kernel"], "q2_k.lut");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn verify_visits_each_core_once() {
     let report = json("verify --kernel q8_0.dot --tier scalar --cases 1 --each-core");
@@ -209,6 +222,14 @@ fn apply_gives_the_bits_of_the_reference() {
 }
 
 #[test]
+fn an_output_file_gets_the_usual_permissions() {
+    let folder = Folder::with(&[("w", &[0; 18]), ("x", &[0; 512])]);
+    folder.json("apply --kernel q1_0.lut --shape 1x128 w x y");
+    let permissions = |name| folder.path().join(name).metadata().unwrap().permissions();
+    assert_eq!(permissions("y"), permissions("x"));
+}
+
+#[test]
 fn apply_changes_no_file_when_it_refuses() {
     let folder = Folder::with(&[("w", &[0; 18]), ("x", &[0; 512]), ("y", b"old")]);
     for (arguments, cause) in [
@@ -226,7 +247,7 @@ fn apply_changes_no_file_when_it_refuses() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
 }
 
-/// A mixture of experts, with a quarter of its weights in Q4_K and an embedding that may be tied.
+/// A mixture of experts, with a quarter of its weights in a type that has no kernel, and an embedding that may be tied.
 fn model(tied: bool) -> Vec<u8> {
     let mut writer = Writer::default();
     writer.set("general.architecture", "moe").set("moe.expert_used_count", 2u32);
@@ -239,13 +260,13 @@ fn model(tied: bool) -> Vec<u8> {
     if !tied {
         add("output.weight", Format::Q8_0, &[256, 100]);
     }
-    writer.tensor("blk.0.attn_q.weight", TensorType(12), &[256, 100], &[0; 100 * 144]).to_bytes()
+    writer.tensor("blk.0.attn_q.weight", TensorType(15), &[256, 100], &[0; 100 * 292]).to_bytes()
 }
 
 #[test]
 fn a_model_runs_on_what_has_a_kernel_and_names_the_rest() {
     let folder = Folder::with(&[("tied", &model(true)), ("untied", &model(false))]);
-    let unsupported = json!([{"type": "Q4_K", "tensors": 1, "weights": 25_600, "share": 0.25}]);
+    let unsupported = json!([{"type": "Q8_K", "tensors": 1, "weights": 25_600, "share": 0.25}]);
     let verified = folder.json("verify --model tied --tier scalar");
     let expected = json!([["q1_0.lut", 2], ["q1_0.addsub", 4], ["q2_k.lut", 2]]);
     assert_eq!(columns(&verified["results"], &["kernel", "cases"]), expected);
@@ -289,7 +310,7 @@ fn bad_usage_and_bad_input_are_named() {
     let foreign = Tier::ALL.iter().find(|&&tier| Cpu::detect().with_tier(tier).is_err()).unwrap();
     for (line, cause) in [
         (format!("verify --tier {foreign}").as_str(), "does not run on this CPU, which has scalar"),
-        ("verify --kernel q1_0", "q1_0.lut"),
+        ("verify --kernel q1_0.lu", "q1_0.lut"),
         ("verify --model page", "HTML page"),
         ("verify --model model --kernel q8_0.dot", "no tensor of this model"),
         ("bench --model model --kernel attention", "no tensor of this model"),

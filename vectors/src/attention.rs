@@ -1,197 +1,436 @@
-//! Recipes for attention.
+//! The case of attention.
 
-use core::str::FromStr;
+use core::ops::Range;
 
-use half::f16;
 use lowbit::Cpu;
-use lowbit::attention::{self, Cache, Element, Inputs, Mask, Pruning, Stats, Visible};
+use lowbit::attention::{self, Cache, Element, Inputs, Job, Mask, Pruning, Stats, Visible};
 
 use crate::bits::canonical;
-use crate::{Arena, Bits, Engine, Error, Recipe, Rng};
+use crate::case::{POISON, product, repeat};
+use crate::{Engine, Error, Numbers, Platform, Recipe, Rng, Run, UNWRITTEN};
 
-/// A kind of values for queries, caches and masks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Numbers {
-    /// Standard normal.
-    Gaussian,
-    /// -1, 0 and 1, mostly 0, so that many scores are equal.
-    Ties,
-    /// One in eight is a zero, a subnormal of either width, near a floor, or as large as f16 goes.
-    Wild,
-    /// One in 2,048 is infinite, NaN or near the largest f32.
-    Broken,
-}
+/// The most multiply-adds in a random case, which keeps the reference quick on a slow core.
+const WORK: usize = 1 << 18;
 
-impl FromStr for Numbers {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let index = ["gaussian", "ties", "wild", "broken"].iter().position(|&known| known == name);
-        index.map(|index| Self::ALL[index]).ok_or(Error::Grammar("numbers"))
-    }
-}
-
-impl Numbers {
-    /// Every kind.
-    pub const ALL: [Self; 4] = [Self::Gaussian, Self::Ties, Self::Wild, Self::Broken];
-
-    /// The next value.
-    pub fn draw(self, rng: &mut Rng) -> f32 {
-        match self {
-            Self::Ties => rng.pick(&[-1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]),
-            Self::Wild if rng.below(8) == 0 => {
-                let size = rng.pick(&[0.0, 1e-40, 1e-37, 1e-20, 1e-12, 1e-7, 4e-5, 1e4]);
-                rng.gaussian() * size
-            }
-            Self::Broken if rng.below(2048) == 0 => {
-                rng.pick(&[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 3e38, -1e33])
-            }
-            _ => rng.gaussian(),
-        }
-    }
-
-    /// Fills a cache, in this machine's byte order.
-    pub fn fill_cache(self, element: Element, rng: &mut Rng, bytes: &mut [u8]) {
-        if element == Element::F16 {
-            let half = |value| f16::from_f32_const(value).to_ne_bytes();
-            bytes.as_chunks_mut().0.fill_with(|| half(self.draw(rng)));
-        } else {
-            bytes.as_chunks_mut().0.fill_with(|| self.draw(rng).to_ne_bytes());
-        }
-    }
-
-    /// Fills a mask that hides a quarter of the keys.
-    pub fn fill_mask(self, rng: &mut Rng, mask: &mut [f32]) {
-        mask.fill_with(|| if rng.below(4) == 0 { f32::NEG_INFINITY } else { self.draw(rng) });
-    }
-}
-
-/// An attention recipe, for those who want to run it by another route than [`Vector::check`].
-///
-/// The caches are position-major with no gaps. A mask has a row for each query, shared by the heads.
-///
-/// [`Vector::check`]: crate::Vector::check
+/// The sizes of a call.
 #[derive(Clone, Copy, Debug)]
-pub struct Attention {
-    /// The query heads.
-    pub heads: usize,
+pub struct Shape {
     /// The KV heads.
     pub kv_heads: usize,
+    /// The query heads for each of those.
+    pub group: usize,
     /// The values in a head.
     pub head_size: usize,
     /// The positions in the caches.
     pub positions: usize,
     /// The number of queries.
     pub batch: usize,
-    /// The type of both caches.
+}
+
+impl Shape {
+    fn random(rng: &mut Rng) -> Self {
+        let mut size = |ranges: &[(usize, usize)]| {
+            let (least, most) = rng.pick(ranges);
+            rng.within(least..=most)
+        };
+        let kv_heads = size(&[(1, 3), (1, 3), (1, 3), (1, 3), (1, 3), (1, 3), (4, 35)]);
+        let group = size(&[(1, 4), (1, 4), (1, 4), (1, 4), (5, 16), (5, 16), (5, 16), (17, 40)]);
+        let head_size = 16 * size(&[(2, 4), (2, 16)]);
+        let per_query = kv_heads * group * head_size;
+        let batch = size(&[(1, 1), (1, 1), (1, 1), (2, 5), (2, 5), (2, 5), (0, 40)]);
+        let batch = batch.min(WORK / 20 / per_query + 1);
+        let positions = size(&[(0, 40), (0, 700)]).min(WORK / per_query / batch.max(1));
+        Self { kv_heads, group, head_size, positions, batch }
+    }
+
+    /// The query heads.
+    #[must_use]
+    pub fn heads(self) -> usize {
+        product([self.kv_heads, self.group])
+    }
+
+    /// The length of the queries, and of the output.
+    #[must_use]
+    pub fn floats(self) -> usize {
+        product([self.batch, self.heads(), self.head_size])
+    }
+
+    /// The library's layer of this shape.
+    pub fn on(self, cpu: Cpu) -> Result<attention::Attention, lowbit::Error> {
+        attention::Attention::new(cpu, self.heads(), self.kv_heads, self.head_size)
+    }
+
+    /// The working memory of one thread.
+    pub fn scratch_bytes(self, cpu: Cpu) -> Result<usize, lowbit::Error> {
+        self.on(cpu)?.scratch_bytes(self.positions, self.batch)
+    }
+}
+
+/// How one cache lies in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    /// The type of its values.
     pub element: Element,
-    /// What each query sees: all, causal, or a window.
-    pub visible: Visible<'static>,
-    /// The factor on each dot product.
-    pub scale: f32,
+    /// Whether the heads of a position lie together, rather than the positions of a head.
+    pub position_major: bool,
+    /// The unused elements after each row.
+    pub gap: usize,
+}
+
+/// What each query sees.
+#[derive(Clone, Copy, Debug)]
+pub enum Sight {
+    /// All keys, the earlier ones, or a window.
+    Fixed(Visible<'static>),
+    /// A range of its own.
+    RandomRanges,
+}
+
+/// A call of attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    /// The sizes.
+    pub shape: Shape,
+    /// Of the keys and of the values.
+    pub storage: [Storage; 2],
+    /// Each run reads the next of this many copies of the caches.
+    pub copies: usize,
+    /// The kinds of the queries, the keys, the values and the mask.
+    pub numbers: [Numbers; 4],
+    /// What they are drawn from.
+    pub seed: u64,
+    /// What each query sees.
+    pub sight: Sight,
+    /// The factor on each dot product, unless it is the usual one.
+    pub scale: Option<f32>,
     /// The soft cap.
     pub soft_cap: Option<f32>,
-    /// Whether there is a mask.
-    pub masked: bool,
+    /// Whether there is a mask, and if so whether each head has its own.
+    pub mask_per_head: Option<bool>,
     /// Which keys are kept.
     pub pruning: Pruning,
-    numbers: Numbers,
-    seed: u64,
+    /// The parts that the call is split into, if it is split.
+    pub parts: Option<usize>,
 }
 
 impl Attention {
+    /// Unpruned and unmasked, on Gaussian numbers in position-major caches with no gaps.
+    #[must_use]
+    pub fn new(shape: Shape, element: Element) -> Self {
+        Self {
+            shape,
+            storage: [Storage { element, position_major: true, gap: 0 }; 2],
+            copies: 1,
+            numbers: [Numbers::Gaussian; 4],
+            seed: 1,
+            sight: Sight::Fixed(Visible::All),
+            scale: None,
+            soft_cap: None,
+            mask_per_head: None,
+            pruning: Pruning::Full,
+            parts: None,
+        }
+    }
+
     /// Reads a recipe's fields.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Grammar`] if one is missing or malformed.
     pub fn parse(recipe: Recipe<'_>) -> Result<Self, Error> {
-        Ok(Self {
-            heads: recipe.value("heads")?,
-            kv_heads: recipe.value("kv")?,
+        let (heads, kv_heads): (usize, usize) = (recipe.value("heads")?, recipe.value("kv")?);
+        let group = heads.checked_div(kv_heads).filter(|group| group * kv_heads == heads);
+        let shape = Shape {
+            kv_heads,
+            group: group.ok_or(Error::Grammar("kv"))?,
             head_size: recipe.value("size")?,
             positions: recipe.value("positions")?,
             batch: recipe.value("batch")?,
-            element: match recipe.text("cache")? {
-                "f16" => Element::F16,
-                "f32" => Element::F32,
-                _ => return Err(Error::Grammar("cache")),
-            },
-            visible: match recipe.text("visible")? {
+        };
+        let element = match recipe.text("cache")? {
+            "f16" => Element::F16,
+            "f32" => Element::F32,
+            _ => return Err(Error::Grammar("cache")),
+        };
+        Ok(Self {
+            sight: Sight::Fixed(match recipe.text("visible")? {
                 "all" => Visible::All,
                 "causal" => Visible::Causal,
                 _ => Visible::Window(recipe.value("visible")?),
-            },
-            scale: recipe.value("scale")?,
+            }),
+            scale: Some(recipe.value("scale")?),
             soft_cap: Some(recipe.value("cap")?).filter(|&cap| cap != 0.0),
-            masked: recipe.value("mask")?,
+            mask_per_head: recipe.value::<bool>("mask")?.then_some(false),
             pruning: recipe.value("pruning")?,
-            numbers: recipe.value("numbers")?,
+            numbers: [recipe.value("numbers")?; 4],
             seed: recipe.value("seed")?,
+            ..Self::new(shape, element)
         })
     }
 
-    /// The length of the queries and of the output, the bytes in each cache, and the mask's length.
-    #[must_use]
-    pub fn lengths(&self) -> [usize; 3] {
-        let product = |factors: &[usize]| factors.iter().fold(1, |all, &n| n.saturating_mul(all));
-        let element_bytes = if self.element == Element::F16 { 2 } else { 4 };
-        [
-            product(&[self.batch, self.heads, self.head_size]),
-            product(&[self.positions, self.kv_heads, self.head_size, element_bytes]),
-            product(&[self.batch, self.positions, self.masked.into()]),
-        ]
+    /// A case with every setting drawn at random.
+    pub fn random(rng: &mut Rng) -> Self {
+        let shape = Shape::random(rng);
+        let fixed = [Visible::All, Visible::Causal, Visible::Window(rng.within(1..=99))];
+        let prunings = [
+            Pruning::Full,
+            Pruning::Threshold(rng.pick(&[0.0, 1e-6, 1e-5, 1e-3, 1e-3, 0.05, 0.1, 0.5, 0.999])),
+            Pruning::Mass(rng.pick(&[0.0, 1e-6, 1e-5, 1e-3, 0.02, 0.05, 0.3, 0.5, 0.999])),
+        ];
+        // About the standard deviation of the scores.
+        let spread = rng.pick(&[1e-6, 0.3, 1.0, 3.0, 3.0, 12.0, 40.0]);
+        Self {
+            shape,
+            storage: [(); 2].map(|()| Storage {
+                element: rng.pick(&[Element::F16, Element::F16, Element::F32]),
+                position_major: rng.one_in(2),
+                gap: rng.pick(&[0, 0, 0, 1, 3, 7]),
+            }),
+            copies: 1,
+            // Mostly ordinary, or nearly every row would have something wrong with it.
+            numbers: [(); 4].map(|()| Numbers::ALL[rng.below(6).saturating_sub(2)]),
+            seed: rng.bits(),
+            sight: fixed.get(rng.below(4)).copied().map_or(Sight::RandomRanges, Sight::Fixed),
+            scale: (!rng.one_in(8)).then(|| spread / shape.head_size.isqrt() as f32),
+            soft_cap: rng.pick(&[None, None, None, None, Some(2.0), Some(5.0), Some(50.0)]),
+            mask_per_head: rng.pick(&[None, None, None, Some(false), Some(true)]),
+            pruning: rng.pick(&prunings),
+            parts: rng.pick(&[None, None, None, Some(1), Some(2), Some(5)]),
+        }
     }
 
-    /// Writes slices of the [`lengths`](Self::lengths), and returns the call that reads them.
-    pub fn fill<'a>(
+    /// Loads the inputs that it draws.
+    pub fn load<P: Platform>(&self, engine: Engine, platform: &P) -> Result<Loaded<P>, P::Error> {
+        self.load_from(engine, platform, Data::fill)
+    }
+
+    /// Loads the inputs that `fill` writes, in place of [`Data::fill`].
+    pub fn load_from<P: Platform>(
         &self,
-        queries: &'a mut [f32],
-        keys: &'a mut [u8],
-        values: &'a mut [u8],
-        mask: &'a mut [f32],
-    ) -> Inputs<'a> {
-        let rng = &mut Rng::new(self.seed);
-        queries.fill_with(|| self.numbers.draw(rng));
-        let [keys, values] = [keys, values].map(|bytes| {
-            self.numbers.fill_cache(self.element, rng, bytes);
-            let position_stride = self.kv_heads.saturating_mul(self.head_size);
-            Cache::from_bytes(self.element, bytes, position_stride, self.head_size)
+        engine: Engine,
+        platform: &P,
+        fill: impl FnOnce(&mut Data<P>),
+    ) -> Result<Loaded<P>, P::Error> {
+        let call = self.call(engine, platform)?;
+        Ok(Loaded { data: self.data(platform, fill)?, call })
+    }
+
+    /// The inputs alone.
+    pub fn data<P: Platform>(
+        &self,
+        platform: &P,
+        fill: impl FnOnce(&mut Data<P>),
+    ) -> Result<Data<P>, P::Error> {
+        let Shape { positions, batch, .. } = self.shape;
+        let masks = self.mask_per_head.map_or(0, |own| if own { self.shape.heads() } else { 1 });
+        let ranges = if let Sight::RandomRanges = self.sight { batch } else { 0 };
+        let mut data = Data {
+            case: *self,
+            queries: platform.filled(0.0, self.shape.floats())?,
+            keys: Stored::new(self, self.storage[0], platform)?,
+            values: Stored::new(self, self.storage[1], platform)?,
+            mask: platform.filled(0.0, product([batch, masks, positions]))?,
+            ranges: platform.filled([0; 2], ranges)?,
+            copy: 0,
+        };
+        fill(&mut data);
+        for Stored { bytes, len, .. } in [&mut data.keys, &mut data.values] {
+            repeat(bytes, *len, *len);
+        }
+        Ok(data)
+    }
+
+    /// The output and the working memory alone.
+    pub fn call<P: Platform>(&self, engine: Engine, platform: &P) -> Result<Call<P>, P::Error> {
+        let each = self.shape.scratch_bytes(engine.cpu())?;
+        let (stride, others) = (each.next_multiple_of(64), platform.threads() - 1);
+        let others = if self.parts.is_some() { product([others, stride]) } else { 0 };
+        Ok(Call {
+            output: platform.filled(UNWRITTEN, self.shape.floats())?,
+            scratch: platform.filled(POISON, others.saturating_add(each))?,
+            stats: Stats::default(),
+            layer: self.shape.on(engine.cpu())?,
+            engine,
+            stride,
+        })
+    }
+}
+
+/// The keys or the values. Each copy ends with its last row.
+pub struct Stored<P: Platform> {
+    /// The type of the values.
+    pub element: Element,
+    /// The values, in this machine's byte order.
+    pub bytes: P::Buffer<u8>,
+    /// The bytes in one copy.
+    len: usize,
+    strides: [usize; 2],
+    head_size: usize,
+}
+
+impl<P: Platform> Stored<P> {
+    fn new(case: &Attention, storage: Storage, platform: &P) -> Result<Self, P::Error> {
+        let (Shape { kv_heads, head_size, positions, .. }, element) = (case.shape, storage.element);
+        let pitch = head_size + storage.gap;
+        let strides = if storage.position_major {
+            [product([kv_heads, pitch]), pitch]
+        } else {
+            [pitch, product([positions, pitch])]
+        };
+        let elements = product([positions, kv_heads, pitch]).saturating_sub(storage.gap);
+        let len = product([elements, width(element)]);
+        let bytes = platform.filled(POISON, product([case.copies, len]))?;
+        Ok(Self { element, bytes, len, strides, head_size })
+    }
+
+    /// The bytes in a value.
+    #[must_use]
+    pub fn width(&self) -> usize {
+        width(self.element)
+    }
+
+    /// The bytes of one row.
+    #[must_use]
+    pub fn place(&self, position: usize, head: usize) -> Range<usize> {
+        let start = position * self.strides[0] + head * self.strides[1];
+        start * self.width()..(start + self.head_size) * self.width()
+    }
+
+    /// The bytes of the first copy.
+    pub fn first_copy(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len]
+    }
+
+    fn cache(&self, copy: usize) -> Cache<'_> {
+        let bytes = &self.bytes[copy * self.len..][..self.len];
+        Cache::from_bytes(self.element, bytes, self.strides[0], self.strides[1])
+    }
+}
+
+fn width(element: Element) -> usize {
+    if element == Element::F16 { 2 } else { 4 }
+}
+
+/// A case with its inputs.
+pub struct Data<P: Platform> {
+    /// The settings of the next call.
+    pub case: Attention,
+    /// The queries.
+    pub queries: P::Buffer<f32>,
+    /// The K cache.
+    pub keys: Stored<P>,
+    /// The V cache.
+    pub values: Stored<P>,
+    /// For each query, one row or a row for each head.
+    pub mask: P::Buffer<f32>,
+    /// What each query sees, with [`Sight::RandomRanges`].
+    pub ranges: P::Buffer<[usize; 2]>,
+    /// The copy of the caches that the next call reads.
+    copy: usize,
+}
+
+impl<P: Platform> Data<P> {
+    /// Draws the queries, the keys, the values, the mask and the ranges.
+    pub fn fill(&mut self) {
+        let Attention { shape, numbers, seed, .. } = self.case;
+        let rng = &mut Rng::new(seed);
+        self.queries.fill_with(|| numbers[0].draw(rng));
+        for (stored, numbers) in [(&mut self.keys, numbers[1]), (&mut self.values, numbers[2])] {
+            for row in 0..shape.positions * shape.kv_heads {
+                let place = stored.place(row / shape.kv_heads, row % shape.kv_heads);
+                numbers.fill_cache(stored.element, rng, &mut stored.bytes[place]);
+            }
+        }
+        numbers[3].fill_mask(rng, &mut self.mask);
+        self.ranges.fill_with(|| {
+            let end = rng.below(shape.positions + 1);
+            [rng.below(end + 1), end]
         });
-        self.numbers.fill_mask(rng, mask);
-        let mut inputs = Inputs::new(queries, keys, values, self.positions);
-        inputs.mask = self.masked.then_some(Mask::new(mask, self.positions, 0));
-        (inputs.visible, inputs.pruning) = (self.visible, self.pruning);
-        (inputs.scale, inputs.soft_cap) = (Some(self.scale), self.soft_cap);
+    }
+
+    /// The mask's strides from query to query and from head to head, if there is one.
+    #[must_use]
+    pub fn mask_strides(&self) -> Option<[usize; 2]> {
+        let (heads, positions) = (self.case.shape.heads(), self.case.shape.positions);
+        Some(if self.case.mask_per_head? { [heads * positions, positions] } else { [positions, 0] })
+    }
+
+    /// The library's view of them.
+    #[must_use]
+    pub fn inputs(&self) -> Inputs<'_> {
+        let (keys, values) = (self.keys.cache(self.copy), self.values.cache(self.copy));
+        let mut inputs = Inputs::new(&self.queries, keys, values, self.case.shape.positions);
+        inputs.visible = match self.case.sight {
+            Sight::Fixed(visible) => visible,
+            Sight::RandomRanges => Visible::Ranges(&self.ranges),
+        };
+        inputs.mask = self.mask_strides().map(|[query, head]| Mask::new(&self.mask, query, head));
+        (inputs.scale, inputs.soft_cap) = (self.case.scale, self.case.soft_cap);
+        inputs.pruning = self.case.pruning;
         inputs
     }
+}
 
-    /// The summary of a call's results, to compare with [`Vector::expected`](crate::Vector::expected).
-    #[must_use]
-    pub fn bits(output: &[f32], stats: Stats) -> Bits {
-        Bits::of(output).then([
-            stats.visible as u32,
-            stats.kept as u32,
-            canonical(stats.dropped_mass),
-        ])
+/// What one engine writes.
+pub struct Call<P: Platform> {
+    /// The output of the last run.
+    pub output: P::Buffer<f32>,
+    /// Its statistics.
+    pub stats: Stats,
+    /// A piece for each thread, `stride` apart.
+    pub scratch: P::Buffer<u8>,
+    stride: usize,
+    layer: attention::Attention,
+    engine: Engine,
+}
+
+impl<P: Platform> Call<P> {
+    /// Attends over `data`.
+    pub fn run(&mut self, data: &Data<P>, platform: &P) -> Result<(), lowbit::Error> {
+        let (inputs, output, scratch) = (&data.inputs(), &mut *self.output, &mut *self.scratch);
+        self.stats = match (self.engine, data.case.parts) {
+            (Engine::Reference, _) => self.layer.reference(inputs, output, scratch)?,
+            (Engine::Tier(_), None) => self.layer.run(inputs, output, scratch)?,
+            (Engine::Tier(_), Some(parts)) => {
+                let mut jobs = self.layer.job(inputs, output)?.split(parts).peekable();
+                let (mut total, mut outcome) = (Stats::default(), Ok(()));
+                while jobs.peek().is_some() {
+                    platform.share(
+                        scratch.chunks_mut(self.stride).zip(&mut jobs),
+                        |(scratch, job): (_, Job<'_>)| job.run(scratch),
+                        |stats| outcome = outcome.and(stats.map(|stats| total.merge(stats))),
+                    );
+                }
+                outcome.map(|()| total)?
+            }
+        };
+        Ok(())
+    }
+}
+
+/// A call with its inputs.
+pub struct Loaded<P: Platform> {
+    data: Data<P>,
+    call: Call<P>,
+}
+
+impl<P: Platform> Run<P> for Loaded<P> {
+    fn run(&mut self, platform: &P) -> Result<(), P::Error> {
+        self.call.run(&self.data, platform)?;
+        self.data.copy = (self.data.copy + 1) % self.data.case.copies;
+        Ok(())
     }
 
-    pub(crate) fn run(&self, engine: Engine, arena: &mut Arena<'_>) -> Result<Bits, Error> {
-        let cpu = if let Engine::Tier(cpu) = engine { cpu } else { Cpu::SCALAR };
-        let layer = attention::Attention::new(cpu, self.heads, self.kv_heads, self.head_size)?;
-        let [floats, cache, mask] = self.lengths();
-        let inputs = self.fill(
-            arena.take(floats)?,
-            arena.take(cache)?,
-            arena.take(cache)?,
-            arena.take(mask)?,
-        );
-        let output = arena.take(floats)?;
-        let scratch = arena.take(layer.scratch_bytes(self.positions, self.batch)?)?;
-        let stats = match engine {
-            Engine::Reference => layer.reference(&inputs, output, scratch)?,
-            Engine::Tier(_) => layer.run(&inputs, output, scratch)?,
-        };
-        Ok(Self::bits(output, stats))
+    fn output(&self) -> &[f32] {
+        &self.call.output
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.call.scratch.len()
+    }
+
+    fn rest(&self, word: &mut dyn FnMut(u32)) {
+        let Stats { visible, kept, dropped_mass, .. } = self.call.stats;
+        [visible as u32, kept as u32, canonical(dropped_mass)].into_iter().for_each(word);
+    }
+
+    fn kept(&self) -> Option<f64> {
+        Some(self.call.stats.kept as f64 / self.call.stats.visible as f64)
     }
 }

@@ -18,6 +18,8 @@ pub enum Error {
     Grammar(&'static str),
     /// The buffer is too short for the recipe.
     Buffer,
+    /// This row of a matrix reads back other than it was given.
+    ReadBack(usize),
     /// The library refused the recipe.
     Refused(lowbit::Error),
 }
@@ -28,6 +30,7 @@ impl fmt::Display for Error {
             Self::Mismatch { expected, actual } => write!(f, "expected {expected}, got {actual}"),
             Self::Grammar(what) => write!(f, "cannot read {what}"),
             Self::Buffer => f.write_str("the buffer is too short for this recipe"),
+            Self::ReadBack(row) => write!(f, "row {row} reads back changed"),
             Self::Refused(error) => error.fmt(f),
         }
     }

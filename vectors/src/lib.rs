@@ -1,6 +1,8 @@
 //! Input recipes for the lowbit kernels, and the output bits that every CPU must give.
 //!
 //! The recipes are compiled in and need neither `std` nor an allocator. `README.md` has their grammar.
+//! Each becomes a case of one kind of kernel, which [`Run`]s on any [`Platform`]. The property tests and
+//! the harness make their own cases of the same types.
 //!
 //! ```
 //! let mut buffer = [0; lowbit_vectors::BUFFER_BYTES];
@@ -13,28 +15,36 @@
 #![no_std]
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+// Loaded cases are made of a platform's buffers, which need not print.
+#![allow(missing_debug_implementations)]
 
 mod arena;
-mod attention;
+pub mod attention;
 mod bits;
+mod case;
 mod error;
 mod generate;
-mod head;
-mod matmul;
+pub mod head;
+pub mod matmul;
+mod numbers;
 mod recipe;
 mod rng;
 
 use core::fmt;
 
+pub use bytemuck::Pod;
 use lowbit::Cpu;
 
-use arena::Arena;
-pub use attention::{Attention, Numbers};
+pub use arena::Arena;
+pub use attention::Attention;
 pub use bits::{Bits, first_difference};
+pub use case::{Engine, Platform, Run, UNWRITTEN};
 pub use error::Error;
 pub use generate::{Input, Weights};
 pub use head::Head;
+use matmul::Loading;
 pub use matmul::Matmul;
+pub use numbers::Numbers;
 pub use recipe::Recipe;
 pub use rng::Rng;
 
@@ -99,8 +109,15 @@ impl<'a> Vector<'a> {
     ///
     /// [`Error::Mismatch`] if they differ; any other if the recipe could not run.
     pub fn check(&self, cpu: Cpu, buffer: &mut [u8]) -> Result<(), Error> {
-        let (expected, actual) = (self.expected()?, self.run(Engine::Tier(cpu), buffer)?);
-        if actual == expected { Ok(()) } else { Err(Error::Mismatch { expected, actual }) }
+        let (expected, engine) = (self.expected()?, Engine::Tier(cpu));
+        let mut check = |loading| match self.run(engine, loading, buffer)? {
+            actual if actual == expected => Ok(()),
+            actual => Err(Error::Mismatch { expected, actual }),
+        };
+        match self.kernel().parse() {
+            Ok(kernel) => Loading::forms(kernel).try_for_each(check),
+            Err(_) => check(Loading::InPlace),
+        }
     }
 
     /// The bits that the kernel's reference gives.
@@ -109,16 +126,17 @@ impl<'a> Vector<'a> {
     ///
     /// Any but [`Error::Mismatch`], if the recipe could not run.
     pub fn reference(&self, buffer: &mut [u8]) -> Result<Bits, Error> {
-        self.run(Engine::Reference, buffer)
+        self.run(Engine::Reference, Loading::Raw, buffer)
     }
 
-    fn run(&self, engine: Engine, buffer: &mut [u8]) -> Result<Bits, Error> {
-        let arena = &mut Arena::new(buffer);
-        match self.kernel() {
-            "attention" => Attention::parse(self.recipe)?.run(engine, arena),
-            "head" => Head::parse(self.recipe)?.run(engine, arena),
-            _ => Matmul::parse(self.recipe)?.run(engine, arena),
-        }
+    fn run(&self, engine: Engine, loading: Loading, buffer: &mut [u8]) -> Result<Bits, Error> {
+        let (arena, recipe) = (&Arena::new(buffer), self.recipe);
+        let loaded: &mut dyn Run<_> = match self.kernel() {
+            "attention" => &mut Attention::parse(recipe)?.load(engine, arena)?,
+            "head" => &mut Head::parse(recipe)?.load(engine, arena)?,
+            _ => &mut Matmul { loading, ..Matmul::parse(recipe)? }.load(engine, arena)?,
+        };
+        loaded.run(arena).map(|()| loaded.bits())
     }
 }
 
@@ -126,11 +144,4 @@ impl fmt::Display for Vector<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.recipe.fmt(f)
     }
-}
-
-/// The code that computes a recipe's output.
-#[derive(Clone, Copy)]
-enum Engine {
-    Reference,
-    Tier(Cpu),
 }

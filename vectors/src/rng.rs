@@ -1,5 +1,7 @@
 //! Seeded numbers from integer arithmetic alone, so that they are the same on every CPU.
 
+use core::ops::RangeInclusive;
+
 /// The SplitMix64 generator of Steele, Lea and Flood.
 #[derive(Clone, Debug)]
 pub struct Rng(u64);
@@ -22,6 +24,16 @@ impl Rng {
     /// A number below `bound`, which is 1 to 2^32.
     pub fn below(&mut self, bound: usize) -> usize {
         (((self.bits() >> 32) * bound as u64) >> 32) as usize
+    }
+
+    /// A number in `range`, which is not empty.
+    pub fn within(&mut self, range: RangeInclusive<usize>) -> usize {
+        range.start() + self.below(range.end() - range.start() + 1)
+    }
+
+    /// True once in so many draws.
+    pub fn one_in(&mut self, chances: usize) -> bool {
+        self.below(chances) == 0
     }
 
     /// One of `choices`, of which there is at least one.

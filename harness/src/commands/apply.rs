@@ -6,16 +6,17 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use lowbit::{Kernel, Layout, Tier};
+use lowbit::{Kernel, Tier};
+use lowbit_vectors::{Engine, Run};
 use serde_json::json;
 
 use super::Verdict;
-use crate::commands::options::{self, Shape};
+use super::options::{self, Shape};
 use crate::host;
 use crate::io::output;
 use crate::measure::buffer::filled;
-use crate::measure::multiply::{self, Multiplier};
-use crate::measure::pool::Pool;
+use crate::measure::cases::Work;
+use crate::measure::machine::Machine;
 
 /// Multiply weights by activations, from files to a file
 #[derive(Debug, clap::Args)]
@@ -23,7 +24,7 @@ use crate::measure::pool::Pool;
   lowbit apply --kernel q1_0.lut --shape 4096x2048 weights.bin input.f32 output.f32
   lowbit apply --kernel q8_0.dot --tier scalar --shape 64x576 --batch 8 w.bin x.f32 y.f32")]
 pub struct Args {
-    /// The kernel, which also gives the format of the weights
+    /// The kernel, or a format for its default one; it gives the format of the weights
     #[arg(long, value_name = "K", ignore_case = true, value_parser = options::kernel_parser())]
     kernel: Kernel,
     /// The tier [default: the best here]
@@ -65,12 +66,13 @@ pub extern "C" fn mark_end() {
 
 pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     let &Args { kernel, shape, batch, threads, .. } = args;
-    let layout = Layout::new(options::cpu_at(args.tier)?, kernel, shape.rows, shape.cols);
-    let layout = layout.with_context(|| format!("{kernel} at {shape}"))?;
+    let (cpu, machine) = (options::cpu_at(args.tier)?, &Machine::new(threads)?);
+    let case = Work::matmul(kernel, args.unpacked).case(shape.rows, shape.cols, batch);
+    let bytes = case.bytes(cpu, machine).with_context(|| format!("{kernel} at {shape}"))?;
     let input_bytes = batch as u64 * shape.cols as u64 * 4;
     let weights = Source::open(
         &args.weights,
-        layout.raw_bytes() as u64,
+        bytes.streamed,
         format!("{shape} {} weights", kernel.format()),
     )?;
     let input =
@@ -86,29 +88,28 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         );
     }
     // The input and the output are each held as bytes too.
-    host::ensure_room(
-        "this product",
-        layout.packed_bytes() as u64 + 2 * Multiplier::bytes(layout, batch)?,
-    )?;
+    let copies = input_bytes + batch as u64 * shape.rows as u64 * 4;
+    host::ensure_room("this product", bytes.total.saturating_add(copies))?;
 
-    let matrix = multiply::load(layout, !args.unpacked, |raw| weights.read(raw))?;
-    let mut bytes = filled(input_bytes as usize, 0)?;
-    input.read(&mut bytes)?;
-    let values = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
-    let (mut multiplier, pool) = (Multiplier::new(layout, values)?, Pool::new(threads)?);
+    let matmul = case.matmul(kernel, machine);
+    let mut product = matmul.load_from(Engine::Tier(cpu), machine, |raw, values| {
+        let mut bytes = filled(size_of_val(values), 0)?;
+        weights.read(raw).and_then(|()| input.read(&mut bytes))?;
+        values.iter_mut().zip(bytes.as_chunks().0).for_each(|(x, &le)| *x = f32::from_le_bytes(le));
+        Ok(())
+    })?;
 
     mark_begin();
-    let outcome = multiplier.run(matrix.view(), &pool);
+    let outcome = product.run(machine);
     mark_end();
     outcome?;
 
     output::write_file(
         &args.output,
-        &Vec::from_iter(multiplier.output.iter().flat_map(|x| x.to_le_bytes())),
+        &Vec::from_iter(product.output().iter().flat_map(|x| x.to_le_bytes())),
     )?;
     if json {
-        let (kernel, tier, Shape { rows, cols }) =
-            (kernel.name(), layout.cpu().tier().name(), shape);
+        let (kernel, tier, Shape { rows, cols }) = (kernel.name(), cpu.tier().name(), shape);
         let done = json!({"kernel": kernel, "tier": tier, "rows": rows, "cols": cols, "batch": batch, "threads": threads});
         output::print(format_args!("{done:#}\n"))?;
     }

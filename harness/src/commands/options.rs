@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow};
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use lowbit::{Cpu, Format, Kernel, Tier};
 
+use crate::measure::cases::alias;
 use crate::measure::pool::MAX_THREADS;
 
 /// What `--kernel` names.
@@ -30,30 +31,36 @@ impl Subject {
             Self::Head => "head",
         }
     }
+
+    fn alias(self) -> Option<&'static str> {
+        if let Self::Matmul(kernel) = self { alias(kernel) } else { None }
+    }
 }
 
 /// A parser that lists the names of `items` in the help, and suggests one after a slip.
 fn one_of<T: Copy + Send + Sync + 'static>(
     items: impl IntoIterator<Item = T>,
     name_of: fn(T) -> &'static str,
+    alias_of: fn(T) -> Option<&'static str>,
 ) -> impl TypedValueParser<Value = T> {
-    let items: Vec<T> = items.into_iter().collect();
-    PossibleValuesParser::new(items.iter().copied().map(name_of)).try_map(move |name| {
-        let found = items.iter().copied().find(|&item| name_of(item).eq_ignore_ascii_case(&name));
-        found.ok_or("unknown name")
+    let value = |item| (PossibleValue::new(name_of(item)).aliases(alias_of(item)), item);
+    let items = Vec::from_iter(items.into_iter().map(value));
+    PossibleValuesParser::new(items.iter().map(|(value, _)| value.clone())).try_map(move |name| {
+        let found = items.iter().find(|(value, _)| value.matches(&name, true));
+        found.map(|&(_, item)| item).ok_or("unknown name")
     })
 }
 
 pub fn kernel_parser() -> impl TypedValueParser<Value = Kernel> {
-    one_of(Kernel::ALL.iter().copied(), Kernel::name)
+    one_of(Kernel::ALL.iter().copied(), Kernel::name, alias)
 }
 
 pub fn format_parser() -> impl TypedValueParser<Value = Format> {
-    one_of(Format::ALL.iter().copied(), Format::name)
+    one_of(Format::ALL.iter().copied(), Format::name, |_| None)
 }
 
 pub fn tier_parser() -> impl TypedValueParser<Value = Tier> {
-    one_of(Tier::ALL.iter().copied(), Tier::name)
+    one_of(Tier::ALL.iter().copied(), Tier::name, |_| None)
 }
 
 pub fn threads_parser() -> RangedU64ValueParser<usize> {
@@ -75,9 +82,9 @@ pub fn cpu_at(tier: Option<Tier>) -> Result<Cpu> {
 /// The kernels and tiers that a command covers.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Selection {
-    /// Only this kernel; may be repeated
+    /// Only this kernel, or a format's default one; may be repeated
     #[arg(long = "kernel", value_name = "K", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = one_of(Subject::all(), Subject::name))]
+    #[arg(value_parser = one_of(Subject::all(), Subject::name, Subject::alias))]
     pub subjects: Vec<Subject>,
     /// Only this tier; may be repeated
     #[arg(long = "tier", value_name = "T", value_delimiter = ',', ignore_case = true)]

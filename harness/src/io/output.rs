@@ -1,10 +1,12 @@
 //! What the commands print. Results go to stdout; progress and warnings go to stderr.
 
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -48,11 +50,12 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
         }
         // A symbolic link keeps pointing at the file.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mut partial = path.clone().into_os_string();
-        partial.push(format!(".{}.partial", std::process::id()));
-        let outcome =
-            std::fs::write(&partial, bytes).and_then(|()| std::fs::rename(&partial, path));
-        outcome.inspect_err(|_| drop(std::fs::remove_file(&partial)))
+        // Opened as any new file is, since a temporary one would be private to its owner.
+        let create = |path: &Path| File::create_new(path);
+        let folder = path.parent().unwrap_or(&path);
+        let mut partial = tempfile::Builder::new().suffix(".partial").make_in(folder, create)?;
+        partial.as_file_mut().write_all(bytes)?;
+        Ok(partial.persist(path).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
@@ -69,44 +72,35 @@ pub fn percent(share: f64) -> String {
 
 /// Columns of text. Those that hold numbers are aligned on the right; empty ones are left out.
 #[derive(Debug)]
-pub struct Table {
-    rows: Vec<Vec<String>>,
-}
+pub struct Table(comfy_table::Table);
 
 impl Table {
     pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { rows: vec![headings.into_iter().map(String::from).collect()] }
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(headings);
+        Self(table)
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().collect());
-    }
-
-    fn column(&self, index: usize) -> impl Iterator<Item = &str> {
-        self.rows.iter().map(move |row| row.get(index).map_or("", String::as_str))
+        self.0.add_row(cells);
     }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = vec![String::new(); self.rows.len()];
-        for index in 0..self.rows[0].len() {
-            let body = || self.column(index).skip(1).filter(|cell| !cell.is_empty());
-            if body().next().is_none() {
-                continue;
-            }
-            let width = self.column(index).map(|cell| cell.chars().count()).max().unwrap_or(0);
-            let numeric =
-                body().all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || c == '-'));
-            for (line, cell) in lines.iter_mut().zip(self.column(index)) {
-                *line +=
-                    &if numeric { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") };
+        let mut table = self.0.clone();
+        for (index, column) in table.column_iter_mut().enumerate() {
+            let cells = self.0.column_cells_iter(index).flatten().map(|cell| cell.content());
+            let mut firsts = cells.filter_map(|cell| cell.chars().next()).peekable();
+            column.set_padding((0, 2));
+            if firsts.peek().is_none() {
+                column.set_constraint(comfy_table::ColumnConstraint::Hidden);
+            } else if firsts.all(|first| first.is_ascii_digit() || first == '-') {
+                column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        lines
-            .iter()
-            .filter(|line| !line.is_empty())
-            .try_for_each(|line| writeln!(f, "{}", line.trim_end()))
+        let mut lines = table.lines().filter(|line| !line.is_empty());
+        lines.try_for_each(|line| writeln!(f, "{}", line.trim_end()))
     }
 }
 

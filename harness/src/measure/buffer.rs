@@ -7,50 +7,57 @@ use anyhow::{Context, Result};
 /// A vector load that straddles two cache lines costs two, so weights start on one.
 const CACHE_LINE: usize = 64;
 
-/// Bytes that start on a cache line.
-pub struct Aligned {
-    storage: Vec<u8>,
+/// Values that start on a cache line.
+pub struct Aligned<T = u8> {
+    storage: Vec<T>,
     start: usize,
     len: usize,
 }
 
 impl Aligned {
     pub fn zeroed(len: usize) -> Result<Self> {
-        let storage = filled(len.saturating_add(CACHE_LINE - 1), 0u8)?;
-        let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        Self::at_offset(0, 0, len)
+    }
+}
+
+impl<T: Clone> Aligned<T> {
+    /// `len` copies of `value` that start `offset` elements past a cache line instead.
+    pub fn at_offset(offset: usize, value: T, len: usize) -> Result<Self> {
+        let storage = filled(len.saturating_add(offset + CACHE_LINE / size_of::<T>()), value)?;
+        let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>() + offset;
         Ok(Self { storage, start, len })
     }
 }
 
-impl Deref for Aligned {
-    type Target = [u8];
+impl<T> Deref for Aligned<T> {
+    type Target = [T];
 
-    fn deref(&self) -> &[u8] {
+    fn deref(&self) -> &[T] {
         &self.storage[self.start..][..self.len]
     }
 }
 
-impl DerefMut for Aligned {
-    fn deref_mut(&mut self) -> &mut [u8] {
+impl<T> DerefMut for Aligned<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
         &mut self.storage[self.start..][..self.len]
     }
 }
 
-impl AsRef<[u8]> for Aligned {
-    fn as_ref(&self) -> &[u8] {
+impl<T> AsRef<[T]> for Aligned<T> {
+    fn as_ref(&self) -> &[T] {
         self
     }
 }
 
-impl AsMut<[u8]> for Aligned {
-    fn as_mut(&mut self) -> &mut [u8] {
+impl<T> AsMut<[T]> for Aligned<T> {
+    fn as_mut(&mut self) -> &mut [T] {
         self
     }
 }
 
-impl std::fmt::Debug for Aligned {
+impl<T> std::fmt::Debug for Aligned<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "[{} bytes]", self.len)
+        write!(f, "[{} bytes]", size_of_val(&**self))
     }
 }
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::Result;
 use lowbit::Kernel;
-use lowbit_vectors::first_difference;
+use lowbit_vectors::{Rng, Run, first_difference};
 
-use crate::measure::random::Rng;
+use super::machine::Machine;
 
 /// A wrong result. Unlike other errors, it gives exit status 1.
 #[derive(Debug)]
@@ -19,6 +19,13 @@ impl fmt::Display for Mismatch {
 }
 
 impl std::error::Error for Mismatch {}
+
+/// The output of the last run, and then the bits of its other results.
+pub fn results(run: &dyn Run<Machine>) -> Vec<f32> {
+    let mut results = run.output().to_vec();
+    run.rest(&mut |word| results.push(f32::from_bits(word)));
+    results
+}
 
 /// Demands the same bits, but for the payload of a NaN where the reference has one too.
 pub fn same_bits(actual: &[f32], expected: &[f32]) -> Result<(), Mismatch> {
@@ -67,7 +74,8 @@ pub fn gather(
     Ok(raw)
 }
 
-/// Checks some rows of a product that is too large for the reference to repeat in good time.
+/// Checks some rows of a product that is too large for the reference to repeat in good time. They are
+/// read in ascending order.
 pub fn sampled_product(
     kernel: Kernel,
     cols: usize,

@@ -6,7 +6,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::ProgressBar;
 
 /// A round runs its task for this long, far above the resolution of any clock.
 const ROUND: Duration = Duration::from_millis(2);
@@ -52,12 +51,16 @@ pub fn rounds(budget: Duration, mut round: impl FnMut() -> Result<()>) -> Result
         .try_for_each(|_| round())
 }
 
-/// Times each task, spending about `budget` on each, and moves `bar` on by one step for each.
-pub fn measure(tasks: &mut [Task<'_>], budget: Duration, bar: &ProgressBar) -> Result<Vec<Timing>> {
+/// Times each task, spending about `budget` on each, and calls `progress` once for each.
+pub fn measure(
+    tasks: &mut [Task<'_>],
+    budget: Duration,
+    progress: &dyn Fn(),
+) -> Result<Vec<Timing>> {
     let repeats = tasks.iter_mut().map(|task| warm_up(*task)).collect::<Result<Vec<_>>>()?;
     let mut samples = vec![Vec::new(); tasks.len()];
     let taking_turns = tasks.len() > 1;
-    let (began, first_step, steps) = (Instant::now(), bar.position(), tasks.len() as u64);
+    let (began, mut reported) = (Instant::now(), 0);
     rounds(budget * tasks.len() as u32, || {
         for ((task, &repeats), samples) in tasks.iter_mut().zip(&repeats).zip(&mut samples) {
             // The others have pushed this task's data out of the caches. A long run hardly notices.
@@ -68,7 +71,10 @@ pub fn measure(tasks: &mut [Task<'_>], budget: Duration, bar: &ProgressBar) -> R
             (0..repeats).try_for_each(|_| task())?;
             samples.push(start.elapsed().as_secs_f64() / f64::from(repeats));
         }
-        bar.set_position(first_step + steps.min(began.elapsed().div_duration_f64(budget) as u64));
+        while reported < tasks.len() as u32 && began.elapsed() >= budget * (reported + 1) {
+            progress();
+            reported += 1;
+        }
         Ok(())
     })?;
     Ok(samples.into_iter().map(Timing::of).collect())
@@ -109,8 +115,7 @@ mod tests {
             }
             Ok(())
         };
-        measure(&mut [&mut || note(0), &mut || note(1)], Duration::ZERO, &ProgressBar::hidden())
-            .unwrap();
+        measure(&mut [&mut || note(0), &mut || note(1)], Duration::ZERO, &|| {}).unwrap();
         assert_eq!(turns.into_inner(), [0, 1].repeat(1 + LEAST_ROUNDS));
     }
 }

@@ -123,11 +123,11 @@ fn unsupported_or_damaged_tensors_are_named() {
     refuses(scratch.model(&tiny), "output_norm.weight: it holds a NaN");
 
     tiny.tensors.remove("blk.1.ffn_up.weight");
-    let mut four_bit = tiny.writer();
-    four_bit.tensor("blk.1.ffn_up.weight", TensorType(12), &[WIDTH, 512], &[0; 144 * 512]);
+    let mut foreign = tiny.writer();
+    foreign.tensor("blk.1.ffn_up.weight", TensorType(15), &[WIDTH, 512], &[0; 292 * 512]);
     refuses(
-        scratch.write("q4", four_bit.to_bytes()),
-        "unsupported tensor type Q4_K (blk.1.ffn_up.weight)",
+        scratch.write("foreign", foreign.to_bytes()),
+        "unsupported tensor type Q8_K (blk.1.ffn_up.weight)",
     );
 
     // The block's f16 scale overflows.

@@ -9,7 +9,9 @@ use std::io::Write;
 use bytemuck::Pod;
 use lowbit::attention::{Element, Pruning, Visible};
 use lowbit::head::{Selection, Sketch};
-use lowbit_vectors::{Attention, Head, Matmul};
+use lowbit_vectors::attention::{Data, Shape};
+use lowbit_vectors::head::Blank;
+use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, Head, Matmul};
 
 type Result = std::result::Result<(), Box<dyn Error>>;
 
@@ -30,10 +32,10 @@ impl Fields {
         numbers.iter().for_each(|&number| self.array(&[number as u32]));
     }
 
-    fn matmul(&mut self, case: Matmul<'_>) -> Result {
+    fn matmul(&mut self, case: Matmul<'_>, fill: impl FnOnce(&mut [u8], &mut [f32])) -> Result {
         let mut weights = vec![0; case.rows * case.kernel.format().row_bytes(case.cols)?];
         let mut input = vec![0.0; case.batch * case.cols];
-        case.fill(&mut weights, &mut input);
+        fill(&mut weights, &mut input);
         self.text(case.kernel);
         self.numbers(&[case.rows, case.cols, case.batch]);
         self.array(&weights);
@@ -42,37 +44,42 @@ impl Fields {
     }
 
     fn attention(&mut self, case: Attention) -> Result {
-        let [floats, cache, mask] = case.lengths();
-        let (mut queries, mut mask) = (vec![0.0; floats], vec![0.0; mask]);
-        let (mut keys, mut values) = (vec![0; cache], vec![0; cache]);
-        case.fill(&mut queries, &mut keys, &mut values, &mut mask);
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let data = case.data(&Arena::new(&mut buffer), Data::fill)?;
+        let Shape { kv_heads, head_size, positions, .. } = case.shape;
         let (pruning, share) = match case.pruning {
             Pruning::Full => (0, 0.0),
             Pruning::Threshold(share) => (1, share),
             Pruning::Mass(share) => (2, share),
             other => return Err(format!("the C interface lacks {other:?}").into()),
         };
-        self.numbers(&[case.heads, case.kv_heads, case.head_size, case.positions, pruning]);
-        self.numbers(&match case.visible {
+        self.numbers(&[case.shape.heads(), kv_heads, head_size, positions, pruning]);
+        self.numbers(&match data.inputs().visible {
             Visible::All => [0, 0],
             Visible::Causal => [1, 0],
             Visible::Window(width) => [2, width],
             other => return Err(format!("no recipe has {other:?}").into()),
         });
-        self.array(&[case.scale, case.soft_cap.unwrap_or(0.0), share]);
-        self.array(&queries);
-        self.array(&mask);
-        for cache in [keys, values] {
-            self.numbers(&[(case.element == Element::F16).into()]);
-            self.array(&cache);
+        self.array(&[
+            case.scale.ok_or("every recipe has a scale")?,
+            case.soft_cap.unwrap_or(0.0),
+            share,
+        ]);
+        self.array(data.queries);
+        self.array(data.mask);
+        for cache in [data.keys, data.values] {
+            self.numbers(&[(cache.element == Element::F16).into()]);
+            self.array(cache.bytes);
         }
         Ok(())
     }
 
     fn head(&mut self, case: Head<'_>) -> Result {
-        self.matmul(case.matmul)?;
-        let (mut ids, mut extra) = (vec![0; case.ids], vec![0; case.extra]);
-        self.numbers(&match case.fill(&mut ids, &mut extra) {
+        let (mut ids, mut extra) = (vec![0; case.lists[1]], vec![0; case.extra]);
+        self.matmul(case.matmul, |weights, hidden| {
+            case.fill(Blank { weights, hidden, ids: &mut ids, extra: &mut extra });
+        })?;
+        self.numbers(&match case.selection {
             Selection::Full => [0, 0, 0],
             Selection::Subset { .. } => [1, 0, 0],
             Selection::Cut { .. } => [2, 0, 0],
@@ -96,7 +103,10 @@ fn main() -> Result {
         match vector.kernel() {
             "attention" => fields.attention(Attention::parse(vector.recipe())?)?,
             "head" => fields.head(Head::parse(vector.recipe())?)?,
-            _ => fields.matmul(Matmul::parse(vector.recipe())?)?,
+            _ => {
+                let case = Matmul::parse(vector.recipe())?;
+                fields.matmul(case, |weights, input| case.fill(weights, input))?;
+            }
         }
     }
     Ok(std::io::stdout().write_all(&fields.0)?)

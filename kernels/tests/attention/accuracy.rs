@@ -2,10 +2,21 @@
 //! each setting drops.
 
 use lowbit::attention::{Attention, Element, Pruning, Stats};
+use lowbit_vectors::Attention as Case;
 use lowbit_vectors::Numbers::{Gaussian, Ties};
+use lowbit_vectors::attention::Shape;
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use crate::problem::{Case, Problem, Shape};
+use crate::problem::{Problem, Rows, cases, plain};
+use crate::support::guarded::Guard;
 use crate::support::{cpus, cpus_for_large_cases, for_all, is_thorough};
+
+/// Any case on numbers that an f64 softmax can judge.
+fn ordinary_cases() -> impl Strategy<Value = (Case, Guard)> {
+    let numbers = [(); 4].map(|()| select(&[Gaussian, Gaussian, Ties][..]));
+    (cases(), numbers).prop_map(|((case, guard), numbers)| (Case { numbers, ..case }, guard))
+}
 
 /// One query head in f64.
 struct Exact {
@@ -21,15 +32,16 @@ struct Exact {
 fn exact(problem: &Problem, row: usize) -> Exact {
     let shape = problem.case.shape;
     let (query, head) = (row / shape.heads(), row % shape.heads());
-    let ([start, end], kv_head) = (problem.ranges[query], head / shape.group);
+    let ([start, end], kv_head) = (problem.seen(query), head / shape.group);
     let factors = &problem.queries[row * shape.head_size..][..shape.head_size];
     let rounding = if problem.case.storage[0].element == Element::F16 { 1.3e-4 } else { 3e-6 };
+    let scale = problem.case.scale.map_or((shape.head_size as f64).sqrt().recip(), f64::from);
     let cap = problem.case.soft_cap.map(f64::from);
     let (mut scores, mut score_error) = (Vec::new(), 0f64);
     for position in start..end {
         let (mut score, mut size) = (0.0, 0.0);
         for (&q, k) in factors.iter().zip(problem.keys.row(position, kv_head)) {
-            let term = f64::from(q) * f64::from(k) * f64::from(problem.scale);
+            let term = f64::from(q) * f64::from(k) * scale;
             (score, size) = (score + term, size + term.abs());
         }
         let bias = f64::from(problem.bias(query, head, position));
@@ -107,8 +119,8 @@ fn check_counts(pruning: Pruning, exact: &Exact, stats: Stats) {
 
 #[test]
 fn outputs_are_within_the_documented_error() {
-    for_all(150, Case::any(&[Gaussian, Gaussian, Ties]), |case| {
-        let problem = Problem::new(case);
+    for_all(150, ordinary_cases(), |(case, guard)| {
+        let problem = Problem::on(case, guard);
         let (output, stats) = problem.reference();
         for (row, output) in output.chunks(case.shape.head_size).enumerate() {
             check_output(&problem, &exact(&problem, row), output, stats.dropped_mass);
@@ -120,7 +132,7 @@ fn outputs_are_within_the_documented_error() {
 fn the_unpruned_error_is_far_below_that_bound_on_average() {
     let shape = Shape { kv_heads: 2, group: 4, head_size: 128, positions: 300, batch: 1 };
     for (element, bound) in [(Element::F16, 1e-7), (Element::F32, 1e-11)] {
-        let problem = Problem::new(Case::plain(shape, element));
+        let problem = Problem::new(plain(shape, element, 3.0));
         let (output, _) = problem.solve(&cpus());
         let expected = (0..shape.heads()).flat_map(|row| exact(&problem, row).output);
         let (error, power) =
@@ -134,10 +146,12 @@ fn the_unpruned_error_is_far_below_that_bound_on_average() {
 /// With one V column for each key, the zeros in the output name the keys that were dropped.
 #[test]
 fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
-    for_all(200, (Case::any(&[Gaussian, Gaussian, Ties]), 1..=256usize), |(case, positions)| {
+    for_all(200, (ordinary_cases(), 1..=256usize), |((case, guard), positions)| {
         let head_size = positions.next_multiple_of(16).max(32);
         let shape = Shape { kv_heads: 1, group: 1, head_size, positions, batch: 1 };
-        let mut problem = Problem::new(Case { shape, ..case });
+        let same_spread = (case.shape.head_size as f32 / head_size as f32).sqrt();
+        let scale = case.scale.map(|scale| scale * same_spread);
+        let mut problem = Problem::on(Case { shape, scale, ..case }, guard);
         for key in 0..positions {
             problem.values.set_row(key, 0, |column| f32::from(column == key));
         }
@@ -160,7 +174,7 @@ fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
 fn mass_drops_its_share_of_keys_that_all_weigh_the_same() {
     let shape = Shape { kv_heads: 1, group: 1, head_size: 32, positions: 1000, batch: 1 };
     let mut problem =
-        Problem::new(Case { pruning: Pruning::Mass(0.1), ..Case::plain(shape, Element::F16) });
+        Problem::new(Case { pruning: Pruning::Mass(0.1), ..plain(shape, Element::F16, 3.0) });
     problem.queries.fill(0.0);
     let (_, stats) = problem.solve(&cpus());
     assert!((900..=903).contains(&stats.kept), "{stats:?}");
@@ -172,8 +186,7 @@ fn the_longest_context_is_as_accurate() {
     let shape = Shape { kv_heads: 1, group: 1, head_size: 32, positions, batch: 1 };
     let mut problem = Problem::new(Case {
         numbers: [Gaussian, Ties, Ties, Ties],
-        spread: 6.0,
-        ..Case::plain(shape, Element::F16)
+        ..plain(shape, Element::F16, 6.0)
     });
     let exact = exact(&problem, 0);
     let settings = [Pruning::Mass(0.01), Pruning::Full, Pruning::Threshold(1e-3)];

@@ -2,19 +2,20 @@
 
 use std::thread;
 
-use lowbit::attention::{Element, Pruning, Stats, Visible};
-use lowbit_vectors::Numbers::{self, Broken, Gaussian, Ties, Wild};
+use lowbit::attention::{Element, Pruning, Visible};
+use lowbit_vectors::attention::{Call, Shape, Sight};
+use lowbit_vectors::{Attention as Case, Engine, UNWRITTEN};
 
-use crate::problem::{Case, JUNK, Problem, Shape, Sight};
+use crate::problem::{Problem, cases, plain};
 use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, for_all};
 
-/// Mostly ordinary, or nearly every row would have something wrong with it.
-const KINDS: &[Numbers] = &[Gaussian, Gaussian, Gaussian, Ties, Wild, Broken];
 const SETTINGS: [Pruning; 3] = [Pruning::Full, Pruning::Threshold(1e-3), Pruning::Mass(0.02)];
 
 #[test]
 fn every_tier_gives_the_bits_of_the_reference() {
-    for_all(500, Case::any(KINDS), |case| drop(Problem::new(case).solve(&cpus_for_large_cases())));
+    for_all(500, cases(), |(case, guard)| {
+        drop(Problem::on(case, guard).solve(&cpus_for_large_cases()))
+    });
 }
 
 #[test]
@@ -23,7 +24,7 @@ fn so_does_every_head_size_with_every_group() {
         for group in 1..=16 {
             let shape = Shape { kv_heads: 1, group, head_size, positions: 5 + index, batch: 1 };
             let element = if (group + index) % 4 == 0 { Element::F32 } else { Element::F16 };
-            let case = Case { pruning: SETTINGS[group % 3], ..Case::plain(shape, element) };
+            let case = Case { pruning: SETTINGS[group % 3], ..plain(shape, element, 3.0) };
             Problem::new(case).solve(&cpus_for_large_cases());
         }
     }
@@ -31,12 +32,12 @@ fn so_does_every_head_size_with_every_group() {
 
 #[test]
 fn parts_write_each_row_once_and_change_no_bit() {
-    for_all(100, (Case::any(KINDS), 0..70usize), |(case, parts)| {
-        let problem = Problem::new(case);
+    for_all(100, (cases(), 0..70usize), |((case, guard), parts)| {
+        let problem = Problem::on(Case { parts: None, ..case }, guard);
         let (expected, expected_stats) = problem.reference();
         for cpu in cpus_for_large_cases() {
-            let ((mut output, mut scratch), mut stats) = (problem.buffers(), Stats::default());
-            let job = case.shape.on(cpu).job(&problem.inputs(), &mut output).unwrap();
+            let Call { mut output, mut scratch, mut stats, .. } = problem.call(Engine::Tier(cpu));
+            let job = case.shape.on(cpu).unwrap().job(&problem.inputs(), &mut output).unwrap();
             let jobs: Vec<_> = job.split(parts).collect();
             assert!(jobs.len() <= parts.max(1));
             // A row that two parts shared would be counted twice.
@@ -50,10 +51,12 @@ fn parts_write_each_row_once_and_change_no_bit() {
 /// The keys that each of `parts` threads scores.
 fn loads_on_threads(case: Case, parts: usize) -> Vec<u64> {
     let problem = &Problem::new(case);
-    let (mut output, cpu) = (problem.buffers().0, *cpus().last().unwrap());
-    let job = case.shape.on(cpu).job(&problem.inputs(), &mut output).unwrap();
+    let (mut output, cpu) = (problem.call(Engine::Reference).output, *cpus().last().unwrap());
+    let job = case.shape.on(cpu).unwrap().job(&problem.inputs(), &mut output).unwrap();
     let loads = thread::scope(|scope| {
-        let start = |job: lowbit::attention::Job<'_>| job.run(&mut problem.buffers().1).unwrap();
+        let start = |job: lowbit::attention::Job<'_>| {
+            job.run(&mut problem.call(Engine::Tier(cpu)).scratch).unwrap()
+        };
         let threads: Vec<_> = job.split(parts).map(|job| scope.spawn(move || start(job))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap().visible).collect()
     });
@@ -64,13 +67,13 @@ fn loads_on_threads(case: Case, parts: usize) -> Vec<u64> {
 #[test]
 fn one_token_of_a_model_with_two_kv_heads_keeps_eight_threads_equally_busy() {
     let shape = Shape { kv_heads: 2, group: 8, head_size: 64, positions: 100, batch: 1 };
-    assert_eq!(loads_on_threads(Case::plain(shape, Element::F16), 8), [200; 8]);
+    assert_eq!(loads_on_threads(plain(shape, Element::F16, 3.0), 8), [200; 8]);
 }
 
 #[test]
 fn a_causal_batch_is_split_by_work_and_not_by_rows() {
     let shape = Shape { kv_heads: 1, group: 1, head_size: 32, positions: 200, batch: 200 };
-    let case = Case { sight: Sight::Fixed(Visible::Causal), ..Case::plain(shape, Element::F16) };
+    let case = Case { sight: Sight::Fixed(Visible::Causal), ..plain(shape, Element::F16, 3.0) };
     // Equal numbers of rows would give the last thread seven times the keys of the first.
     let loads = loads_on_threads(case, 4);
     assert!(loads.len() == 4 && loads.iter().all(|load| (4000..6000).contains(load)), "{loads:?}");
@@ -79,28 +82,29 @@ fn a_causal_batch_is_split_by_work_and_not_by_rows() {
 #[test]
 fn a_part_leaves_the_rows_of_the_others_alone() {
     let shape = Shape { kv_heads: 2, group: 2, head_size: 32, positions: 9, batch: 3 };
-    let problem = Problem::new(Case::plain(shape, Element::F16));
+    let problem = Problem::new(plain(shape, Element::F16, 3.0));
     for cpu in cpus() {
-        let (mut output, mut scratch) = problem.buffers();
-        let job = shape.on(cpu).job(&problem.inputs(), &mut output).unwrap();
+        let Call { mut output, mut scratch, .. } = problem.call(Engine::Tier(cpu));
+        let job = shape.on(cpu).unwrap().job(&problem.inputs(), &mut output).unwrap();
         job.split(4).nth(1).unwrap().run(&mut scratch).unwrap();
-        assert_eq!(output.iter().filter(|&&value| value != JUNK).count(), shape.floats() / 4);
+        assert_eq!(output.iter().filter(|&&value| value != UNWRITTEN).count(), shape.floats() / 4);
     }
 }
 
 #[test]
 fn a_query_gives_the_same_bits_alone_as_in_a_batch() {
-    for_all(60, Case::any(KINDS), |case| {
-        let (case, shape) = (Case { mask_per_head: None, ..case }, case.shape);
-        let (problem, width) = (Problem::new(case), shape.heads() * shape.head_size);
+    for_all(60, cases(), |(case, guard)| {
+        let (case, shape) = (Case { mask_per_head: None, parts: None, ..case }, case.shape);
+        let (problem, width) = (Problem::on(case, guard), shape.heads() * shape.head_size);
         let (batch, _) = problem.reference();
-        let (mut scratch, mut output) = (problem.buffers().1, vec![JUNK; width]);
+        let (mut scratch, mut output) =
+            (problem.call(Engine::Reference).scratch, vec![UNWRITTEN; width]);
         for (query, cpu) in (0..shape.batch).zip(cpus().into_iter().rev().cycle()) {
-            let mut inputs = problem.inputs();
+            let (mut inputs, seen) = (problem.inputs(), [problem.seen(query)]);
             inputs.queries = &problem.queries[query * width..][..width];
-            inputs.visible = Visible::Ranges(&problem.ranges[query..=query]);
-            inputs.positions = problem.ranges[query][1];
-            shape.on(cpu).run(&inputs, &mut output, &mut scratch).unwrap();
+            inputs.visible = Visible::Ranges(&seen);
+            inputs.positions = seen[0][1];
+            shape.on(cpu).unwrap().run(&inputs, &mut output, &mut scratch).unwrap();
             assert_same_bits(&output, &batch[query * width..][..width], cpu.tier());
         }
     });

@@ -2,8 +2,8 @@
 
 use lowbit::Cpu;
 use lowbit::attention::{Attention, Cache, Inputs, Mask, Pruning, Stats, Visible};
+use lowbit_vectors::UNWRITTEN;
 
-use crate::problem::JUNK;
 use crate::support::{assert_refused, cpus};
 
 const POSITIONS: usize = 5;
@@ -19,9 +19,9 @@ fn attempt(change: impl Fn(&mut Inputs<'static>)) -> Result<Stats, lowbit::Error
     let mut scratch = vec![0; layer(Cpu::SCALAR).scratch_bytes(POSITIONS, 2).unwrap()];
     let expected = layer(Cpu::SCALAR).reference(&inputs, &mut QUERIES.clone(), &mut scratch);
     for cpu in cpus() {
-        let mut output = [JUNK; QUERIES.len()];
+        let mut output = [UNWRITTEN; QUERIES.len()];
         assert_eq!(layer(cpu).run(&inputs, &mut output, &mut scratch), expected);
-        assert!(output.iter().all(|&value| (value == JUNK) == expected.is_err()));
+        assert!(output.iter().all(|&value| (value == UNWRITTEN) == expected.is_err()));
     }
     expected
 }
@@ -65,11 +65,11 @@ fn a_scratch_that_is_one_byte_short_is_refused() {
     let (layer, cache) =
         (Attention::new(Cpu::detect(), 4, 2, 32).unwrap(), Cache::f16(&ONES, 64, 32));
     let (inputs, mut output) =
-        (Inputs::new(&QUERIES, cache, cache, POSITIONS), [JUNK; QUERIES.len()]);
+        (Inputs::new(&QUERIES, cache, cache, POSITIONS), [UNWRITTEN; QUERIES.len()]);
     let mut scratch = vec![0; layer.scratch_bytes(POSITIONS, 2).unwrap() - 1];
     assert_refused!(layer.run(&inputs, &mut output, &mut scratch), TooSmall);
     assert_refused!(layer.reference(&inputs, &mut output, &mut scratch), TooSmall);
-    assert_eq!(output, [JUNK; QUERIES.len()]);
+    assert_eq!(output, [UNWRITTEN; QUERIES.len()]);
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Inputs that have broken other attention kernels, each with its right result.
 
 use lowbit::attention::{Element, Pruning, Visible};
+use lowbit_vectors::Attention as Case;
+use lowbit_vectors::attention::{Shape, Sight};
 
-use crate::problem::{Case, Problem, Shape, Sight, Storage};
-use crate::support::guarded::Edge;
+use crate::problem::{Problem, Rows, plain};
+use crate::support::guarded::{Edge, Guard};
 use crate::support::{assert_same_bits, cpus};
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
@@ -13,12 +15,7 @@ const SHAPE: Shape = Shape { kv_heads: 1, group: 2, head_size: 48, positions: 33
 fn problems(shape: Shape) -> impl Iterator<Item = Problem> {
     [Element::F16, Element::F32].into_iter().flat_map(move |element| {
         [Pruning::Full, Pruning::Threshold(1e-3), Pruning::Mass(0.01)].map(|pruning| {
-            let case = Case {
-                pruning,
-                mask_per_head: Some(false),
-                spread: 1.0,
-                ..Case::plain(shape, element)
-            };
+            let case = Case { pruning, mask_per_head: Some(false), ..plain(shape, element, 1.0) };
             let mut problem = Problem::new(case);
             problem.mask.fill(0.0);
             problem
@@ -28,7 +25,7 @@ fn problems(shape: Shape) -> impl Iterator<Item = Problem> {
 
 /// Gives each key the score `unit × multiples[key]`, exactly.
 fn set_scores(problem: &mut Problem, unit: f32, multiples: &[[f32; 2]]) {
-    problem.scale = 1.0;
+    problem.case.scale = Some(1.0);
     for query in problem.queries.chunks_mut(SHAPE.head_size) {
         query.fill(0.0);
         (query[0], query[1]) = (unit, 1.0);
@@ -150,7 +147,7 @@ fn scores_near_minus_1e5_make_a_proper_softmax() {
 #[test]
 fn every_f16_value_is_read_exactly() {
     let shape = Shape { kv_heads: 256, group: 1, head_size: 256, positions: 1, batch: 1 };
-    let mut problem = Problem::new(Case::plain(shape, Element::F16));
+    let mut problem = Problem::new(plain(shape, Element::F16, 3.0));
     let value = |index: usize| half::f16::from_bits(index as u16).to_f32();
     (0..256).for_each(|head| problem.values.set_row(0, head, |column| value(head * 256 + column)));
     let expected: Vec<_> = (0..1 << 16).map(|index| value(index) + 0.0).collect();
@@ -160,11 +157,10 @@ fn every_f16_value_is_read_exactly() {
 #[test]
 fn caches_and_scratch_may_start_at_any_byte() {
     for element in [Element::F16, Element::F32] {
-        let plain = Case::plain(SHAPE, element);
-        let expected = Problem::new(plain).reference();
+        let case = plain(SHAPE, element, 3.0);
+        let expected = Problem::new(case).reference();
         for edge in (0..16).flat_map(|offset| [Edge::Start(offset), Edge::End(offset)]) {
-            let storage = [Storage { edge, ..Storage::tight(element) }; 2];
-            assert_eq!(Problem::new(Case { storage, ..plain }).solve(&cpus()), expected);
+            assert_eq!(Problem::on(case, Guard::at(edge)).solve(&cpus()), expected);
         }
     }
 }

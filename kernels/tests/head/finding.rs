@@ -3,8 +3,9 @@
 use lowbit::head::{Query, Selection, Sketch, Token, reference};
 use lowbit::{Cpu, Format, Kernel, Layout, Matrix};
 use lowbit_vectors::Rng;
+use lowbit_vectors::matmul::Loading;
 
-use crate::support::{Form, cpus, cpus_for_large_cases, load};
+use crate::support::{cpus, cpus_for_large_cases, load};
 use crate::{TIGHT, assert_same_tokens, build, random_weights, ranked, scratch_for};
 
 fn quantized(format: Format, values: &[f32]) -> Vec<u8> {
@@ -33,7 +34,7 @@ fn no_row_high_in_a_head_is_dead() {
             WINNERS.map(|_| (0..cols).map(|_| rng.pick(&[-64.0, 64.0])).collect::<Vec<f32>>());
         for cpu in cpus_for_large_cases() {
             let layout = Layout::new(cpu, kernel, ROWS, cols).unwrap();
-            let mut matrix = load(layout, &weights, Form::Packed, TIGHT);
+            let mut matrix = load(layout, &weights, Loading::Packed, TIGHT);
             for (winner, state) in WINNERS.into_iter().zip(&states) {
                 matrix.set_rows(winner as usize, &quantized(kernel.format(), state)).unwrap();
             }

@@ -12,9 +12,7 @@ use lowbit::head::{Head, Query, Selection, Token};
 use lowbit::{Kernel, Matrix};
 use lowbit_vectors::{Rng, Weights};
 
-use support::guarded::{Edge, Guarded};
-
-const TIGHT: Edge = Edge::End(0);
+use support::guarded::{Edge, Guarded, TIGHT};
 
 fn random_weights(kernel: Kernel, rows: usize, cols: usize, rng: &mut Rng) -> Vec<u8> {
     let mut weights = vec![0; rows * kernel.format().row_bytes(cols).unwrap()];

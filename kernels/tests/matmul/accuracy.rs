@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use lowbit::{Format, Kernel};
+use lowbit::Kernel;
 use lowbit_vectors::{Input, Rng, Weights};
 use proptest::prelude::*;
 
@@ -12,8 +12,10 @@ use crate::support::for_all;
 #[test]
 fn the_stated_errors_are_those_of_the_contract() {
     for kernel in Kernel::ALL {
-        let two_bit = [Format::Q2_K, Format::Q2_0, Format::TQ2_0].contains(&kernel.format());
-        assert!(kernel.max_error() <= if two_bit { 2.5e-4 } else { 1e-4 }, "{kernel}");
+        // Table kernels of two or three bits, with their scales, may round more.
+        let bits = (8 * kernel.format().block_bytes()) as f64 / kernel.format().block_len() as f64;
+        let coarse = kernel.name().ends_with(".lut") && (1.5..4.0).contains(&bits);
+        assert!(kernel.max_error() <= if coarse { 2.5e-4 } else { 1e-4 }, "{kernel}");
     }
 }
 

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use lowbit::{Activations, Cpu, Error, Kernel, Layout, Matrix, Tier};
+use lowbit_vectors::UNWRITTEN;
 use proptest::prelude::*;
 
-use crate::problem::{Problem, UNWRITTEN};
+use crate::problem::Problem;
 use crate::support::{assert_refused, cpus, for_all};
 
 const ROWS: usize = 6;

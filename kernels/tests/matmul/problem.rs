@@ -1,15 +1,11 @@
-//! A product to compute, and the ways to compute it.
+//! The inputs of a product, for a test to change and then run.
 
-use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
-use lowbit_vectors::{Input, Rng, Weights};
+use lowbit::{Activations, Cpu, Kernel, Layout};
+use lowbit_vectors::matmul::Loading;
+use lowbit_vectors::{Engine, Input, Matmul, Run, UNWRITTEN, Weights};
 
-use crate::support::guarded::{Edge, Guarded};
-use crate::support::{assert_same_bits, cpus, forms, load};
-
-/// Fills outputs beforehand. No test's product gives it.
-pub const UNWRITTEN: f32 = -1.234_567e-5;
-/// Where a buffer lies unless a test is about that.
-pub const TIGHT: Edge = Edge::End(0);
+use crate::support::guarded::{Edge, Guard, Guarded, TIGHT};
+use crate::support::{assert_same_bits, cpus};
 
 pub struct Problem {
     pub kernel: Kernel,
@@ -22,14 +18,13 @@ impl Problem {
     pub fn new(
         kernel: Kernel,
         [rows, cols, batch]: [usize; 3],
-        (weights_kind, input_kind): (Weights<'_>, Input),
+        kinds: (Weights<'_>, Input),
         seed: u64,
     ) -> Self {
-        let rng = &mut Rng::new(seed);
         let mut weights = vec![0; rows * kernel.format().row_bytes(cols).unwrap()];
         let mut input = vec![0.0; batch * cols];
-        weights_kind.fill(kernel.format(), rng, &mut weights);
-        input_kind.fill(cols, rng, &mut input);
+        Matmul { kinds, seed, ..Matmul::new(kernel, [rows, cols, batch]) }
+            .fill(&mut weights, &mut input);
         Self { kernel, cols, weights, input }
     }
 
@@ -88,12 +83,16 @@ impl Problem {
         test(&Activations::prepare(layout, &input, &mut buffer).unwrap())
     }
 
-    /// Multiplies `matrix`, which need not hold this problem's weights, by its input.
-    pub fn multiply(&self, matrix: Matrix<&[u8]>) -> Vec<f32> {
-        let mut output = Guarded::filled(UNWRITTEN, self.batch() * matrix.rows(), TIGHT);
-        let cpu = matrix.layout().cpu();
-        self.with_activations(cpu, |activations| matrix.mul(activations, &mut output)).unwrap();
-        output.to_vec()
+    /// The output of `case`, which has this shape, on these inputs.
+    pub fn run(&self, case: Matmul<'_>, engine: Engine, guard: &Guard) -> Vec<f32> {
+        let fill = |weights: &mut [u8], input: &mut [f32]| {
+            weights.copy_from_slice(&self.weights);
+            input.copy_from_slice(&self.input);
+            Ok(())
+        };
+        let mut loaded = case.load_from(engine, guard, fill).unwrap();
+        loaded.run(guard).unwrap();
+        loaded.output().to_vec()
     }
 
     /// Checks that every tier gives the reference's output, packed and raw, and returns that.
@@ -106,11 +105,12 @@ impl Problem {
 
     #[track_caller]
     pub fn check(&self, cpus: &[Cpu], edge: Edge, expected: &[f32]) {
-        for &cpu in cpus {
-            for form in forms(self.kernel) {
-                let matrix = load(self.layout(cpu), &self.weights, form, edge);
-                let context = format!("{matrix:?}, batch {}, at {edge:?}", self.batch());
-                assert_same_bits(&self.multiply(matrix.view()), expected, context);
+        for loading in Loading::forms(self.kernel) {
+            let shape = [self.rows(), self.cols, self.batch()];
+            let case = Matmul { loading, ..Matmul::new(self.kernel, shape) };
+            for &cpu in cpus {
+                let output = self.run(case, Engine::Tier(cpu), &Guard::at(edge));
+                assert_same_bits(&output, expected, format!("{case:?} on {cpu:?} at {edge:?}"));
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Shapes chosen to reach every inner loop, every tail and every level of the driver's blocking.
 
 use lowbit::{Kernel, Layout, Matrix};
-use lowbit_vectors::{Input, Weights};
+use lowbit_vectors::matmul::Loading;
+use lowbit_vectors::{Input, UNWRITTEN, Weights};
 
-use crate::problem::{Problem, TIGHT, UNWRITTEN};
-use crate::support::guarded::Edge;
-use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, forms, is_thorough, load};
+use crate::problem::Problem;
+use crate::support::guarded::{Edge, TIGHT};
+use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, is_thorough, load};
 
 #[test]
 fn every_batch_size_and_every_short_row() {
@@ -73,7 +74,7 @@ fn the_parts_of_a_split_write_each_row_once() {
         let problem = Problem::plain(kernel, rows, kernel.format().block_len(), 2);
         let expected = problem.reference();
         for (cpu, form) in
-            cpus().into_iter().flat_map(|cpu| forms(kernel).map(move |form| (cpu, form)))
+            cpus().into_iter().flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
         {
             let matrix = load(problem.layout(cpu), &problem.weights, form, TIGHT);
             for parts in if rows > 64 { 2..=5 } else { 1..=65 } {

@@ -1,8 +1,10 @@
 //! Buffers between two inaccessible pages, so that a stray read or write is a crash.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{slice, thread};
 
+use lowbit_vectors::{Error, Platform, Pod};
 use proptest::prelude::*;
 
 /// Fills the bytes between a buffer and its guard pages, and must still be there at the end.
@@ -24,6 +26,63 @@ impl Edge {
             1 => (1..64usize).prop_map(Self::End),
             1 => (1..64usize).prop_map(Self::Start),
         ]
+    }
+}
+
+/// Where a buffer lies unless a test is about that.
+pub const TIGHT: Edge = Edge::End(0);
+
+/// The platform that the tests run cases on: each buffer is [`Guarded`].
+#[derive(Debug)]
+pub struct Guard {
+    /// The buffers take these in turn.
+    edges: [Edge; 7],
+    taken: AtomicUsize,
+    threads: usize,
+}
+
+impl Guard {
+    pub fn at(edge: Edge) -> Self {
+        Self { edges: [edge; _], taken: 0.into(), threads: 1 }
+    }
+
+    /// With buffers at any edges, and now and then several threads.
+    pub fn any() -> impl Strategy<Value = Self> {
+        let threads = prop_oneof![4 => Just(1), 1 => 2..4usize];
+        let edges = [(); 7].map(|()| Edge::any());
+        (edges, threads).prop_map(|(edges, threads)| Self { edges, taken: 0.into(), threads })
+    }
+
+    pub fn edge(&self) -> Edge {
+        self.edges[self.taken.fetch_add(1, Ordering::Relaxed) % self.edges.len()]
+    }
+}
+
+impl Platform for Guard {
+    type Buffer<T: Pod> = Guarded<T>;
+    type Error = Error;
+
+    fn filled<T: Pod>(&self, value: T, len: usize) -> Result<Guarded<T>, Error> {
+        Ok(Guarded::filled(value, len, self.edge()))
+    }
+
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn share<T: Send, R: Send>(
+        &self,
+        parts: impl Iterator<Item = T> + Send,
+        run: impl Fn(T) -> R + Sync,
+        done: impl FnMut(R) + Send,
+    ) {
+        if self.threads == 1 {
+            return parts.map(run).for_each(done);
+        }
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(parts.map(|part| scope.spawn(|| run(part))));
+            threads.into_iter().map(|thread| thread.join().unwrap()).for_each(done);
+        });
     }
 }
 

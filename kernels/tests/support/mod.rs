@@ -16,12 +16,13 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use lowbit::{Cpu, Kernel, Layout, Matrix, Tier};
-use lowbit_vectors::{Input, Weights};
-use proptest::prelude::{Just, Strategy, prop_oneof};
+use lowbit_vectors::matmul::Loading;
+use lowbit_vectors::{Input, Matmul, Rng, Weights};
+use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use guarded::{Edge, Guarded};
+use guarded::{Edge, Guard, Guarded};
 
 /// Every tier that runs here, from `scalar` up.
 pub fn cpus() -> Vec<Cpu> {
@@ -66,6 +67,11 @@ pub fn for_all<S: Strategy>(usual_cases: u32, strategy: S, test: impl Fn(S::Valu
     }
 }
 
+/// What `draw` makes of any seed. A smaller seed gives no simpler case, so it does not shrink.
+pub fn drawn<T: Debug>(draw: impl Fn(&mut Rng) -> T) -> impl Strategy<Value = T> {
+    any::<u64>().no_shrink().prop_map(move |seed| draw(&mut Rng::new(seed)))
+}
+
 /// Panics at the first value whose bits differ. Any two NaNs are the same.
 #[track_caller]
 pub fn assert_same_bits(actual: &[f32], expected: &[f32], context: impl Display) {
@@ -98,27 +104,15 @@ pub fn kinds() -> impl Strategy<Value = (Weights<'static>, Input)> {
     )
 }
 
-/// How a matrix holds its weights.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
-    Packed,
-    Raw,
-}
-
-/// The forms that `kernel` runs.
-pub fn forms(kernel: Kernel) -> impl Iterator<Item = Form> {
-    [Form::Packed].into_iter().chain(kernel.runs_raw().then_some(Form::Raw))
-}
-
 /// A matrix of the blocks in `raw`, in guarded storage of the least size.
-pub fn load(layout: Layout, raw: &[u8], form: Form, edge: Edge) -> Matrix<Guarded<u8>> {
-    match form {
-        Form::Packed => {
-            Matrix::pack(layout, raw, Guarded::filled(0xa5, layout.packed_bytes(), edge))
-        }
-        Form::Raw => Matrix::raw(layout, Guarded::copy_of(raw, edge)),
-    }
-    .unwrap()
+pub fn load(layout: Layout, raw: &[u8], loading: Loading, edge: Edge) -> Matrix<Guarded<u8>> {
+    let case =
+        Matmul { loading, ..Matmul::new(layout.kernel(), [layout.rows(), layout.cols(), 0]) };
+    let fill = |blocks: &mut [u8]| {
+        blocks.copy_from_slice(raw);
+        Ok(())
+    };
+    case.matrix(layout.cpu(), &Guard::at(edge), fill).unwrap()
 }
 
 fn variable<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {

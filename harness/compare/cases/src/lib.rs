@@ -1,18 +1,15 @@
 //! The work that is measured, and lowbit's side of it. Nothing here needs ggml.
 
 // Shared as source, because the harness package would bring a tokenizer into every tier's build.
-#[path = "../../../src/measure/buffer.rs"]
-pub mod buffer;
-#[path = "../../../src/measure/pool.rs"]
-pub mod pool;
+#[path = "../../../src/measure/mod.rs"]
+pub mod measure;
 
-mod case;
-mod data;
+mod catalogue;
 mod ours;
 pub mod trace;
 
-pub use case::{Case, HEADS, KV_HEADS, Tokens, Work};
-pub use data::{Random, Stored};
+pub use catalogue::in_ggml;
+pub use measure::cases::{Case, HEADS, KV_HEADS, Tokens, Work};
 pub use ours::load;
 
 use anyhow::Result;
@@ -22,8 +19,8 @@ pub trait Engine {
     /// `lowbit`, or `ggml/` and the path that ggml takes.
     fn name(&self) -> &'static str;
 
-    /// Allocates all that it takes to process `input`, a whole number of tokens.
-    fn step<'a>(&'a self, input: &'a [f32], threads: usize) -> Result<Box<dyn Step + 'a>>;
+    /// Allocates all that `case` takes. It differs from the one that was loaded in its batch at most.
+    fn step(&self, case: &Case, threads: usize) -> Result<Box<dyn Step + '_>>;
 }
 
 /// What is measured: everything from `f32` activations to `f32` output.

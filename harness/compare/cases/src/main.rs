@@ -8,16 +8,17 @@ use lowbit::Cpu;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (cases, tier, kernels): (fn(Work) -> Vec<Case>, _, _) = match arguments.as_slice() {
-        [set, tier, kernels @ ..] if set == "counted" => (Work::counted, tier, kernels),
-        [set, tier, kernels @ ..] if set == "modelled" => (Work::modelled, tier, kernels),
+    let (tier, works, cases): (_, _, fn(Work) -> Vec<Case>) = match arguments.as_slice() {
+        [set, tier, names @ ..] if set == "counted" => (tier, Work::named(names)?, Work::counted),
+        [set, tier, names @ ..] if set == "modelled" => {
+            (tier, Work::compared(names)?, Work::modelled)
+        }
         _ => bail!("usage: compare-cases counted|modelled TIER [KERNEL...]"),
     };
     let cpu = Cpu::detect().with_tier(tier.parse()?)?;
-    for case in Work::named(kernels)?.into_iter().flat_map(cases) {
-        let (stored, input) = (case.stored()?, case.input());
-        let engine = load(cpu, &case, &stored)?;
-        trace::region(engine.name(), &case, &mut *engine.step(&input, 1)?)?;
+    for case in works.into_iter().flat_map(cases) {
+        let engine = load(cpu, &case)?;
+        trace::region(engine.name(), &case, &mut *engine.step(&case, 1)?)?;
     }
     Ok(())
 }

@@ -93,7 +93,7 @@ fn main() -> Result<()> {
     let mut kernels =
         distinct(columns.iter().flat_map(|column| &column.rows).map(|row| &row.kernel));
     kernels.retain(|kernel| !kernel.ends_with("/raw"));
-    fs::write(output, draw::svg(&columns, &kernels)?)
+    fs::write(output, draw::svg(&columns, &kernels))
         .with_context(|| format!("cannot write {output}"))?;
     columns.iter().for_each(print_table);
     Ok(())

@@ -50,7 +50,7 @@ pub struct Side {
     pub engine: String,
     /// In the unit of the report's [`Method`].
     pub speed: f64,
-    /// Timed: the speed of the median round as a share of the best one's, which `speed` is.
+    /// Timed: `speed`, which is the median round's, as a share of the best round's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steadiness: Option<f64>,
     /// Modelled: instructions per multiply-add.

@@ -3,9 +3,11 @@
 use std::fmt;
 
 use anyhow::Result;
-use compare_cases::{Case, Random, Step, Work};
+use compare_cases::measure::cases::HEAD_KERNEL;
+use compare_cases::measure::inputs::Random;
+use compare_cases::{Case, Step, Work};
+use lowbit::Format;
 use lowbit::attention::Pruning;
-use lowbit::{Format, Kernel};
 
 use crate::ggml;
 
@@ -36,7 +38,7 @@ fn tolerance(work: Work) -> f64 {
     match work {
         // Doubled, because a few outputs do not average out as the bounds assume.
         Work::Packed(kernel) | Work::Raw(kernel) => 2.0 * (kernel.max_error() + GGML_ROUNDING),
-        Work::Head(_) => tolerance(Work::Packed(Kernel::Q8_0_DOT)),
+        Work::Head(_) => tolerance(Work::Packed(HEAD_KERNEL)),
         // ggml's flash attention adds up its output in f16.
         Work::Attention(Pruning::Full) => 1e-3,
         // The dropped keys hold a few percent of the softmax.
@@ -84,9 +86,9 @@ pub fn codec(format: Format) -> Result<String> {
             errors.push(normalized_error(&back, &values));
         }
         if ours != theirs {
-            // Q2_K's quantizer is a search, so other bytes are right if they are as close.
+            // Where ggml searches, other bytes are right if they are as close.
             let share = errors[0] / errors[1];
-            if format != Format::Q2_K || share.is_nan() || share > 1.0 {
+            if !is_searched(format) || share.is_nan() || share > 1.0 {
                 return fail(&format!("the blocks differ, with {share:.5} times ggml's error"));
             }
             report = Some(share.max(report.unwrap_or(0.0)));
@@ -98,6 +100,11 @@ pub fn codec(format: Format) -> Result<String> {
             format!("the same weights; other blocks, with at most {share:.3} of the error")
         }
     })
+}
+
+/// ggml's K and IQ families search for their scales.
+fn is_searched(format: Format) -> bool {
+    format.name().ends_with("_k") || format.name().starts_with("iq")
 }
 
 fn codec_inputs() -> [(&'static str, Vec<f32>); 6] {
@@ -115,6 +122,8 @@ fn codec_inputs() -> [(&'static str, Vec<f32>); 6] {
 
 #[cfg(test)]
 mod tests {
+    use lowbit::Kernel;
+
     use super::*;
 
     struct Fixed(Vec<f32>);

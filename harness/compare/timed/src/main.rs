@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
-use compare_cases::{Work, trace};
+use compare_cases::{Work, in_ggml, trace};
 use compare_report::{Method, Printer};
 use lowbit::{Cpu, Format};
 
@@ -56,7 +56,7 @@ enum Command {
 
 #[derive(Debug, Args)]
 struct Options {
-    /// Only this kernel; may be repeated
+    /// Only this kernel, or a format's default one; may be repeated
     #[arg(long, value_name = "K")]
     kernel: Vec<String>,
     /// Print one JSON document, and the table on stderr
@@ -90,7 +90,7 @@ fn run(command: Command) -> Result<bool> {
         Command::Time { options, shape, batch, threads, millis } => {
             let (track, mut printer) =
                 (track(millis), Printer::new(Method::Timed, tier, options.json));
-            for work in Work::named(&options.kernel)? {
+            for work in Work::compared(&options.kernel)? {
                 let usual = work.timed();
                 let (rows, cols) = shape.unwrap_or((usual[0].rows, usual[0].cols));
                 let mut batches: Vec<usize> = batch.iter().map(|&batch| batch.into()).collect();
@@ -106,13 +106,13 @@ fn run(command: Command) -> Result<bool> {
         }
         Command::Sweep { options, max_work } => {
             let (track, mut printer) = (track(30), Printer::new(Method::Timed, tier, options.json));
-            for work in Work::named(&options.kernel)? {
+            for work in Work::compared(&options.kernel)? {
                 sweep::sweep(&track, work, f64::from(max_work) * 1e9, &mut printer)?;
             }
             printer.finish()
         }
         Command::Codecs => {
-            for &format in Format::ALL {
+            for format in Format::ALL.iter().copied().filter(|&format| in_ggml(format)) {
                 println!("{:6} {}", format.name(), agree::codec(format)?);
             }
             Ok(true)
@@ -122,12 +122,11 @@ fn run(command: Command) -> Result<bool> {
 }
 
 fn run_traced(cpu: Cpu, kernels: &[String]) -> Result<()> {
-    for case in Work::named(kernels)?.into_iter().flat_map(Work::modelled) {
-        let (stored, input) = (case.stored()?, case.input());
-        let engines = race::engines(cpu, &case, &stored)?;
+    for case in Work::compared(kernels)?.into_iter().flat_map(Work::modelled) {
+        let engines = race::engines(cpu, &case)?;
         let mut steps = Vec::new();
         for engine in &engines {
-            let mut step = engine.step(&input, 1)?;
+            let mut step = engine.step(&case, 1)?;
             trace::region(engine.name(), &case, &mut *step)?;
             steps.push(step);
         }

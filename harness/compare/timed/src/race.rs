@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use compare_cases::{Case, Engine, Step, Stored};
+use compare_cases::measure::timing;
+use compare_cases::{Case, Engine, Step};
 use compare_report::{Row, Side};
 use lowbit::Cpu;
 
@@ -17,11 +18,9 @@ const SPREAD: Duration = Duration::from_millis(20);
 const SETTLE: Duration = Duration::from_millis(4);
 
 /// lowbit first, then each of ggml's ways.
-pub fn engines<'a>(cpu: Cpu, case: &Case, stored: &'a Stored) -> Result<Vec<Box<dyn Engine + 'a>>> {
-    let mut engines = vec![compare_cases::load(cpu, case, stored)?];
-    for engine in ggml::load(case, stored)? {
-        engines.push(engine);
-    }
+pub fn engines(cpu: Cpu, case: &Case) -> Result<Vec<Box<dyn Engine>>> {
+    let mut engines = vec![compare_cases::load(cpu, case)?];
+    engines.extend(ggml::load(case)?);
     Ok(engines)
 }
 
@@ -38,7 +37,7 @@ pub struct Outcome {
 pub struct Track {
     pub cpu: Cpu,
     pub core: String,
-    /// Rounds go on for this long for each entry; there are always two.
+    /// Rounds go on for this long for each entry, and there are at least five.
     pub time: Duration,
 }
 
@@ -54,27 +53,24 @@ impl Track {
     /// the sides agree on each.
     pub fn race(&self, entries: &[Entry]) -> Result<Vec<Outcome>> {
         let Some((first, _)) = entries.first() else { return Ok(Vec::new()) };
-        let stored = first.stored().with_context(|| format!("cannot set up {first}"))?;
-        let engines = engines(self.cpu, first, &stored)?;
-        let inputs: Vec<_> = entries.iter().map(|(case, _)| case.input()).collect();
+        let engines = engines(self.cpu, first).with_context(|| format!("cannot set up {first}"))?;
         let mut heats = Vec::new();
-        for (&(_, threads), input) in entries.iter().zip(&inputs) {
-            let runners = engines.iter().map(|engine| Runner::new(&**engine, input, threads));
+        for (case, threads) in entries {
+            let runners = engines.iter().map(|engine| Runner::new(&**engine, case, *threads));
             heats.push(runners.collect::<Result<Vec<_>>>()?);
         }
 
-        let (start, mut rounds) = (Instant::now(), 0);
-        while rounds < 2 || start.elapsed() < self.time * entries.len() as u32 {
+        timing::rounds(self.time * entries.len() as u32, || {
             for (&(case, threads), runners) in entries.iter().zip(&mut heats) {
                 runners.iter_mut().try_for_each(|runner| runner.take_turn(threads))?;
-                if rounds == 0 {
+                if runners[0].rounds.len() == 1 {
                     for theirs in &runners[1..] {
                         agree::outputs(&case, &*runners[0].step, &*theirs.step)?;
                     }
                 }
             }
-            rounds += 1;
-        }
+            Ok(())
+        })?;
         Ok(entries
             .iter()
             .zip(heats)
@@ -96,8 +92,8 @@ impl Track {
 }
 
 impl<'a> Runner<'a> {
-    fn new(engine: &'a dyn Engine, input: &'a [f32], threads: usize) -> Result<Self> {
-        let mut step = engine.step(input, threads)?;
+    fn new(engine: &'a dyn Engine, case: &Case, threads: usize) -> Result<Self> {
+        let mut step = engine.step(case, threads)?;
         step.rest();
         Ok(Self { engine: engine.name(), step, rounds: Vec::new() })
     }
@@ -129,14 +125,13 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Other programs only ever add time, so the best round is the one that counts.
+    /// The median round counts, as in `lowbit bench`.
     fn side(&mut self, case: &Case) -> Side {
-        self.rounds.sort_by(f64::total_cmp);
-        let (best, median) = (self.rounds[0], self.rounds[self.rounds.len() / 2]);
+        let median = timing::median(&mut self.rounds);
         Side {
             engine: self.engine.into(),
-            speed: case.multiply_adds() as f64 / best / 1e9,
-            steadiness: Some(best / median),
+            speed: case.multiply_adds() / median / 1e9,
+            steadiness: Some(self.rounds[0] / median),
             instructions: None,
         }
     }

@@ -1,7 +1,8 @@
 //! Looks for cliffs: shapes where ggml wins, and costs that grow faster than the work.
 
 use anyhow::Result;
-use compare_cases::{Case, Work, pool};
+use compare_cases::measure::pool;
+use compare_cases::{Case, Work};
 use compare_report::{Printer, Row};
 
 use crate::race::{Entry, Outcome, Track};
@@ -43,10 +44,8 @@ pub fn sweep(track: &Track, work: Work, limit: f64, printer: &mut Printer) -> Re
     let mut skipped = 0;
     for (rows, cols) in shapes(work) {
         let cases = batches.iter().map(|&batch| work.case(rows, cols, batch));
-        let entries: Vec<Entry> = cases
-            .filter(|case| case.multiply_adds() as f64 <= limit)
-            .map(|case| (case, 1))
-            .collect();
+        let entries: Vec<Entry> =
+            cases.filter(|case| case.multiply_adds() <= limit).map(|case| (case, 1)).collect();
         skipped += batches.len() - entries.len();
         examine(printer, || track.race(&entries), dearer_batches)?;
     }

@@ -9,6 +9,7 @@ use super::{Args, BUDGET, Report, plan};
 use crate::host;
 use crate::io::output;
 use crate::measure::buffer::filled;
+use crate::measure::machine::Machine;
 use crate::measure::pool::Pool;
 use crate::measure::timing;
 
@@ -23,27 +24,27 @@ fn stream_bytes(cache: Option<u64>, free: Option<u64>) -> u64 {
     wanted.min(free.map_or(u64::MAX, |free| free / 4))
 }
 
-pub(super) fn time(args: &Args, pool: &Pool, report: &mut Report) -> Result<()> {
-    let (cells, cache) = (plan(args)?, host::cache_bytes());
+pub(super) fn time(args: &Args, machine: &Machine, report: &mut Report) -> Result<()> {
+    let (cells, cache) = (plan(args, machine)?, host::cache_bytes());
     let bytes = stream_bytes(cache, host::free_bytes());
     if bytes < 2 * cache.unwrap_or(8 * MIB) {
         report.warn(format!("only {} MiB can be streamed, so the caches still help", bytes / MIB));
     }
-    let probe = &Probe::new(bytes as usize, pool)?;
+    let probe = &Probe::new(bytes as usize, &machine.pool)?;
     let (bar, mut bandwidths) = (output::progress("bench", 5 * cells.len()), Vec::new());
     for cell in &cells {
-        let mut workload = cell.checked((bytes / cell.streamed_bytes).max(1) as usize, pool)?;
+        let mut workload = cell.checked((bytes / cell.bytes.streamed).max(1) as usize, machine)?;
         // Bandwidth varies with the neighbours and the heat, so it takes turns with each kernel.
-        let mut run = || black_box(&mut workload).run(pool);
+        let mut run = || black_box(&mut workload).run(machine);
         let mut probes =
             [Probe::read::<1, 0>, Probe::read::<8, 0>, Probe::read::<1, 128>, Probe::read::<2, 64>]
                 .map(|read| move || read(probe));
         let [a, b, c, d] = &mut probes;
-        let timings = timing::measure(&mut [&mut run, a, b, c, d], BUDGET / 2, &bar)?;
+        let timings = timing::measure(&mut [&mut run, a, b, c, d], BUDGET / 2, &|| bar.inc(1))?;
         let probed = timings[1..].iter().map(|timing| timing.billions(probe.run_bytes() as f64));
         let (bandwidth, read) =
-            (probed.fold(0.0, f64::max), timings[0].billions(cell.streamed_bytes as f64));
-        let mut row = workload.finish(cell.row(args, pool, timings[0]))?;
+            (probed.fold(0.0, f64::max), timings[0].billions(cell.bytes.streamed as f64));
+        let mut row = cell.row(args, workload, machine, timings[0])?;
         (row.read_gb_s, row.bandwidth_share) = (Some(read), Some(read / bandwidth));
         report.results.push(row);
         bandwidths.push(bandwidth);

@@ -1,9 +1,6 @@
 //! `lowbit bench`: checks each kernel's output, then times it from f32 input to f32 output.
 
-mod attention;
 mod cold;
-mod head;
-mod matmul;
 mod model;
 mod report;
 
@@ -12,20 +9,27 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lowbit::Cpu;
 use lowbit::attention::Pruning;
+use lowbit::{Cpu, Layout, Matrix};
+use lowbit_vectors::Platform;
 
 use super::Verdict;
-use crate::commands::options::{self, HeadSetting, Selection, Shape, Subject};
+use super::options::{self, HeadSetting, Selection, Shape, Subject};
 use crate::host;
-use crate::io::output;
-use crate::measure::pool::{self, Pool};
+use crate::io::{output, text};
+use crate::measure::buffer::Aligned;
+use crate::measure::cases::{Bytes, Case, HEAD_KERNEL, Tokens, Work, Workload};
+use crate::measure::machine::Machine;
+use crate::measure::pool;
 use crate::measure::timing::{self, Task, Timing};
 pub use report::Report;
 use report::Row;
 
-/// The time spent on each row of the table.
+/// The time spent on each row of the table, unless that would make more than [`TOTAL_BUDGET`].
 const BUDGET: Duration = Duration::from_millis(150);
+const TOTAL_BUDGET: Duration = Duration::from_millis(3600);
+/// The rows of a head, unless `--shape` says otherwise.
+const VOCABULARY: usize = 49_152;
 
 /// Check each kernel, then time it
 #[derive(Debug, clap::Args)]
@@ -111,81 +115,110 @@ impl Args {
         };
         Ok(Subject::all().filter(suits).collect())
     }
+
+    /// What the options make of one kernel.
+    fn case(&self, subject: Subject, tokens: Tokens) -> Result<Case> {
+        let shape = |rows, cols| self.shape.unwrap_or(Shape { rows, cols });
+        let (work, Shape { rows, cols }) = match subject {
+            Subject::Matmul(kernel) => (Work::matmul(kernel, self.unpacked), shape(2048, 2048)),
+            Subject::Attention => {
+                ensure!(!self.unpacked, "--unpacked does not apply");
+                (Work::Attention(self.attention.unwrap_or_default()), shape(1024, 128))
+            }
+            Subject::Head => {
+                ensure!(
+                    !self.cold && !self.unpacked,
+                    "--cold and --unpacked do not apply; time {HEAD_KERNEL} at its shape"
+                );
+                (Work::Head(tokens), shape(VOCABULARY, 576))
+            }
+        };
+        Ok(work.case(rows, cols, self.batch))
+    }
+
+    /// The ids of `subset:FILE` are read once, as the file may be a pipe.
+    fn tokens(&self) -> Result<Tokens> {
+        Ok(match &self.head {
+            None | Some(HeadSetting::Full) => Tokens::All,
+            Some(HeadSetting::Shortlist(count)) => Tokens::Shortlist(Some(*count)),
+            Some(HeadSetting::Subset(path)) => {
+                let mut ids =
+                    text::read_ids(path, self.shape.map_or(VOCABULARY, |shape| shape.rows))?;
+                ids.sort_unstable();
+                ids.dedup();
+                Tokens::Subset(Some(ids.leak()))
+            }
+        })
+    }
 }
 
-/// One kernel on one tier with its data, ready to run.
-pub trait Workload {
-    /// Runs once and compares the output with the reference's.
-    fn check(&mut self, pool: &Pool) -> Result<()>;
-
-    fn run(&mut self, pool: &Pool) -> Result<()>;
-
-    /// The row of the table, with whatever this kind of work adds to `row`.
-    fn finish(self: Box<Self>, row: Row) -> Result<Row>;
-}
-
-/// A workload that is planned and not yet allocated.
-pub struct Cell<'a> {
+/// A case on one tier, planned and not yet allocated.
+#[derive(Debug)]
+pub struct Cell {
     pub subject: Subject,
     pub cpu: Cpu,
-    shape: Shape,
-    pub multiply_adds: f64,
-    /// What one run reads from memory: the weights, or the KV cache.
-    streamed_bytes: u64,
-    /// Everything else that it allocates.
-    other_bytes: u64,
-    build: Builder<'a>,
+    pub case: Case,
+    bytes: Bytes,
 }
 
-/// Makes a workload that takes turns among this many copies of its streamed data.
-type Builder<'a> = Box<dyn Fn(usize) -> Result<Box<dyn Workload>> + 'a>;
-
-impl std::fmt::Debug for Cell<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.label())
-    }
-}
-
-impl Cell<'_> {
+impl Cell {
     fn label(&self) -> String {
-        format!("{} on {} at {}", self.subject.name(), self.cpu.tier(), self.shape)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.streamed_bytes.saturating_add(self.other_bytes)
+        let Case { rows, cols, .. } = self.case;
+        format!("{} on {} at {rows}x{cols}", self.subject.name(), self.cpu.tier())
     }
 
     /// The workload, once it has given the reference's bits.
-    pub fn checked(&self, copies: usize, pool: &Pool) -> Result<Box<dyn Workload>> {
-        let mut workload = (self.build)(copies).with_context(|| self.label())?;
-        workload.check(pool).with_context(|| self.label())?;
-        Ok(workload)
+    pub fn checked(&self, copies: usize, machine: &Machine) -> Result<Workload> {
+        self.case.checked(self.cpu, copies, machine).with_context(|| self.label())
     }
 
-    fn row(&self, args: &Args, pool: &Pool, timing: Timing) -> Row {
-        Row::new(
-            self.subject,
-            self.cpu,
-            self.shape,
-            args.batch,
-            pool.threads(),
-            self.multiply_adds,
-            timing,
-        )
+    /// The row of the table, with whatever this kind of work adds.
+    fn row(
+        &self,
+        args: &Args,
+        workload: Workload,
+        machine: &Machine,
+        timing: Timing,
+    ) -> Result<Row> {
+        let mut row = Row::new(self.subject, self.cpu, &self.case, machine.threads(), timing);
+        row.kept = workload.kept();
+        drop(workload);
+        match self.case.work {
+            Work::Packed(kernel) if !args.cold => {
+                row.pack_gb_s = packing_gb_s(self.case.matmul(kernel, machine).layout(self.cpu)?)?;
+            }
+            Work::Packed(_) | Work::Raw(_) => {}
+            Work::Attention(pruning) => row.setting = Some(pruning.to_string()),
+            Work::Head(_) => row.setting = Some(args.head.clone().unwrap_or_default().to_string()),
+        }
+        Ok(row)
     }
 }
 
+/// The speed of packing in place, on one thread, if the kernel has a packed form.
+fn packing_gb_s(layout: Layout) -> Result<Option<f64>> {
+    if layout.scratch_bytes() == 0 {
+        return Ok(None);
+    }
+    // Packing only moves bits, so it takes as long on any bytes.
+    let mut storage = Aligned::at_offset(0, 1, layout.packed_bytes())?;
+    let mut scratch = Aligned::zeroed(layout.scratch_bytes())?;
+    let mut pack =
+        || Ok(black_box(Matrix::pack_in_place(layout, &mut *storage, &mut scratch)).map(drop)?);
+    let timings = timing::measure(&mut [&mut pack], Duration::ZERO, &|| {})?;
+    Ok(Some(timings[0].billions(layout.raw_bytes() as f64)))
+}
+
 /// The work that `args` asks for, in the order of the table.
-pub fn plan(args: &Args) -> Result<Vec<Cell<'_>>> {
-    let (cpus, mut cells) = (args.selection.cpus()?, Vec::new());
-    let (subset, mut refusals) = (head::subset(args)?, Vec::new());
+pub fn plan(args: &Args, machine: &Machine) -> Result<Vec<Cell>> {
+    let (cpus, mut cells, mut refusals) = (args.selection.cpus()?, Vec::new(), Vec::new());
+    let tokens = args.tokens()?;
     for subject in args.subjects()? {
-        let planned = cpus.iter().map(|&cpu| match subject {
-            Subject::Matmul(kernel) => matmul::plan(args, cpu, kernel),
-            Subject::Attention => attention::plan(args, cpu),
-            Subject::Head => head::plan(args, cpu, subset.clone()),
-        });
-        match planned.collect::<Result<Vec<_>>>().context(subject.name()) {
+        let cell = |&cpu| {
+            let case = args.case(subject, tokens)?;
+            Ok(Cell { subject, cpu, case, bytes: case.bytes(cpu, machine)? })
+        };
+        match cpus.iter().map(cell).collect::<Result<Vec<_>>>().context(subject.name()) {
             Ok(planned) => cells.extend(planned),
             Err(error) => refusals.push(error),
         }
@@ -195,33 +228,34 @@ pub fn plan(args: &Args) -> Result<Vec<Cell<'_>>> {
         return Err(refusals.swap_remove(0));
     }
     refusals.iter().for_each(|error| output::warn(format_args!("left out {error:#}")));
-    cells.iter().try_for_each(|cell| host::ensure_room(&cell.label(), cell.bytes()))?;
+    cells.iter().try_for_each(|cell| host::ensure_room(&cell.label(), cell.bytes.total))?;
     Ok(cells)
 }
 
 /// Times the cells in turns: all together, or as many at once as memory allows.
-fn time_warm(args: &Args, pool: &Pool) -> Result<Vec<Row>> {
-    let (cells, mut rows) = (plan(args)?, Vec::new());
+fn time_warm(args: &Args, machine: &Machine) -> Result<Vec<Row>> {
+    let (cells, mut rows) = (plan(args, machine)?, Vec::new());
+    let budget = BUDGET.min(TOTAL_BUDGET / cells.len() as u32);
     let bar = output::progress("bench", cells.len());
     let room = host::free_bytes().map_or(u64::MAX, |free| free / 4).min(512 << 20);
     let mut rest = cells.as_slice();
     while !rest.is_empty() {
         let mut total = 0;
         let fitting = rest.iter().take_while(|cell| {
-            total += cell.bytes();
+            total += cell.bytes.total;
             total <= room
         });
         let group;
         (group, rest) = rest.split_at(fitting.count().max(1));
         let mut workloads =
-            group.iter().map(|cell| cell.checked(1, pool)).collect::<Result<Vec<_>>>()?;
+            group.iter().map(|cell| cell.checked(1, machine)).collect::<Result<Vec<_>>>()?;
         let mut runs = Vec::from_iter(
-            workloads.iter_mut().map(|workload| || black_box(&mut *workload).run(pool)),
+            workloads.iter_mut().map(|workload| || black_box(&mut *workload).run(machine)),
         );
         let mut tasks = Vec::from_iter(runs.iter_mut().map(|run| run as Task));
-        let timings = timing::measure(&mut tasks, BUDGET, &bar)?;
+        let timings = timing::measure(&mut tasks, budget, &|| bar.inc(1))?;
         for ((cell, workload), timing) in group.iter().zip(workloads).zip(timings) {
-            rows.push(workload.finish(cell.row(args, pool, timing))?);
+            rows.push(cell.row(args, workload, machine, timing)?);
         }
     }
     Ok(rows)
@@ -229,7 +263,7 @@ fn time_warm(args: &Args, pool: &Pool) -> Result<Vec<Row>> {
 
 pub fn measure(args: &Args) -> Result<Report> {
     let threads = args.threads.unwrap_or(if args.model.is_some() { pool::cores() } else { 1 });
-    let pool = Pool::new(threads)?;
+    let machine = &Machine::new(threads)?;
     let mut report = Report::default();
     host::timing_warnings(host::emulator(), host::governor().as_deref())
         .into_iter()
@@ -238,9 +272,9 @@ pub fn measure(args: &Args) -> Result<Report> {
         report.warn(format!("{threads} threads share {} cores", pool::cores()));
     }
     match &args.model {
-        Some(path) => model::time(args, path, &pool, &mut report)?,
-        None if args.cold => cold::time(args, &pool, &mut report)?,
-        None => report.results = time_warm(args, &pool)?,
+        Some(path) => model::time(args, path, machine, &mut report)?,
+        None if args.cold => cold::time(args, machine, &mut report)?,
+        None => report.results = time_warm(args, machine)?,
     }
     Ok(report)
 }

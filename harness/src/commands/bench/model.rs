@@ -6,20 +6,21 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lowbit::{Cpu, Kernel, Layout, Matrix};
+use lowbit::{Cpu, Kernel, Matrix};
+use lowbit_vectors::Platform;
+use lowbit_vectors::matmul::Multiplier;
 
 use super::report::TokenTime;
 use super::{Args, Report, Row};
 use crate::commands::inventory::{self, Unsupported};
-use crate::commands::options::{Shape, Subject};
+use crate::commands::options::Subject;
 use crate::gguf::{Gguf, Tensor};
 use crate::host;
 use crate::io::output;
 use crate::measure::buffer::Aligned;
+use crate::measure::cases::{Case, Work};
 use crate::measure::check;
-use crate::measure::multiply::{self, Multiplier};
-use crate::measure::pool::Pool;
-use crate::measure::random::{Draw, Rng};
+use crate::measure::machine::Machine;
 use crate::measure::timing::{self, Timing};
 
 const BUDGET: Duration = Duration::from_secs(1);
@@ -34,8 +35,9 @@ struct Step<'a> {
 
 /// The steps of one kernel and shape, which share a row of the table.
 struct Group {
-    layout: Layout,
-    multiplier: Multiplier,
+    kernel: Kernel,
+    case: Case,
+    multiplier: Multiplier<Machine>,
     /// The steps in a token, and how many of them are in memory.
     steps: usize,
     loaded: usize,
@@ -89,7 +91,7 @@ fn steps<'a>(args: &Args, model: &'a Gguf) -> Result<(Vec<Step<'a>>, f64)> {
     Ok((steps, covered / total))
 }
 
-pub(super) fn time(args: &Args, path: &Path, pool: &Pool, report: &mut Report) -> Result<()> {
+pub(super) fn time(args: &Args, path: &Path, machine: &Machine, report: &mut Report) -> Result<()> {
     // A whole model on the scalar tier takes minutes on a small device, so it has to be asked for.
     let cpus = if args.selection.tiers.is_empty() {
         vec![Cpu::detect()]
@@ -112,12 +114,12 @@ pub(super) fn time(args: &Args, path: &Path, pool: &Pool, report: &mut Report) -
         ));
     }
     for cpu in cpus {
-        let mut token = Token::load(args, &steps, fitting, cpu, pool)?;
-        token.pass(pool)?;
+        let mut token = Token::load(args, &steps, fitting, cpu, machine)?;
+        token.pass(machine)?;
         token.groups.iter_mut().for_each(|group| group.samples.clear());
         let mut passes = Vec::new();
         timing::rounds(BUDGET, || {
-            token.pass(pool).map(|seconds| passes.push(seconds / args.batch as f64))
+            token.pass(machine).map(|seconds| passes.push(seconds / args.batch as f64))
         })?;
         let Timing { seconds, spread } = Timing::of(passes);
         report.tokens.push(TokenTime {
@@ -127,30 +129,14 @@ pub(super) fn time(args: &Args, path: &Path, pool: &Pool, report: &mut Report) -
             spread,
             coverage,
         });
-        report.results.extend(token.groups.into_iter().map(|group| group.row(args.batch, pool)));
+        for Group { kernel, case, steps, samples, .. } in token.groups {
+            let (subject, timing) = (Subject::Matmul(kernel), Timing::of(samples));
+            let mut row = Row::new(subject, cpu, &case, machine.threads(), timing);
+            row.per_token = Some(steps);
+            report.results.push(row);
+        }
     }
     Ok(())
-}
-
-impl Group {
-    fn row(self, batch: usize, pool: &Pool) -> Row {
-        let (subject, shape) = (
-            Subject::Matmul(self.layout.kernel()),
-            Shape { rows: self.layout.rows(), cols: self.layout.cols() },
-        );
-        let work = shape.rows as f64 * shape.cols as f64 * batch as f64;
-        let mut row = Row::new(
-            subject,
-            self.layout.cpu(),
-            shape,
-            batch,
-            pool.threads(),
-            work,
-            Timing::of(self.samples),
-        );
-        row.per_token = Some(self.steps);
-        row
-    }
 }
 
 struct Token {
@@ -161,22 +147,28 @@ struct Token {
 
 impl Token {
     /// Loads and checks the share `fitting` of each group's steps, and at least one.
-    fn load(args: &Args, steps: &[Step<'_>], fitting: f64, cpu: Cpu, pool: &Pool) -> Result<Self> {
+    fn load(
+        args: &Args,
+        steps: &[Step<'_>],
+        fitting: f64,
+        cpu: Cpu,
+        machine: &Machine,
+    ) -> Result<Self> {
         let mut token = Self { groups: Vec::new(), matrices: Vec::new() };
-        let (mut indices, mut rng) = (BTreeMap::new(), Rng::new(0));
+        let mut indices = BTreeMap::new();
         let bar = output::progress("load", steps.len());
         for &Step { tensor, expert, kernel } in bar.wrap_iter(steps.iter()) {
             let (rows, cols) = (tensor.rows(), tensor.cols());
-            let layout = Layout::new(cpu, kernel, rows, cols)?;
+            let case = Work::matmul(kernel, args.unpacked).case(rows, cols, args.batch);
+            let matmul = case.matmul(kernel, machine);
             let index = *indices.entry((kernel.name(), rows, cols)).or_insert(token.groups.len());
             if index == token.groups.len() {
-                host::ensure_room(
-                    &format!("{tensor:?}"),
-                    layout.packed_bytes() as u64 + Multiplier::bytes(layout, args.batch)?,
-                )?;
-                let multiplier = Multiplier::new(layout, rng.gaussians(args.batch * cols, 1.0)?)?;
+                host::ensure_room(&format!("{tensor:?}"), case.bytes(cpu, machine)?.total)?;
+                let mut multiplier = matmul.multiplier(cpu, machine)?;
+                case.fill_input(&mut multiplier.input);
                 token.groups.push(Group {
-                    layout,
+                    kernel,
+                    case,
                     multiplier,
                     steps: 0,
                     loaded: 0,
@@ -188,10 +180,10 @@ impl Token {
             if group.loaded as f64 >= fitting * group.steps as f64 {
                 continue;
             }
-            let start = expert * layout.raw_bytes();
-            let matrix = multiply::load(layout, !args.unpacked, |raw| tensor.read_at(start, raw))?;
+            let start = expert * matmul.layout(cpu)?.raw_bytes();
+            let matrix = matmul.matrix(cpu, machine, |raw| tensor.read_at(start, raw))?;
             if group.loaded == 0 {
-                group.multiplier.run(matrix.view(), pool)?;
+                group.multiplier.run(matrix.view(), machine)?;
                 let read_row =
                     |row, blocks: &mut [u8]| tensor.read_at(start + row * blocks.len(), blocks);
                 check::sampled_product(
@@ -211,11 +203,11 @@ impl Token {
 
     /// Multiplies by every matrix once, so that each comes from as far away as it does in a decoder.
     /// Returns the time for all the steps.
-    fn pass(&mut self, pool: &Pool) -> Result<f64> {
+    fn pass(&mut self, machine: &Machine) -> Result<f64> {
         let mut spent = vec![Duration::ZERO; self.groups.len()];
         let mut last = Instant::now();
         for (index, matrix) in &self.matrices {
-            black_box(&mut self.groups[*index].multiplier).run(matrix.view(), pool)?;
+            black_box(&mut self.groups[*index].multiplier).run(matrix.view(), machine)?;
             let now = Instant::now();
             spent[*index] += now - std::mem::replace(&mut last, now);
         }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::commands::inventory::Unsupported;
 use crate::commands::options::{Shape, Subject};
 use crate::io::output::{self, Table, figure, percent};
+use crate::measure::cases::Case;
 use crate::measure::timing::Timing;
 
 #[derive(Debug, Default, Serialize)]
@@ -73,15 +74,13 @@ impl Row {
     pub(super) fn new(
         subject: Subject,
         cpu: Cpu,
-        Shape { rows, cols }: Shape,
-        batch: usize,
+        case: &Case,
         threads: usize,
-        multiply_adds: f64,
         timing: Timing,
     ) -> Self {
         let (kernel, tier, gmacs) =
-            (subject.name(), cpu.tier().name(), timing.billions(multiply_adds));
-        let Timing { seconds, spread } = timing;
+            (subject.name(), cpu.tier().name(), timing.billions(case.multiply_adds()));
+        let (Case { rows, cols, batch, .. }, Timing { seconds, spread }) = (*case, timing);
         Self { kernel, tier, rows, cols, batch, threads, gmacs, spread, seconds, ..Self::default() }
     }
 }

@@ -1,32 +1,28 @@
 //! `lowbit verify`: every kernel on every tier, against the vectors and the references.
 
-mod attention;
-mod head;
-mod matmul;
 mod model;
 mod registers;
 mod report;
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use lowbit::Cpu;
+use lowbit_vectors::{Attention, Engine, Head, Matmul, Rng, Run};
 
 use super::Verdict;
-use crate::commands::inventory::Unsupported;
-use crate::commands::options::{Selection, Subject};
+use super::inventory::Unsupported;
+use super::options::{Selection, Subject};
 use crate::gguf::Gguf;
 use crate::host;
 use crate::io::output;
-use crate::measure::buffer::Aligned;
-use crate::measure::{check, random};
+use crate::measure::check;
+use crate::measure::machine::Machine;
 pub use report::Report;
 
 const SEED: u64 = 1;
 const CASES: u32 = 100;
-/// Fills an output beforehand, and stays in the gaps where nothing may be written.
-const UNTOUCHED: f32 = -1234.5;
 
 /// Check every kernel on every tier, bit for bit
 #[derive(Debug, clap::Args)]
@@ -78,19 +74,10 @@ impl Args {
     }
 }
 
-/// Inputs, with the output that the reference gives for them. It prints what sets it apart.
-trait Case: Display {
-    fn expected(&self) -> &[f32];
-
-    /// The output of a tier. An error counts as a mismatch.
-    fn run(&self, cpu: Cpu) -> Result<Vec<f32>>;
-}
-
-/// A buffer that holds junk, as reused memory does.
-fn dirty(len: usize) -> Result<Aligned> {
-    let mut buffer = Aligned::zeroed(len)?;
-    buffer.fill(0xff);
-    Ok(buffer)
+/// The generator of one case of a seed, which depends on no other case. A seed gives the same values
+/// on every machine, so a case from a device replays under an emulator.
+fn stream(seed: u64, case: usize) -> Rng {
+    Rng::new(Rng::new(seed).bits() ^ Rng::new(case as u64).bits().rotate_left(32))
 }
 
 /// Lets tests spoil a tier's output, to prove that the comparison notices.
@@ -101,6 +88,7 @@ struct Checker<'a> {
     args: &'a Args,
     cpus: Vec<Cpu>,
     core: Option<usize>,
+    machine: Machine,
     tamper: Tamper<'a>,
     report: &'a mut Report,
 }
@@ -110,22 +98,34 @@ impl Checker<'_> {
         &mut self,
         subject: Subject,
         label: &dyn Display,
-        mut check: impl FnMut(Cpu) -> Result<()>,
+        check: &mut dyn FnMut(Cpu, &Machine) -> Result<()>,
     ) {
         for &cpu in &self.cpus {
-            let outcome = registers::watch(|| check(cpu)).flatten();
+            let outcome = registers::watch(|| check(cpu, &self.machine)).flatten();
             let failure = outcome.err().map(|error| format!("{label}: {error:#}"));
             self.report.record(subject, cpu, self.core, failure, || self.args.replay(subject, cpu));
         }
     }
 
-    fn case(&mut self, subject: Subject, label: impl Display, case: &dyn Case) {
-        let tamper = self.tamper;
-        self.on_each_tier(subject, &format_args!("{label} ({case})"), |cpu| {
-            let mut output = case.run(cpu)?;
+    /// Holds each tier to the reference, on the case that `load` loads. A tier's error is a mismatch.
+    fn case<R: Run<Machine>>(
+        &mut self,
+        subject: Subject,
+        case: &dyn Debug,
+        label: &dyn Display,
+        load: impl Fn(Engine, &Machine) -> Result<R>,
+    ) -> Result<()> {
+        let results = |engine, machine: &Machine| {
+            let mut loaded = load(engine, machine)?;
+            loaded.run(machine).map(|()| check::results(&loaded))
+        };
+        let (expected, tamper) = (results(Engine::Reference, &self.machine)?, self.tamper);
+        self.on_each_tier(subject, &format_args!("{label} ({case:?})"), &mut |cpu, machine| {
+            let mut output = results(Engine::Tier(cpu), machine)?;
             tamper(cpu, &mut output);
-            Ok(check::same_bits(&output, case.expected())?)
+            Ok(check::same_bits(&output, &expected)?)
         });
+        Ok(())
     }
 
     fn vectors_and_random_cases(&mut self) -> Result<()> {
@@ -136,16 +136,24 @@ impl Checker<'_> {
             bar.set_message(subject.name());
             for vector in lowbit_vectors::all().filter(|vector| vector.kernel() == subject.name()) {
                 let label = format_args!("vector `{vector}`");
-                self.on_each_tier(subject, &label, |cpu| Ok(vector.check(cpu, &mut buffer)?));
+                self.on_each_tier(subject, &label, &mut |cpu, _| {
+                    Ok(vector.check(cpu, &mut buffer)?)
+                });
             }
             for index in 0..cases {
-                let rng = &mut random::stream(self.args.seed, index);
-                let case: &dyn Case = match subject {
-                    Subject::Matmul(kernel) => &matmul::Product::random(kernel, rng)?,
-                    Subject::Attention => &attention::Attend::random(rng)?,
-                    Subject::Head => &head::Score::random(rng)?,
-                };
-                self.case(subject, format_args!("case {}", index + 1), case);
+                let rng = &mut stream(self.args.seed, index);
+                self.machine.misalignment = rng.below(64);
+                macro_rules! check {
+                    ($case:expr) => {{
+                        let (case, label) = ($case, format!("case {}", index + 1));
+                        self.case(subject, &case, &label, |engine, on| case.load(engine, on))?
+                    }};
+                }
+                match subject {
+                    Subject::Matmul(kernel) => check!(Matmul::random(kernel, rng)),
+                    Subject::Attention => check!(Attention::random(rng)),
+                    Subject::Head => check!(Head::random(rng)),
+                }
                 bar.inc(1);
             }
         }
@@ -162,8 +170,8 @@ fn check_tampered(args: &Args, tamper: Tamper<'_>) -> Result<Report> {
     let model = args.model.as_deref().map(Gguf::open).transpose()?;
     let mut report = Report::new(args.seed, model.as_ref().map(Unsupported::of));
     let mut check_on = |core| {
-        let mut checker =
-            Checker { args, cpus: args.selection.cpus()?, core, tamper, report: &mut report };
+        let (cpus, machine) = (args.selection.cpus()?, Machine::new(1)?);
+        let mut checker = Checker { args, cpus, core, machine, tamper, report: &mut report };
         match &model {
             Some(model) => model::check(&mut checker, model),
             None => checker.vectors_and_random_cases(),

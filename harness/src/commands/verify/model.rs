@@ -2,15 +2,15 @@
 
 use anyhow::{Result, ensure};
 use lowbit::Kernel;
+use lowbit_vectors::matmul::Loading;
+use lowbit_vectors::{Input, Matmul, Rng};
 
-use super::Checker;
-use super::matmul::{Loading, Manner, Product};
+use super::{Checker, stream};
 use crate::commands::inventory::kernels_for;
 use crate::commands::options::Subject;
 use crate::gguf::{Gguf, Tensor};
 use crate::io::output;
 use crate::measure::check;
-use crate::measure::random::{self, Draw, Rng};
 
 /// More than the largest tile, and not a multiple of any.
 const SAMPLED_ROWS: usize = 69;
@@ -37,20 +37,19 @@ pub(super) fn check(checker: &mut Checker<'_>, model: &Gguf) -> Result<()> {
         for kernel in
             kernels_for(&tensor).filter(|&kernel| subjects.contains(&Subject::Matmul(kernel)))
         {
-            let product = sample(&tensor, kernel, &mut random::stream(checker.args.seed, index))?;
-            let unpacked = kernel.runs_raw().then(|| product.clone().loaded(Loading::Unpacked));
-            for product in [product].into_iter().chain(unpacked) {
-                let label = format_args!("sampled rows of {tensor:?}");
-                checker.case(Subject::Matmul(kernel), label, &product);
-                checker.case(Subject::Matmul(kernel), label, &product.first_token());
-            }
+            check_tensor(checker, &tensor, kernel, &mut stream(checker.args.seed, index))?;
         }
     }
     Ok(())
 }
 
-/// A product of two tokens with some of the tensor's rows, those of every expert counted together.
-fn sample(tensor: &Tensor<'_>, kernel: Kernel, rng: &mut Rng) -> Result<Product> {
+/// Checks products with some of the tensor's rows, those of every expert counted together.
+fn check_tensor(
+    checker: &mut Checker<'_>,
+    tensor: &Tensor<'_>,
+    kernel: Kernel,
+    rng: &mut Rng,
+) -> Result<()> {
     let cols = tensor.cols();
     ensure!(
         cols <= MOST_COLS,
@@ -61,5 +60,19 @@ fn sample(tensor: &Tensor<'_>, kernel: Kernel, rng: &mut Rng) -> Result<Product>
     let rows = check::sample_rows(tensor.rows() * tensor.experts(), most, rng);
     let read_row = |row, blocks: &mut [u8]| tensor.read_at(row * blocks.len(), blocks);
     let raw = check::gather(&rows, kernel.format().row_bytes(cols)?, read_row)?;
-    Product::new(kernel, cols, raw, rng.gaussians(2 * cols, 1.0)?, Manner::PLAIN)
+    let label = format!("sampled rows of {tensor:?}");
+    for loading in Loading::forms(kernel) {
+        // One token takes another path than a batch.
+        for batch in [2, 1] {
+            let case = Matmul { loading, ..Matmul::new(kernel, [rows.len(), cols, batch]) };
+            let fill = |weights: &mut [u8], input: &mut [f32]| {
+                weights.copy_from_slice(&raw);
+                Input::Gaussian.fill(cols, &mut rng.clone(), input);
+                Ok(())
+            };
+            let load = |engine, machine: &_| case.load_from(engine, machine, fill);
+            checker.case(Subject::Matmul(kernel), &case, &label, load)?;
+        }
+    }
+    Ok(())
 }

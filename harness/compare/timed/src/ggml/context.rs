@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
 use compare_cases::Step;
-use compare_cases::buffer::Aligned;
+use compare_cases::measure::buffer::Aligned;
 use llama_cpp_sys_2::*;
 
 pub type Tensor = *mut ggml_tensor;

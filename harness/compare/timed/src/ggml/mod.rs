@@ -6,36 +6,35 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context as _, Result};
-use compare_cases::{Case, Engine, HEADS, KV_HEADS, Step, Stored};
+use compare_cases::measure::buffer::filled;
+use compare_cases::measure::inputs::{Blocks, fill_caches};
+use compare_cases::{Case, Engine, HEADS, KV_HEADS, Step};
 use llama_cpp_sys_2::*;
 use lowbit::Format;
 
 use context::{Context, Graph, Tensor};
 
-/// Loads `stored`, which `case` made, in every way that ggml offers.
-pub fn load(case: &Case, stored: &Stored) -> Result<Vec<Box<dyn Engine>>> {
+/// Loads the data of `case` in every way that ggml offers.
+pub fn load(case: &Case) -> Result<Vec<Box<dyn Engine>>> {
+    let rows_of = |row_bytes| filled(case.rows.saturating_mul(row_bytes), 0);
     let mut engines: Vec<Box<dyn Engine>> = Vec::new();
-    match stored {
-        Stored::Weights(format, raw) => {
-            let special = context::special_buffer(format.ggml_type(), case.rows, case.cols);
-            for kind in special.into_iter().map(Some).chain([None]) {
-                let mut context = Context::new();
-                let weights = context.tensor(format.ggml_type(), &[case.cols, case.rows]);
-                // SAFETY: the tensor is the context's, and a special buffer said that it takes it.
-                unsafe { context.allocate(kind, &[(weights, raw)])? };
-                let repacked = kind.is_some();
-                engines.push(Box::new(Matmul {
-                    weights,
-                    cols: case.cols,
-                    repacked,
-                    _context: context,
-                }));
-            }
+    if let Some(format) = case.work.format() {
+        let mut raw = rows_of(format.row_bytes(case.cols)?)?;
+        Blocks::write(format, &mut raw)?;
+        let special = context::special_buffer(format.ggml_type(), case.rows, case.cols);
+        for kind in special.into_iter().map(Some).chain([None]) {
+            let mut context = Context::new();
+            let weights = context.tensor(format.ggml_type(), &[case.cols, case.rows]);
+            // SAFETY: the tensor is the context's, and a special buffer said that it takes it.
+            unsafe { context.allocate(kind, &[(weights, &raw)])? };
+            engines.push(Box::new(Matmul { weights, repacked: kind.is_some(), _context: context }));
         }
-        Stored::Cache { keys, values } => {
-            for flash in [true, false] {
-                engines.push(Box::new(Attention::new(case, keys, values, flash)?));
-            }
+    } else {
+        let row_bytes = KV_HEADS * case.cols * size_of::<u16>();
+        let (mut keys, mut values) = (rows_of(row_bytes)?, rows_of(row_bytes)?);
+        fill_caches(case.cols, [&mut keys, &mut values]);
+        for flash in [true, false] {
+            engines.push(Box::new(Attention::new(case, &keys, &values, flash)?));
         }
     }
     Ok(engines)
@@ -43,7 +42,6 @@ pub fn load(case: &Case, stored: &Stored) -> Result<Vec<Box<dyn Engine>>> {
 
 struct Matmul {
     weights: Tensor,
-    cols: usize,
     repacked: bool,
     _context: Context,
 }
@@ -53,8 +51,8 @@ impl Engine for Matmul {
         if self.repacked { "ggml/repack" } else { "ggml/plain" }
     }
 
-    fn step<'a>(&'a self, input: &'a [f32], threads: usize) -> Result<Box<dyn Step + 'a>> {
-        let dims = [self.cols, input.len() / self.cols];
+    fn step(&self, case: &Case, threads: usize) -> Result<Box<dyn Step + '_>> {
+        let (dims, input) = ([case.cols, case.batch], &case.input()?);
         // SAFETY: a product is contiguous `f32`s, and the step borrows the weights.
         Ok(Box::new(unsafe {
             Graph::new(&dims, input, threads, |context, x| ggml_mul_mat(context, self.weights, x))?
@@ -66,7 +64,6 @@ impl Engine for Matmul {
 struct Attention {
     keys: Tensor,
     values: Tensor,
-    head_size: usize,
     flash: bool,
     _context: Context,
 }
@@ -89,7 +86,7 @@ impl Attention {
         let values = context.tensor(GGML_TYPE_F16, &dims);
         // SAFETY: both tensors are the context's.
         unsafe { context.allocate(None, &[(keys, key_bytes), (values, value_bytes)])? };
-        Ok(Self { keys, values, head_size, flash, _context: context })
+        Ok(Self { keys, values, flash, _context: context })
     }
 }
 
@@ -98,9 +95,9 @@ impl Engine for Attention {
         if self.flash { "ggml/flash" } else { "ggml/softmax" }
     }
 
-    fn step<'a>(&'a self, input: &'a [f32], threads: usize) -> Result<Box<dyn Step + 'a>> {
-        let dims = [self.head_size, HEADS, input.len() / (HEADS * self.head_size)];
-        let scale = (self.head_size as f32).sqrt().recip();
+    fn step(&self, case: &Case, threads: usize) -> Result<Box<dyn Step + '_>> {
+        let (dims, input) = ([case.cols, HEADS, case.batch], &case.input()?);
+        let scale = (case.cols as f32).sqrt().recip();
         // SAFETY: both forms end in contiguous `f32`s, and the step borrows the caches.
         Ok(Box::new(unsafe {
             Graph::new(&dims, input, threads, |context, queries| {
