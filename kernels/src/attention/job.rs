@@ -1,11 +1,11 @@
 //! A call's work as a value that can be split over threads.
 
-use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::Stats;
 use super::inputs::Call;
-use super::pass::Pass;
+use super::row::{Output, Row};
+use super::row_set::RowSet;
 use super::scratch::Scratch;
 use crate::error::Result;
 
@@ -26,38 +26,10 @@ pub struct Job<'a> {
     output: Output<'a>,
 }
 
-/// The whole output of a call, which its jobs write side by side.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Output<'a> {
-    start: *mut f32,
-    head_size: usize,
-    borrow: PhantomData<&'a mut [f32]>,
-}
-
-impl Output<'_> {
-    /// # Safety
-    ///
-    /// `row` must come from [`Job::rows`] of the job that this thread is running.
-    pub unsafe fn row(&mut self, row: Row) -> &mut [f32] {
-        // SAFETY: the row lies inside the output, and no other job has it.
-        unsafe { core::slice::from_raw_parts_mut(self.start.add(row.start), self.head_size) }
-    }
-}
-
 // SAFETY: a job holds shared slices, and the only right to its rows of a `&mut [f32]`.
 unsafe impl Send for Job<'_> {}
 // SAFETY: nothing is reachable through `&Job` but shared slices.
 unsafe impl Sync for Job<'_> {}
-
-/// One query head of one query.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Row {
-    pub query: usize,
-    pub head: usize,
-    pub kv_head: usize,
-    /// Where the row starts in the queries, and in the output.
-    pub start: usize,
-}
 
 impl<'a> Job<'a> {
     /// # Safety
@@ -67,8 +39,7 @@ impl<'a> Job<'a> {
     pub(super) unsafe fn new(call: Call<'a>, output: *mut [f32]) -> Self {
         let head_size = call.shape.head_size;
         let rows = 0..output.len() / head_size;
-        let output = Output { start: output.cast(), head_size, borrow: PhantomData };
-        Self { call, rows, output }
+        Self { call, rows, output: Output::new(output, head_size) }
     }
 
     /// Divides the job into at most `parts` jobs of about equal work, none of them empty.
@@ -103,9 +74,9 @@ impl<'a> Job<'a> {
         let mut scratch = Scratch::new(&call, scratch)?;
         let mut stats = Stats::default();
         let mut rows = self.rows().peekable();
-        while let Some(pass) = Pass::next(&call, &mut rows) {
-            // SAFETY: the pass took its rows from this job.
-            stats.merge(unsafe { pass.run(&mut scratch, &mut self.output) });
+        while let Some(set) = RowSet::next(&call, &mut rows) {
+            // SAFETY: the set took its rows from this job.
+            stats.merge(unsafe { set.run(&mut scratch, &mut self.output) });
         }
         Ok(stats)
     }

@@ -32,13 +32,14 @@ mod armv7;
 mod cache;
 mod inputs;
 mod job;
+mod loops;
 mod numerics;
-mod pass;
 mod picks;
 mod reference;
+mod row;
+mod row_set;
 mod scratch;
 mod softmax;
-mod steps;
 mod vector;
 
 pub use cache::{Cache, Element};

@@ -1,4 +1,5 @@
-//! The constants and the per-row arithmetic that fix attention's bits, for the reference and the tiers.
+//! The constants and the per-row arithmetic that fix the bits of the fast paths. The reference
+//! spells out its own, so that a fault here fails the tests.
 
 use core::array::from_fn;
 

@@ -21,7 +21,7 @@ pub(super) fn for_each_bit(bits: &[u16], mut visit: impl FnMut(usize)) {
     visit_word(words.len(), rest);
 }
 
-/// [`Sweeps::gather`](super::steps::Sweeps::gather) for tiers that cannot compress a vector cheaply.
+/// [`RowLoops::gather`](super::loops::RowLoops::gather) for tiers that cannot compress a vector cheaply.
 #[inline(always)]
 pub(super) fn gather(values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
     let (len, mut count) = (bits.len() * CHUNK, 0);

@@ -1,11 +1,17 @@
 //! Attention one query head at a time, in plain scalar code. Every tier gives these bits.
 
-use core::f32::consts::SQRT_2;
+use core::f32::consts::{LOG2_E, SQRT_2};
 
 use super::inputs::Call;
-use super::numerics::{self as fixed, DOT_LANES, HIDDEN, LOWEST_GAP, Rule, SUM_LANES};
-use super::{Cache, Element, Stats};
+use super::{Cache, Element, Pruning, Stats};
 use crate::math::reference::{exp, floored, reciprocal};
+
+/// The score of a key that is masked or dropped.
+const HIDDEN: f32 = f32::NEG_INFINITY;
+/// A key further than this below the best has no weight.
+const LOWEST_GAP: f32 = -27.5;
+/// More than such a key would have had.
+const WEIGHTLESS: f32 = 1.2e-12;
 
 /// `scores` and `estimates` each have room for a float per position.
 pub(super) fn attend(
@@ -53,13 +59,12 @@ fn attend_one(
     let gaps = scores;
     gaps.iter_mut().for_each(|score| *score -= best);
 
-    let rule = Rule::from(call.inputs.pruning);
-    let dropped = match rule {
-        Rule::KeepAll => 0.0,
-        Rule::Gap(least) => drop_below(least, gaps),
-        Rule::Mass(delta) => drop_mass(delta, visible, gaps, estimates),
+    let dropped = match call.inputs.pruning {
+        Pruning::Threshold(eps) => Some(drop_below(libm::logf(eps).max(LOWEST_GAP), gaps)),
+        Pruning::Mass(delta) if delta >= 1e-6 => Some(drop_mass(delta, visible, gaps, estimates)),
+        Pruning::Mass(_) | Pruning::Full => None,
     };
-    let kept = gaps.iter().filter(|&&gap| rule == Rule::KeepAll || gap != HIDDEN);
+    let kept = gaps.iter().filter(|&&gap| dropped.is_none() || gap != HIDDEN);
 
     let values = &call.inputs.values;
     let weight = |gap| if gap < LOWEST_GAP { 0.0 } else { shortened(exp(gap), values.element) };
@@ -74,7 +79,8 @@ fn attend_one(
     output.iter_mut().for_each(|output| *output *= 1.0 / total);
 
     let kept = kept.count().min(visible);
-    Stats::row(visible, kept, fixed::dropped_share(dropped, visible - kept, total))
+    let dropped = dropped.unwrap_or(0.0) + (visible - kept) as f32 * WEIGHTLESS;
+    Stats::row(visible, kept, (dropped / (dropped + total) * 1.003).min(1.0))
 }
 
 /// Scores the keys that the query sees, and counts those that the mask does not hide.
@@ -84,7 +90,7 @@ fn score_keys(call: &Call<'_>, query: usize, head: usize, scores: &mut [f32]) ->
     let mut prepared = [0.0; super::Attention::MAX_HEAD_SIZE];
     for (prepared, raw) in prepared.iter_mut().zip(raw) {
         let scaled = floored(raw * call.scale);
-        let usable = scaled.abs() < fixed::QUERY_LIMIT;
+        let usable = scaled.abs() < 1e30;
         *prepared = if usable { shortened(scaled, inputs.keys.element) } else { f32::NAN };
     }
 
@@ -116,12 +122,12 @@ fn drop_below(least: f32, gaps: &mut [f32]) -> f32 {
 fn drop_mass(delta: f32, visible: usize, gaps: &mut [f32], estimates: &mut [f32]) -> f32 {
     estimates.iter_mut().zip(&*gaps).for_each(|(slot, &gap)| *slot = estimate(gap));
     let sum_below = |cut| sum(estimates.iter().map(|&mass| if mass < cut { mass } else { 0.0 }));
-    let budget = fixed::budget(delta, sum_below(f32::INFINITY), visible);
+    let budget = delta * sum_below(f32::INFINITY) / 1.02 - visible as f32 * WEIGHTLESS;
 
     // All keys below `low` fit in the budget together, and those below `high` do not.
     let (mut low, mut high) = (budget / visible as f32, budget);
-    for _ in 0..fixed::BISECTIONS {
-        let middle = fixed::midpoint(low, high);
+    for _ in 0..6 {
+        let middle = f32::from_bits(low.to_bits().midpoint(high.to_bits()));
         if sum_below(middle) <= budget { low = middle } else { high = middle }
     }
 
@@ -147,15 +153,14 @@ fn estimate(gap: f32) -> f32 {
     if gap < LOWEST_GAP {
         return 0.0;
     }
-    let steps = (gap * fixed::ESTIMATE_SLOPE) as i32;
-    let [a, b] = fixed::ESTIMATE_BIASES.map(|bias| f32::from_bits(bias.wrapping_add_signed(steps)));
-    (a + b * SQRT_2) * fixed::ESTIMATE_SCALE
+    let steps = (gap * (LOG2_E * 8_388_608.0)) as i32;
+    let [a, b] = [1f32, 0.75].map(|x| f32::from_bits(x.to_bits().wrapping_add_signed(steps)));
+    (a + b * SQRT_2) * (1.0 / 2.0606)
 }
 
 /// Rounds off the bits that would make a product with the cache inexact, ties away from zero.
 fn shortened(x: f32, element: Element) -> f32 {
-    let spare = fixed::spare_bits(element);
-    f32::from_bits((x.to_bits() + spare.div_ceil(2)) & !spare)
+    if element == Element::F16 { f32::from_bits((x.to_bits() + 0x400) & !0x7ff) } else { x }
 }
 
 /// The elements from the start of a row on.
@@ -168,12 +173,16 @@ fn cache_row(cache: &Cache<'_>, position: usize, head: usize) -> impl Iterator<I
 }
 
 fn dot(query: &[f32], key: impl Iterator<Item = f32>) -> f32 {
-    let [a, b, c, d, e, f, g, h] = lanes::<DOT_LANES>(query.iter().zip(key).map(|(q, k)| q * k));
+    let [a, b, c, d, e, f, g, h] = lanes::<8>(query.iter().zip(key).map(|(q, k)| q * k));
     ((a + b) + (c + d)) + ((e + f) + (g + h))
 }
 
 fn sum(terms: impl Iterator<Item = f32>) -> f32 {
-    fixed::fold(lanes::<SUM_LANES>(terms), |a, b| a + b)
+    let mut sums = lanes::<16>(terms);
+    for half in [8, 4, 2, 1] {
+        (0..half).for_each(|lane| sums[lane] += sums[lane + half]);
+    }
+    sums[0]
 }
 
 /// Deals the terms out to `N` running sums.

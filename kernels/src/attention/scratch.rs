@@ -4,15 +4,17 @@ use core::slice;
 
 use super::Attention;
 use super::inputs::Call;
-use super::pass::PASS_ROWS;
-use super::steps::{Query, STAGE_ROWS};
+use super::loops::{Query, STAGE_ROWS};
 use crate::error::{Result, at_least};
 use crate::simd::CHUNK;
 
+/// The rows that are worked on together: enough to hide the cost of streaming the cache, few enough for
+/// their queries to stay in L1.
+pub(super) const SET_ROWS: usize = 32;
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
 
-/// The working memory of one pass. Each array starts on a cache line.
+/// The working memory of one set of rows. Each array starts on a cache line.
 pub(super) struct Scratch<'a> {
     pub queries: &'a mut [Query],
     /// The weighted sum of V rows for each row.
@@ -38,7 +40,7 @@ fn stride(positions: usize) -> usize {
 
 /// The length of each array, in units of four bytes.
 fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 7] {
-    let rows = batch.saturating_mul(shape.heads).min(PASS_ROWS);
+    let rows = batch.saturating_mul(shape.heads).min(SET_ROWS);
     let queries = rows * size_of::<Query>() / 4;
     let [sums, stage] = [rows, STAGE_ROWS].map(|rows| rows * shape.head_size);
     let stride = stride(positions);

@@ -1,7 +1,7 @@
 //! The element-wise functions on ARMv7.
 
 use super::Elementwise;
-use super::reference::EXP_HIGHEST;
+use super::constants::EXP_HIGHEST;
 use crate::simd::armv7::Armv7;
 use crate::simd::{CHUNK, Chunk};
 
@@ -9,7 +9,7 @@ use crate::simd::{CHUNK, Chunk};
 /// `const` operands.
 macro_rules! named {
     ($name:literal $(, $file:expr, $($operands:tt)*)?) => {{
-        use $crate::math::reference as math;
+        use $crate::math::constants as math;
         $crate::simd::armv7::chunks::routine!(
             $name,
             [

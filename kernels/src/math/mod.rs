@@ -5,6 +5,7 @@
 
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
 pub(crate) mod armv7;
+pub(crate) mod constants;
 pub(crate) mod reference;
 pub(crate) mod vector;
 

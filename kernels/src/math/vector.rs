@@ -3,7 +3,7 @@
 use core::f32::consts::LOG2_E;
 
 use super::Elementwise;
-use super::reference::{
+use super::constants::{
     EXP_HIGHEST, EXP_LOWEST, EXP_TERMS, FLOOR, LN_2_PARTS, RECIPROCAL_LINE, RECIPROCAL_STEPS,
     ROUNDER,
 };

@@ -2,20 +2,20 @@
 
 mod tiles;
 
+use super::loops::RowLoops;
 use super::numerics::HIDDEN;
 use super::picks;
-use super::steps::Sweeps;
 use crate::simd::Chunk;
 use crate::simd::armv7::Armv7;
 use crate::simd::armv7::chunks::Routine;
 
-/// A routine of `sweeps.s`.
-macro_rules! sweep {
+/// A routine of `row_loops.s`.
+macro_rules! row_loop {
     ($name:literal) => {{
         use $crate::attention::numerics as fixed;
         $crate::math::armv7::named!(
             $name,
-            include_str!("sweeps.s"),
+            include_str!("row_loops.s"),
             query_limit = const fixed::QUERY_LIMIT.to_bits(),
             lowest_gap = const fixed::LOWEST_GAP.to_bits(),
             estimate_slope = const fixed::ESTIMATE_SLOPE.to_bits(),
@@ -26,7 +26,7 @@ macro_rules! sweep {
         )
     }};
 }
-use sweep;
+use row_loop;
 
 /// The parameters of a routine that takes one float and then shortens its results.
 fn shortening(first: f32, spare_bits: u32) -> [u32; 3] {
@@ -48,42 +48,42 @@ impl Armv7 {
     }
 }
 
-impl Sweeps for Armv7 {
+impl RowLoops for Armv7 {
     fn prepare(&self, prepared: &mut [Chunk], query: &[Chunk], scale: f32, spare_bits: u32) {
         // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run(sweep!("prepare"), prepared, query, shortening(scale, spare_bits)) };
+        unsafe { self.run(row_loop!("prepare"), prepared, query, shortening(scale, spare_bits)) };
     }
 
     fn cap(&self, scores: &mut [Chunk], cap: f32) {
         // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run_in_place(sweep!("cap"), scores, floats(2.0 / cap, cap)) };
+        unsafe { self.run_in_place(row_loop!("cap"), scores, floats(2.0 / cap, cap)) };
     }
 
     fn mask(&self, scores: &mut [Chunk], biases: &[Chunk]) -> usize {
         // SAFETY: the routine changes a chunk at a time.
-        unsafe { self.run(sweep!("mask"), scores, biases, floats(HIDDEN, 0.0)) as usize }
+        unsafe { self.run(row_loop!("mask"), scores, biases, floats(HIDDEN, 0.0)) as usize }
     }
 
     fn best(&self, scores: &[Chunk]) -> f32 {
         // SAFETY: the routine only reads.
-        unsafe { self.reduce(sweep!("best"), scores, HIDDEN) }
+        unsafe { self.reduce(row_loop!("best"), scores, HIDDEN) }
     }
 
     fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32 {
         // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run(sweep!("estimate"), estimates, scores, floats(best, limit)) };
+        unsafe { self.run(row_loop!("estimate"), estimates, scores, floats(best, limit)) };
         self.sum_below(estimates, f32::INFINITY)
     }
 
     fn sum_below(&self, values: &[Chunk], limit: f32) -> f32 {
         // SAFETY: the routine only reads.
-        unsafe { self.reduce(sweep!("sum_below"), values, limit) }
+        unsafe { self.reduce(row_loop!("sum_below"), values, limit) }
     }
 
     fn pick(&self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]) {
         let words = [offset.to_bits(), least.to_bits(), 0x0804_0201];
         // SAFETY: the routine writes 16 bits at a time.
-        unsafe { self.run(sweep!("pick"), bits, values, words) };
+        unsafe { self.run(row_loop!("pick"), bits, values, words) };
     }
 
     fn gather(&self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
@@ -92,12 +92,12 @@ impl Sweeps for Armv7 {
 
     fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32) -> f32 {
         // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run_in_place(sweep!("weigh"), scores, shortening(best, spare_bits)) };
+        unsafe { self.run_in_place(row_loop!("weigh"), scores, shortening(best, spare_bits)) };
         self.sum_below(scores, f32::INFINITY)
     }
 
     fn normalize(&self, output: &mut [Chunk], sums: &[Chunk], factor: f32) -> bool {
         // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run(sweep!("normalize"), output, sums, floats(factor, 0.0)) == 0 }
+        unsafe { self.run(row_loop!("normalize"), output, sums, floats(factor, 0.0)) == 0 }
     }
 }

@@ -3,11 +3,11 @@
 //! Cortex-A8 cannot convert f16, and no system says whether an A9 can. Widening by integer operations
 //! costs more than a multiply-add, so a few rows are widened once into the stage for all their queries.
 
-use super::sweep;
+use super::row_loop;
 use crate::attention::Element;
 use crate::attention::cache::Block;
+use crate::attention::loops::{AHEAD, ProductLoops, Query, STAGE_ROWS, Table};
 use crate::attention::numerics::DOT_LANES;
-use crate::attention::steps::{AHEAD, Query, STAGE_ROWS, Table, Tiles};
 use crate::simd::CHUNK;
 use crate::simd::armv7::Armv7;
 use crate::simd::armv7::neon;
@@ -17,7 +17,7 @@ const QUAD: usize = 4;
 /// How many rows ahead to prefetch. These cores are slow enough for a few to cover a miss.
 const NEAR: usize = AHEAD / 4;
 
-impl Tiles for Armv7 {
+impl ProductLoops for Armv7 {
     fn score(&self, keys: Block<'_>, queries: &[Query], mut scores: Table<'_>, stage: &mut [f32]) {
         let (queries, stride) = (&queries[..scores.rows], scores.stride);
         let scores = scores.start(keys.count.next_multiple_of(QUAD));
@@ -97,13 +97,13 @@ impl Armv7 {
                 match block.element {
                     Element::F16 => {
                         if !widen_normal(&rows[..count], head_size, stage.as_mut_ptr()) {
-                            self.run_in_place(sweep!("mend"), stage.as_chunks_mut().0, [0; 3]);
+                            self.run_in_place(row_loop!("mend"), stage.as_chunks_mut().0, [0; 3]);
                         }
                     }
                     Element::F32 => {
                         for (index, [start, _]) in rows[..count].iter().enumerate() {
                             let to = stage.as_mut_ptr().add(index * head_size).cast();
-                            sweep!("copy_floored")(to, *start, head_size / CHUNK, &mut [0; 3]);
+                            row_loop!("copy_floored")(to, *start, head_size / CHUNK, &mut [0; 3]);
                         }
                     }
                 }

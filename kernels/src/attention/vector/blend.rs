@@ -2,10 +2,10 @@
 
 use super::{Stored, Tiling};
 use crate::attention::cache::Block;
-use crate::attention::steps::{AHEAD, Table};
+use crate::attention::loops::{AHEAD, Table};
 use crate::simd::{CHUNK, Vector, prefetch};
 
-/// See [`Tiles::blend`](crate::attention::steps::Tiles::blend). The block must hold `E`.
+/// See [`ProductLoops::blend`](crate::attention::loops::ProductLoops::blend). The block must hold `E`.
 #[inline(always)]
 pub(super) fn block<S: Tiling, E: Stored>(
     simd: S,
@@ -32,7 +32,7 @@ pub(super) fn block<S: Tiling, E: Stored>(
     }
 }
 
-/// See [`Tiles::blend_listed`](crate::attention::steps::Tiles::blend_listed). The block must hold `E`.
+/// See [`ProductLoops::blend_listed`](crate::attention::loops::ProductLoops::blend_listed). The block must hold `E`.
 #[inline(always)]
 pub(super) fn listed<S: Tiling, E: Stored>(
     simd: S,

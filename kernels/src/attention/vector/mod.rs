@@ -3,16 +3,16 @@
 mod blend;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod neon;
+mod row_loops;
 mod scalar;
 mod score;
-mod sweeps;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
 use super::Element;
 use super::cache::Block;
+use super::loops::{ProductLoops, Query, Table};
 use super::numerics::DOT_LANES;
-use super::steps::{Query, Table, Tiles};
 use crate::math::vector::floored;
 use crate::simd::{Simd, Vector, compiled_for, intrinsics};
 use blend::Blend;
@@ -30,7 +30,7 @@ trait Tiling: Simd {
     /// The chunks of sums that a tile may keep in registers.
     const BLEND_CHUNKS: usize;
 
-    /// See [`Sweeps::gather`](super::steps::Sweeps::gather).
+    /// See [`RowLoops::gather`](super::loops::RowLoops::gather).
     #[inline(always)]
     fn compress(self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
         super::picks::gather(values, bits, positions)
@@ -113,7 +113,7 @@ impl Stored for f32 {
     }
 }
 
-impl<S: Tiling> Tiles for S {
+impl<S: Tiling> ProductLoops for S {
     compiled_for! {
         fn score(&self, keys: Block<'_>, queries: &[Query], scores: Table<'_>, _stage: &mut [f32]) {
             match keys.element {

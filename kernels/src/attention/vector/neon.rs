@@ -6,8 +6,8 @@ use core::arch::asm;
 
 use super::{Blend, Dot, Score, Stored, Tiling};
 use crate::attention::Element;
+use crate::attention::loops::{AHEAD, Query};
 use crate::attention::numerics::DOT_LANES;
-use crate::attention::steps::{AHEAD, Query};
 use crate::simd::aarch64::Neon;
 use crate::simd::{Vector, intrinsics};
 

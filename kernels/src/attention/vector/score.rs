@@ -2,11 +2,11 @@
 
 use super::{Dot, Stored, Tiling};
 use crate::attention::cache::Block;
+use crate::attention::loops::{AHEAD, Query, Table};
 use crate::attention::numerics::DOT_LANES;
-use crate::attention::steps::{AHEAD, Query, Table};
 use crate::simd::{Vector, prefetch};
 
-/// See [`Tiles::score`](crate::attention::steps::Tiles::score). The block must hold `E`.
+/// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`.
 #[inline(always)]
 pub(super) fn block<S: Tiling, E: Stored>(
     simd: S,

@@ -1,4 +1,4 @@
-//! The fast path. A job runs as passes of a few dozen rows: all their scores, their softmaxes, and then
+//! The fast path. A job runs as sets of a few dozen rows: all their scores, their softmaxes, and then
 //! their sums of V rows.
 
 use core::iter::Peekable;
@@ -6,16 +6,14 @@ use core::ops::Range;
 
 use super::cache::Block;
 use super::inputs::Call;
-use super::job::{Output, Row};
+use super::loops::{Loops, Table};
 use super::numerics::{Rule, spare_bits};
-use super::scratch::Scratch;
+use super::row::{Output, Row};
+use super::scratch::{SET_ROWS, Scratch};
 use super::softmax::{Softmax, Weights, origin};
-use super::steps::{Steps, Table};
 use super::{Cache, Stats};
 use crate::simd::dispatch;
 
-/// Enough rows to hide the cost of streaming the cache, few enough for their queries to stay in L1.
-pub(super) const PASS_ROWS: usize = 32;
 /// The positions that one head gets before the next, where the heads are interleaved in memory.
 const SHORT_BLOCK: usize = 32;
 /// The positions whose V rows stay in L1 while every tile of a strip reads them.
@@ -23,7 +21,7 @@ const DENSE_BLOCK: usize = 64;
 /// The positions whose kept V rows stay in L2 while every row of a strip reads some of them.
 const SPARSE_BLOCK: usize = 512;
 
-/// The rows of a pass that share a KV head and see overlapping ranges, so that they form one product.
+/// The rows of a set that share a KV head and see overlapping ranges, so that they form one product.
 #[derive(Clone, Default)]
 struct Strip {
     kv_head: usize,
@@ -34,11 +32,11 @@ struct Strip {
     sparse: bool,
 }
 
-pub(super) struct Pass<'a> {
+pub(super) struct RowSet<'a> {
     call: &'a Call<'a>,
-    steps: &'static dyn Steps,
-    rows: [Row; PASS_ROWS],
-    strips: [Strip; PASS_ROWS],
+    loops: &'static dyn Loops,
+    rows: [Row; SET_ROWS],
+    strips: [Strip; SET_ROWS],
     strip_count: usize,
 }
 
@@ -46,27 +44,27 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-impl<'a> Pass<'a> {
-    /// Takes the next rows, if there are any. It parts no group of heads that a pass can hold whole.
+impl<'a> RowSet<'a> {
+    /// Takes the next rows, if there are any. It parts no group of heads that a set can hold whole.
     pub fn next(
         call: &'a Call<'a>,
         rows: &mut Peekable<impl Iterator<Item = Row>>,
     ) -> Option<Self> {
         rows.peek()?;
-        let steps = dispatch!(call.shape.cpu, token {
-            Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Steps
+        let loops = dispatch!(call.shape.cpu, token {
+            Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Loops
         });
         let (strips, strip_count) = (Default::default(), 0);
-        let mut pass = Self { call, steps, rows: Default::default(), strips, strip_count };
+        let mut set = Self { call, loops, rows: Default::default(), strips, strip_count };
         let group = call.shape.group();
-        for index in 0..PASS_ROWS {
-            let group_fits = index == 0 || index + group <= PASS_ROWS;
+        for index in 0..SET_ROWS {
+            let group_fits = index == 0 || index + group <= SET_ROWS;
             match rows.next_if(|row| group_fits || row.head != row.kv_head * group) {
-                Some(row) => pass.push(index, row),
+                Some(row) => set.push(index, row),
                 None => break,
             }
         }
-        Some(pass)
+        Some(set)
     }
 
     fn push(&mut self, index: usize, row: Row) {
@@ -97,12 +95,12 @@ impl<'a> Pass<'a> {
 
     /// # Safety
     ///
-    /// No other job may have any of this pass's rows of `output`.
+    /// No other job may have any of this set's rows of `output`.
     pub unsafe fn run(mut self, scratch: &mut Scratch<'_>, output: &mut Output<'_>) -> Stats {
         let head_size = self.call.shape.head_size;
         self.prepare_queries(scratch);
         self.score(scratch);
-        let mut weights = [Weights::default(); PASS_ROWS];
+        let mut weights = [Weights::default(); SET_ROWS];
         let stats = self.weigh(scratch, &mut weights);
 
         scratch.sums.fill(0.0);
@@ -115,13 +113,13 @@ impl<'a> Pass<'a> {
                 let output = unsafe { output.row(self.rows[row]) }.as_chunks_mut().0;
                 let factor = weights[row].factor;
                 let mut normalize = |scratch: &Scratch<'_>| {
-                    self.steps.normalize(output, scratch.sums[sums.clone()].as_chunks().0, factor)
+                    self.loops.normalize(output, scratch.sums[sums.clone()].as_chunks().0, factor)
                 };
                 // A tile multiplies a V row by zero for a query that does not want it, which is
                 // harmless unless the row is not finite. Then the query is done again on its own.
                 if !normalize(scratch) && !strip.sparse {
                     let count =
-                        Softmax::new(self.steps, scratch, row, &strip.span).gather_nonzero();
+                        Softmax::new(self.loops, scratch, row, &strip.span).gather_nonzero();
                     weights[row].gathered = Some(count);
                     scratch.sums[sums.clone()].fill(0.0);
                     let alone = Strip { rows: row..row + 1, sparse: true, ..strip.clone() };
@@ -139,7 +137,7 @@ impl<'a> Pass<'a> {
         for (row, prepared) in self.rows[..count].iter().zip(&mut *scratch.queries) {
             let query = inputs.queries[row.start..][..shape.head_size].as_chunks().0;
             let prepared = prepared[..shape.head_size].as_chunks_mut().0;
-            self.steps.prepare(prepared, query, *scale, spare_bits(inputs.keys.element));
+            self.loops.prepare(prepared, query, *scale, spare_bits(inputs.keys.element));
         }
     }
 
@@ -150,7 +148,7 @@ impl<'a> Pass<'a> {
         in_memory_order(keys, self.strips(), block, |strip, positions| {
             let queries = &scratch.queries[strip.rows.clone()];
             let scores = table(scratch.scores, scratch.stride, strip, positions.start);
-            self.steps.score(self.block(keys, strip, positions), queries, scores, scratch.stage);
+            self.loops.score(self.block(keys, strip, positions), queries, scores, scratch.stage);
         });
     }
 
@@ -160,7 +158,7 @@ impl<'a> Pass<'a> {
         for strip in &mut self.strips[..self.strip_count] {
             let mut kept = 0;
             for row in strip.rows.clone() {
-                let mut softmax = Softmax::new(self.steps, scratch, row, &strip.span);
+                let mut softmax = Softmax::new(self.loops, scratch, row, &strip.span);
                 let (row_weights, row_stats) = softmax.run(self.call, rule, self.rows[row]);
                 weights[row] = row_weights;
                 kept += row_weights.gathered.unwrap_or(0);
@@ -172,7 +170,7 @@ impl<'a> Pass<'a> {
             strip.sparse = rule != Rule::KeepAll && !mostly_kept;
             for row in strip.rows.clone().filter(|_| !strip.sparse) {
                 if let Some(count) = weights[row].gathered {
-                    Softmax::new(self.steps, scratch, row, &strip.span).scatter(count);
+                    Softmax::new(self.loops, scratch, row, &strip.span).scatter(count);
                 }
             }
         }
@@ -190,14 +188,14 @@ impl<'a> Pass<'a> {
                 let weights = table(scratch.scores, scratch.stride, strip, positions.start);
                 let sums = &mut scratch.sums[strip.rows.start * head_size..];
                 let values = self.block(values, strip, positions);
-                self.steps.blend(values, weights, sums, scratch.stage);
+                self.loops.blend(values, weights, sums, scratch.stage);
             }
         });
     }
 
     fn blend_sparse(&self, scratch: &mut Scratch<'_>, strips: &[Strip], weights: &[Weights]) {
         let (values, head_size) = (&self.call.inputs.values, self.call.shape.head_size);
-        let mut done = [0; PASS_ROWS];
+        let mut done = [0; SET_ROWS];
         in_memory_order(values, strips, SPARSE_BLOCK, |strip, positions| {
             let origin = origin(&strip.span);
             let block = values.block(strip.kv_head, origin..positions.end, head_size);
@@ -210,7 +208,7 @@ impl<'a> Pass<'a> {
                 if count > 0 {
                     let weights = &scratch.scores[start + origin + left.start..][..count];
                     let sums = &mut scratch.sums[row * head_size..];
-                    self.steps.blend_listed(block, kept, weights, sums, scratch.stage);
+                    self.loops.blend_listed(block, kept, weights, sums, scratch.stage);
                     done[row] += count;
                 }
             }
@@ -235,7 +233,7 @@ fn in_memory_order(
     block: usize,
     mut visit: impl FnMut(&Strip, Range<usize>),
 ) {
-    for strips in strips.chunks(if cache.position_major() { PASS_ROWS } else { 1 }) {
+    for strips in strips.chunks(if cache.position_major() { SET_ROWS } else { 1 }) {
         let mut start =
             strips.iter().map(|strip| strip.span.start).min().unwrap_or(0) & !(block - 1);
         let end = strips.iter().map(|strip| strip.span.end).max().unwrap_or(0);

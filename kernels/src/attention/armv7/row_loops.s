@@ -1,4 +1,4 @@
-@ The routines over one row, in the notation of simd/armv7/chunks.s. `Sweeps` says what each one does.
+@ The routines over one row, in the notation of simd/armv7/chunks.s. `RowLoops` says what each one does.
 
 .ifndef .Llowbit_attention
 .set .Llowbit_attention, 1

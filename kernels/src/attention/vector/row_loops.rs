@@ -3,8 +3,8 @@
 use core::f32::consts::SQRT_2;
 
 use super::Tiling;
+use crate::attention::loops::RowLoops;
 use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
-use crate::attention::steps::Sweeps;
 use crate::math::vector::{exp_above, floored, logistic_parts};
 use crate::simd::{Chunk, SIGN, Vector, compiled_for};
 
@@ -38,7 +38,7 @@ fn weigh<'a, S: Tiling, const N: usize>(
     rest
 }
 
-impl<S: Tiling> Sweeps for S {
+impl<S: Tiling> RowLoops for S {
     compiled_for! {
         fn prepare(&self, prepared: &mut [Chunk], query: &[Chunk], scale: f32, spare_bits: u32) {
             for (chunk, raw) in prepared.iter_mut().zip(query) {

@@ -10,12 +10,12 @@ pub(super) type Query = [f32; Attention::MAX_HEAD_SIZE + CHUNK];
 
 /// How many rows ahead of their use a tier prefetches. Hardware loses rows that lie kilobytes apart.
 pub(super) const AHEAD: usize = 16;
-/// The cache rows that a tier may widen into [`Tiles`]' `stage`.
+/// The cache rows that a tier may widen into [`ProductLoops`]' `stage`.
 pub(super) const STAGE_ROWS: usize = 16;
 
 /// Loops over one row of scores. A gap is a score minus `best`, and sums are ordered as the
 /// reference's. Where there are two slices, they have one length.
-pub(super) trait Sweeps {
+pub(super) trait RowLoops {
     /// Scales, floors and shortens query values; see `numerics::spare_bits`.
     fn prepare(&self, prepared: &mut [Chunk], query: &[Chunk], scale: f32, spare_bits: u32);
     /// Applies a soft cap.
@@ -41,7 +41,7 @@ pub(super) trait Sweeps {
 
 /// The two matrix products. Rows of scores or weights are `stride` apart, and start at the block's
 /// first position. `stage` has room for [`STAGE_ROWS`] rows of f32.
-pub(super) trait Tiles {
+pub(super) trait ProductLoops {
     /// Scores `rows` queries against a block of keys. Up to 7 scores after the block's are overwritten.
     fn score(&self, keys: Block<'_>, queries: &[Query], scores: Table<'_>, stage: &mut [f32]);
     /// Adds each row of `values`, times a query's weight for it, to that query's row of `sums`.
@@ -58,8 +58,8 @@ pub(super) trait Tiles {
     );
 }
 
-pub(super) trait Steps: Sweeps + Tiles {}
-impl<T: Sweeps + Tiles> Steps for T {}
+pub(super) trait Loops: RowLoops + ProductLoops {}
+impl<T: RowLoops + ProductLoops> Loops for T {}
 
 /// A number for each of some queries and each position of a block.
 pub(super) struct Table<'a> {
