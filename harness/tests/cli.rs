@@ -119,6 +119,11 @@ fn verify_covers_every_kernel_on_every_tier() {
 }
 
 #[test]
+fn verify_passes_on_several_threads() {
+    assert_eq!(json("verify -t 3 --kernel q8_0,attention,head --cases 20")["passed"], true);
+}
+
+#[test]
 fn a_format_in_any_letter_case_means_its_default_kernel() {
     let formats = Vec::from_iter(Format::ALL.iter().map(|format| format.name().to_uppercase()));
     let report = json(&format!("verify --tier scalar --cases 0 --kernel {}", formats.join(",")));
@@ -247,7 +252,8 @@ fn apply_changes_no_file_when_it_refuses() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
 }
 
-/// A mixture of experts, with a quarter of its weights in a type that has no kernel, and an embedding that may be tied.
+/// A mixture of experts, with a quarter of its weights in a type that has no kernel, and an
+/// embedding that may be tied.
 fn model(tied: bool) -> Vec<u8> {
     let mut writer = Writer::default();
     writer.set("general.architecture", "moe").set("moe.expert_used_count", 2u32);
@@ -267,7 +273,7 @@ fn model(tied: bool) -> Vec<u8> {
 fn a_model_runs_on_what_has_a_kernel_and_names_the_rest() {
     let folder = Folder::with(&[("tied", &model(true)), ("untied", &model(false))]);
     let unsupported = json!([{"type": "Q8_K", "tensors": 1, "weights": 25_600, "share": 0.25}]);
-    let verified = folder.json("verify --model tied --tier scalar");
+    let verified = folder.json("verify -m tied -t 2 --tier scalar");
     let expected = json!([["q1_0.lut", 2], ["q1_0.addsub", 4], ["q2_k.lut", 2]]);
     assert_eq!(columns(&verified["results"], &["kernel", "cases"]), expected);
     assert_eq!(verified["unsupported"], unsupported);
@@ -283,6 +289,9 @@ fn a_model_runs_on_what_has_a_kernel_and_names_the_rest() {
         json!([[Cpu::detect().tier().name(), 0.6]])
     );
     assert_eq!(tied["unsupported"], unsupported);
+    assert!(tied["warnings"].to_string().contains("only 60% of a token's multiply-adds"), "{tied}");
+    let table = folder.run("bench -m tied -t 1").stdout;
+    assert!(table.contains("only 60% of the work") && !table.contains("tokens/s"), "{table}");
     let untied = folder.json("bench --model untied");
     assert_eq!(
         columns(&untied["results"], &keys),

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = options::batch_parser())]
     batch: usize,
     /// The threads that share the rows
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = options::threads_parser())]
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = options::threads_parser())]
     threads: usize,
     /// Read the blocks as they are stored, without packing them
     #[arg(long)]

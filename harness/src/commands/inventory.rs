@@ -16,7 +16,7 @@ pub fn kernels_for(tensor: &Tensor<'_>) -> impl Iterator<Item = Kernel> + use<> 
 }
 
 /// The tensor types that have no kernel, the largest first.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Unsupported(Vec<TypeShare>);
 
 #[derive(Debug, Serialize)]

@@ -295,6 +295,7 @@ impl Case {
             next = row_of(index) + 1;
             Ok(())
         };
-        check::sampled_product(kernel, self.cols, read_row, input, output)
+        let shape = [output.len() / (input.len() / self.cols), self.cols];
+        Ok(check::Sample::new(kernel, shape, read_row, input)?.check(output)?)
     }
 }

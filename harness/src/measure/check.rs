@@ -74,23 +74,34 @@ pub fn gather(
     Ok(raw)
 }
 
-/// Checks some rows of a product that is too large for the reference to repeat in good time. They are
-/// read in ascending order.
-pub fn sampled_product(
-    kernel: Kernel,
-    cols: usize,
-    read_row: impl FnMut(usize, &mut [u8]) -> Result<()>,
-    input: &[f32],
-    output: &[f32],
-) -> Result<()> {
-    let (batch, row_bytes) = (input.len() / cols, kernel.format().row_bytes(cols)?);
-    let rows = output.len() / batch;
-    let sample = sample_rows(rows, ((1 << 22) / input.len()).clamp(6, 96), &mut Rng::new(0));
-    let raw = gather(&sample, row_bytes, read_row)?;
-    let mut expected = vec![0.0; batch * sample.len()];
-    kernel.reference(&raw, cols, input, &mut expected)?;
-    let actual = output.chunks_exact(rows).flat_map(|token| sample.iter().map(|&row| token[row]));
-    Ok(same_bits(&actual.collect::<Vec<_>>(), &expected)?)
+/// Some rows of a product that is too large for the reference to repeat in good time.
+#[derive(Debug)]
+pub struct Sample {
+    rows: Vec<usize>,
+    expected: Vec<f32>,
+}
+
+impl Sample {
+    /// The rows are read in ascending order.
+    pub fn new(
+        kernel: Kernel,
+        [rows, cols]: [usize; 2],
+        read_row: impl FnMut(usize, &mut [u8]) -> Result<()>,
+        input: &[f32],
+    ) -> Result<Self> {
+        let rows = sample_rows(rows, ((1 << 22) / input.len()).clamp(6, 96), &mut Rng::new(0));
+        let raw = gather(&rows, kernel.format().row_bytes(cols)?, read_row)?;
+        let mut expected = vec![0.0; input.len() / cols * rows.len()];
+        kernel.reference(&raw, cols, input, &mut expected)?;
+        Ok(Self { rows, expected })
+    }
+
+    /// Takes the whole output.
+    pub fn check(&self, output: &[f32]) -> Result<(), Mismatch> {
+        let tokens = output.chunks_exact(output.len() / (self.expected.len() / self.rows.len()));
+        let actual = tokens.flat_map(|token| self.rows.iter().map(|&row| token[row]));
+        same_bits(&actual.collect::<Vec<_>>(), &self.expected)
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod gguf_file;
 mod head;
 #[cfg(feature = "hub")]
 mod hub;
+mod operands;
 mod rope;
 mod tensor;
 mod tokenizer;
@@ -23,6 +24,7 @@ use hub::open as download;
 
 pub use config::Config;
 pub use head::{Head, HeadChoice};
+pub use operands::Operand;
 pub use tokenizer::{Kind, TextStream, Tokenizer, Vocabulary};
 pub use weights::{Checkpoint, Layer, Model, Weights};
 
@@ -38,6 +40,12 @@ pub fn open(model: &Path) -> Result<(Checkpoint, Tokenizer)> {
     } else {
         gguf_file::open(model)
     }
+}
+
+/// Whether [`open`] would take this for a GGUF file.
+pub fn is_gguf(model: &Path) -> bool {
+    let is_safetensors = model.extension().is_some_and(|kind| kind == "safetensors");
+    !(model.is_dir() || model.is_file() && is_safetensors || hub_name(model).is_some())
 }
 
 /// Like [`open`], but takes a GGUF file whatever its weights are.

@@ -68,7 +68,7 @@ impl Model {
 pub struct Checkpoint {
     pub config: Config,
     vectors: BTreeMap<String, Tensor>,
-    matrices: BTreeMap<String, Tensor>,
+    pub(super) matrices: BTreeMap<String, Tensor>,
 }
 
 impl Checkpoint {
@@ -164,7 +164,7 @@ impl Checkpoint {
         }
     }
 
-    fn layouts(&self, cpu: Cpu, quant: Option<Format>) -> Result<Vec<(&str, Layout)>> {
+    pub(super) fn layouts(&self, cpu: Cpu, quant: Option<Format>) -> Result<Vec<(&str, Layout)>> {
         let wanted = quant.unwrap_or(Format::Q8_0);
         let (mut layouts, mut quantized, mut too_narrow) = (Vec::new(), 0, 0);
         for (name, tensor) in &self.matrices {

@@ -1,5 +1,6 @@
 //! `run`, `gate` and `subset` on small generated models.
 
+mod bench;
 mod decoder;
 mod faults;
 mod folder;

@@ -122,6 +122,10 @@ fn unsupported_or_damaged_tensors_are_named() {
     tiny.tensor("output_norm").values[7] = f32::NAN;
     refuses(scratch.model(&tiny), "output_norm.weight: it holds a NaN");
 
+    // The type is refused before any weight is read, so these NaNs go unseen.
+    for tensor in tiny.tensors.values_mut() {
+        (tensor.format, tensor.values[0]) = (None, f32::NAN);
+    }
     tiny.tensors.remove("blk.1.ffn_up.weight");
     let mut foreign = tiny.writer();
     foreign.tensor("blk.1.ffn_up.weight", TensorType(15), &[WIDTH, 512], &[0; 292 * 512]);

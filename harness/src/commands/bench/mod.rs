@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lowbit::attention::Pruning;
-use lowbit::{Cpu, Layout, Matrix};
+use lowbit::{Cpu, Format, Layout, Matrix};
 use lowbit_vectors::Platform;
 
 use super::Verdict;
@@ -32,12 +32,13 @@ const TOTAL_BUDGET: Duration = Duration::from_millis(3600);
 const VOCABULARY: usize = 49_152;
 
 /// Check each kernel, then time it
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[command(after_help = "Examples:
   lowbit bench
   lowbit bench --kernel q1_0.lut --shape 4096x2048 --batch 32 --threads 4
   lowbit bench --cold --json
   lowbit bench --model bonsai-1.7b-q1_0.gguf
+  lowbit bench --model HuggingFaceTB/SmolLM2-135M-Instruct --quant q2_0
   lowbit bench --kernel attention --shape 4096x128 --attention threshold:1e-3
   lowbit bench --kernel head --head shortlist:1024")]
 pub struct Args {
@@ -51,7 +52,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = options::batch_parser())]
     batch: usize,
     /// The threads that share the work [default: 1, or one for each core with --model]
-    #[arg(long, value_name = "N", value_parser = options::threads_parser())]
+    #[arg(short, long, value_name = "N", value_parser = options::threads_parser())]
     threads: Option<usize>,
     /// Stream more weights than the caches hold, and show the share of memory bandwidth
     #[arg(long)]
@@ -59,9 +60,13 @@ pub struct Args {
     /// Read the blocks as they are stored, without packing them
     #[arg(long)]
     unpacked: bool,
-    /// Time one token's products on the tensors of this GGUF file
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["shape", "cold", "attention", "head"])]
+    /// Time one token's products in this GGUF file, safetensors folder or Hugging Face model
+    #[arg(short, long, value_name = "F", conflicts_with_all = ["shape", "cold", "attention", "head"])]
     model: Option<PathBuf>,
+    /// The format that a model's float weights are quantized to [default: q8_0]
+    #[arg(long, value_name = "Q", requires = "model", ignore_case = true)]
+    #[arg(value_parser = options::format_parser())]
+    quant: Option<Format>,
     /// The keys that attention keeps: full, threshold:EPS or mass:DELTA [default: full]
     #[arg(long, value_name = "A")]
     attention: Option<Pruning>,
@@ -73,19 +78,7 @@ pub struct Args {
 impl Args {
     /// Every kernel at its usual shape.
     pub fn standard() -> Self {
-        let (selection, batch) = (Selection::default(), 1);
-        let (shape, threads, model, attention, head) = (None, None, None, None, None);
-        Self {
-            selection,
-            shape,
-            batch,
-            threads,
-            cold: false,
-            unpacked: false,
-            model,
-            attention,
-            head,
-        }
+        Self { batch: 1, ..Self::default() }
     }
 
     /// The kernels named by `--kernel`, or else those that the other options speak of.

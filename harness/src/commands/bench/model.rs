@@ -10,25 +10,26 @@ use lowbit::{Cpu, Kernel, Matrix};
 use lowbit_vectors::Platform;
 use lowbit_vectors::matmul::Multiplier;
 
-use super::report::TokenTime;
+use super::report::{FULL_COVERAGE, TokenTime, covered};
 use super::{Args, Report, Row};
-use crate::commands::inventory::{self, Unsupported};
+use crate::commands::inventory::Unsupported;
 use crate::commands::options::Subject;
-use crate::gguf::{Gguf, Tensor};
+use crate::gguf::Gguf;
 use crate::host;
 use crate::io::output;
 use crate::measure::buffer::Aligned;
 use crate::measure::cases::{Case, Work};
-use crate::measure::check;
+use crate::measure::check::Sample;
 use crate::measure::machine::Machine;
 use crate::measure::timing::{self, Timing};
+use crate::model::{self, Operand};
 
 const BUDGET: Duration = Duration::from_secs(1);
 
 /// One matrix that a token is multiplied by: a tensor, or an expert in it.
 #[derive(Clone, Copy)]
 struct Step<'a> {
-    tensor: Tensor<'a>,
+    operand: &'a Operand<'a>,
     expert: usize,
     kernel: Kernel,
 }
@@ -45,39 +46,23 @@ struct Group {
     samples: Vec<f64>,
 }
 
-/// The tensors that a token is multiplied by, each with the number of its matrices that it uses.
-fn multiplied(model: &Gguf) -> impl Iterator<Item = (Tensor<'_>, usize)> {
-    let architecture = model.get("general.architecture").and_then(|name| name.as_str());
-    let chosen =
-        architecture.and_then(|name| model.get(&format!("{name}.expert_used_count"))?.as_u64());
-    let chosen = chosen.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
-    let tied = model.tensor("output.weight").is_none();
-    // An embedding is only looked up, unless it is also the head.
-    let is_lookup =
-        move |name: &str| name.ends_with("embd.weight") && !(tied && name == "token_embd.weight");
-    let matrices =
-        model.tensors().filter(move |tensor| tensor.dims.len() > 1 && !is_lookup(tensor.name));
-    matrices.map(move |tensor| {
-        let used = chosen.filter(|_| tensor.name.contains("_exps")).unwrap_or(usize::MAX);
-        (tensor, tensor.experts().min(used))
-    })
-}
-
 /// The steps of a token, and their share of its multiply-adds.
-fn steps<'a>(args: &Args, model: &'a Gguf) -> Result<(Vec<Step<'a>>, f64)> {
+fn steps<'a>(args: &Args, operands: &'a [Operand<'a>]) -> Result<(Vec<Step<'a>>, f64)> {
     let named = &args.selection.subjects;
     let (mut steps, mut covered, mut total) = (Vec::new(), 0.0, 0.0);
-    for (tensor, used) in multiplied(model) {
-        let work = used as f64 * tensor.rows() as f64 * tensor.cols() as f64;
+    for operand @ &Operand { format, rows, cols, used, .. } in operands {
+        let work = used as f64 * rows as f64 * cols as f64;
         total += work;
-        let kernels =
-            || inventory::kernels_for(&tensor).filter(|kernel| kernel.runs_raw() || !args.unpacked);
+        let suits = |kernel: &Kernel| {
+            Some(kernel.format()) == format && (kernel.runs_raw() || !args.unpacked)
+        };
+        let kernels = || Kernel::ALL.iter().copied().filter(suits);
         if let Some(kernel) =
             kernels().find(|&kernel| named.contains(&Subject::Matmul(kernel))).or(kernels().next())
         {
             covered += work;
             ensure!(steps.len() + used <= 1 << 20, "a token takes more than 1,048,576 products");
-            steps.extend((0..used).map(|expert| Step { tensor, expert, kernel }));
+            steps.extend((0..used).map(|expert| Step { operand, expert, kernel }));
         }
     }
     if let Some(idle) =
@@ -92,21 +77,55 @@ fn steps<'a>(args: &Args, model: &'a Gguf) -> Result<(Vec<Step<'a>>, f64)> {
 }
 
 pub(super) fn time(args: &Args, path: &Path, machine: &Machine, report: &mut Report) -> Result<()> {
+    let checkpoint = if args.quant.is_some() || !model::is_gguf(path) {
+        model::open(path)?.0
+    } else {
+        let file = Gguf::open(path)?;
+        let operands = Operand::stored(&file);
+        report.unsupported = Some(Unsupported::of(&file));
+        // A file of floats is quantized, if `run` would take it.
+        let floats = operands.iter().all(|operand| operand.format.is_none());
+        match floats.then(|| model::open(path)) {
+            Some(Ok((checkpoint, _))) => checkpoint,
+            refusal => {
+                if let Some(Err(error)) = refusal {
+                    output::warn(format_args!("cannot load it as `run` would: {error:#}"));
+                }
+                return time_operands(args, &operands, machine, report);
+            }
+        }
+    };
+    report.unsupported = Some(Unsupported::default());
+    time_operands(args, &Operand::loaded(&checkpoint, args.quant)?, machine, report)
+}
+
+fn time_operands(
+    args: &Args,
+    operands: &[Operand<'_>],
+    machine: &Machine,
+    report: &mut Report,
+) -> Result<()> {
     // A whole model on the scalar tier takes minutes on a small device, so it has to be asked for.
     let cpus = if args.selection.tiers.is_empty() {
         vec![Cpu::detect()]
     } else {
         args.selection.cpus()?
     };
-    let model = Gguf::open(path)?;
-    report.unsupported = Some(Unsupported::of(&model));
-    let (steps, coverage) = steps(args, &model)?;
+    let (steps, coverage) = steps(args, operands)?;
     if steps.is_empty() {
         return Ok(());
     }
-    let bytes: usize =
-        steps.iter().map(|step| step.tensor.data.len() / step.tensor.experts()).sum();
-    let fitting = host::free_bytes().map_or(1.0, |free| 0.75 * free as f64 / bytes as f64);
+    if coverage < FULL_COVERAGE {
+        report.warn(format!(
+            "only {} of a token's multiply-adds were timed, so the times are not the whole model's",
+            covered(coverage)
+        ));
+    }
+    let bytes = steps.iter().map(|&Step { operand, kernel, .. }| {
+        Ok(operand.rows as f64 * kernel.format().row_bytes(operand.cols)? as f64)
+    });
+    let bytes = bytes.sum::<Result<f64>>()?;
+    let fitting = host::free_bytes().map_or(1.0, |free| 0.75 * free as f64 / bytes);
     if fitting < 1.0 {
         report.warn(format!(
             "{:.0}% of the weights fit in memory; they stand for the rest",
@@ -157,13 +176,13 @@ impl Token {
         let mut token = Self { groups: Vec::new(), matrices: Vec::new() };
         let mut indices = BTreeMap::new();
         let bar = output::progress("load", steps.len());
-        for &Step { tensor, expert, kernel } in bar.wrap_iter(steps.iter()) {
-            let (rows, cols) = (tensor.rows(), tensor.cols());
+        for &Step { operand, expert, kernel } in bar.wrap_iter(steps.iter()) {
+            let Operand { rows, cols, .. } = *operand;
             let case = Work::matmul(kernel, args.unpacked).case(rows, cols, args.batch);
             let matmul = case.matmul(kernel, machine);
             let index = *indices.entry((kernel.name(), rows, cols)).or_insert(token.groups.len());
             if index == token.groups.len() {
-                host::ensure_room(&format!("{tensor:?}"), case.bytes(cpu, machine)?.total)?;
+                host::ensure_room(&format!("{operand:?}"), case.bytes(cpu, machine)?.total)?;
                 let mut multiplier = matmul.multiplier(cpu, machine)?;
                 case.fill_input(&mut multiplier.input);
                 token.groups.push(Group {
@@ -180,20 +199,24 @@ impl Token {
             if group.loaded as f64 >= fitting * group.steps as f64 {
                 continue;
             }
-            let start = expert * matmul.layout(cpu)?.raw_bytes();
-            let matrix = matmul.matrix(cpu, machine, |raw| tensor.read_at(start, raw))?;
-            if group.loaded == 0 {
+            let mut sample = None;
+            let matrix = matmul.matrix(cpu, machine, |raw| {
+                (operand.read)(expert, raw)?;
+                if group.loaded == 0 {
+                    let read_row = |row: usize, blocks: &mut [u8]| {
+                        blocks.copy_from_slice(&raw[row * blocks.len()..][..blocks.len()]);
+                        Ok(())
+                    };
+                    sample =
+                        Some(Sample::new(kernel, [rows, cols], read_row, &group.multiplier.input)?);
+                }
+                Ok(())
+            })?;
+            if let Some(sample) = sample {
                 group.multiplier.run(matrix.view(), machine)?;
-                let read_row =
-                    |row, blocks: &mut [u8]| tensor.read_at(start + row * blocks.len(), blocks);
-                check::sampled_product(
-                    kernel,
-                    cols,
-                    read_row,
-                    &group.multiplier.input,
-                    &group.multiplier.output,
-                )
-                .with_context(|| format!("{kernel} on {} with {tensor:?}", cpu.tier()))?;
+                sample
+                    .check(&group.multiplier.output)
+                    .with_context(|| format!("{kernel} on {} with {operand:?}", cpu.tier()))?;
             }
             group.loaded += 1;
             token.matrices.push((index, matrix));

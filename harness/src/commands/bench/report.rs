@@ -11,6 +11,15 @@ use crate::io::output::{self, Table, figure, percent};
 use crate::measure::cases::Case;
 use crate::measure::timing::Timing;
 
+/// With less of a token's work than this, its time says little of the model's speed. A mixture of
+/// experts falls just short of all, as its routers stay floats.
+pub(super) const FULL_COVERAGE: f64 = 0.99;
+
+/// Rounded down, so that only the whole shows as 100%.
+pub(super) fn covered(share: f64) -> String {
+    percent((share * 100.0 + 1e-9).floor() / 100.0)
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub(crate) results: Vec<Row>,
@@ -130,11 +139,15 @@ impl fmt::Display for Report {
                     tier.into(),
                     figure(seconds * 1e3),
                     percent(spread),
-                    figure(tok_s),
-                    percent(coverage),
+                    if coverage < FULL_COVERAGE { String::new() } else { figure(tok_s) },
+                    covered(coverage),
                 ]);
             }
             write!(f, "\n{table}")?;
+            if self.tokens[0].coverage < FULL_COVERAGE {
+                let share = covered(self.tokens[0].coverage);
+                writeln!(f, "No speed in tokens is given: only {share} of the work was timed.")?;
+            }
         }
         self.unsupported.iter().try_for_each(|unsupported| write!(f, "{unsupported}"))
     }

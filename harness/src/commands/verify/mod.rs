@@ -13,7 +13,7 @@ use lowbit_vectors::{Attention, Engine, Head, Matmul, Rng, Run};
 
 use super::Verdict;
 use super::inventory::Unsupported;
-use super::options::{Selection, Subject};
+use super::options::{Selection, Subject, threads_parser};
 use crate::gguf::Gguf;
 use crate::host;
 use crate::io::output;
@@ -41,8 +41,11 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = CASES, conflicts_with = "model")]
     cases: u32,
     /// Check the tensors of this GGUF file instead
-    #[arg(long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE")]
     model: Option<PathBuf>,
+    /// The threads that share the parts of a split case
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = threads_parser())]
+    threads: usize,
     /// Repeat the checks pinned to each core in turn, for phones whose cores differ
     #[arg(long)]
     each_core: bool,
@@ -56,6 +59,7 @@ impl Args {
             seed: SEED,
             cases: CASES,
             model: None,
+            threads: 1,
             each_core: false,
         }
     }
@@ -70,7 +74,11 @@ impl Args {
         };
         let (kernel, tier, seed) = (subject.name(), cpu.tier(), self.seed);
         let pinning = if self.each_core { " --each-core" } else { "" };
-        format!("lowbit verify --kernel {kernel} --tier {tier} --seed {seed} {inputs}{pinning}")
+        let threads =
+            if self.threads > 1 { format!(" --threads {}", self.threads) } else { String::new() };
+        format!(
+            "lowbit verify --kernel {kernel} --tier {tier} --seed {seed} {inputs}{threads}{pinning}"
+        )
     }
 }
 
@@ -170,7 +178,7 @@ fn check_tampered(args: &Args, tamper: Tamper<'_>) -> Result<Report> {
     let model = args.model.as_deref().map(Gguf::open).transpose()?;
     let mut report = Report::new(args.seed, model.as_ref().map(Unsupported::of));
     let mut check_on = |core| {
-        let (cpus, machine) = (args.selection.cpus()?, Machine::new(1)?);
+        let (cpus, machine) = (args.selection.cpus()?, Machine::new(args.threads)?);
         let mut checker = Checker { args, cpus, core, machine, tamper, report: &mut report };
         match &model {
             Some(model) => model::check(&mut checker, model),
