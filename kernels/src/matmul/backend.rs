@@ -16,7 +16,7 @@ pub(crate) const MAX_RAW_ROWS: usize = 16;
 pub(crate) const MAX_TOKENS: usize = 8;
 
 /// The bytes in the largest block of any format.
-pub(crate) const MAX_BLOCK_BYTES: usize = 84;
+pub(crate) const MAX_BLOCK_BYTES: usize = 210;
 
 /// What a format's folder provides.
 pub(crate) struct FormatSpec {
@@ -80,8 +80,33 @@ pub(crate) struct Tiles {
     pub write_row: fn(&[u8], usize, &mut [u8]),
     /// `(tile, row, blocks)`: the inverse of `write_row`.
     pub read_row: fn(&[u8], usize, &mut [u8]),
+    /// A faster way to write every row at once.
+    pub write_tile: Option<WriteTile>,
     /// `mul[n - 1]` multiplies one tile by `n` tokens.
     pub mul: &'static [unsafe fn(&Task<*const u8>)],
+}
+
+/// `(cpu, raw, tile)`: does what `write_row` does for each of a tile's raw rows. The slices are of
+/// one length, a whole number of blocks for every row.
+pub(crate) type WriteTile = unsafe fn(Cpu, &[u8], &mut [u8]);
+
+impl Tiles {
+    /// Stores whole raw rows in a tile, from row `first` on.
+    ///
+    /// # Safety
+    ///
+    /// `cpu` must include the tier of these tiles, and `tile` be whole blocks of them.
+    pub unsafe fn write(&self, cpu: Cpu, raw: &[u8], first: usize, tile: &mut [u8]) {
+        match self.write_tile {
+            // SAFETY: passed on from the caller.
+            Some(write) if raw.len() == tile.len() => unsafe { write(cpu, raw, tile) },
+            _ => {
+                for (row, blocks) in (first..).zip(raw.chunks_exact(tile.len() / self.rows)) {
+                    (self.write_row)(blocks, row, tile);
+                }
+            }
+        }
+    }
 }
 
 /// Loops over `rows` raw rows, which may lie anywhere and may repeat.

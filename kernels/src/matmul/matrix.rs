@@ -199,9 +199,8 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Matrix<B> {
             let scratch = &mut scratch[..layout.scratch_bytes()];
             for tile in bytes.chunks_exact_mut(scratch.len()) {
                 scratch.copy_from_slice(tile);
-                for (row, blocks) in scratch.chunks_exact(layout.row_bytes()).enumerate() {
-                    (tiles.write_row)(blocks, row, tile);
-                }
+                // SAFETY: the tiles and the tile's size are the layout's.
+                unsafe { tiles.write(layout.cpu(), scratch, 0, tile) };
             }
         }
         Ok(matrix)
@@ -228,16 +227,20 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Matrix<B> {
         let row_bytes = self.layout.row_bytes();
         let count = error::whole_runs("raw rows", raw.len(), row_bytes)?;
         error::up_to("row", first.saturating_add(count), self.rows())?;
-        let (tiles, first) = (self.tiles, self.skipped + first);
+        let (cpu, tiles, first) = (self.layout.cpu(), self.tiles, self.skipped + first);
         let bytes = self.bytes_mut()?;
         let Some(tiles) = tiles else {
             bytes[first * row_bytes..][..raw.len()].copy_from_slice(raw);
             return Ok(());
         };
         let tile_bytes = tiles.rows * row_bytes;
-        for (row, blocks) in (first..).zip(raw.chunks_exact(row_bytes)) {
-            let tile = &mut bytes[row / tiles.rows * tile_bytes..][..tile_bytes];
-            (tiles.write_row)(blocks, row % tiles.rows, tile);
+        let (mut row, mut rest) = (first % tiles.rows, raw);
+        let mut stored = bytes[(first - row) * row_bytes..].chunks_exact_mut(tile_bytes);
+        while let Some(tile) = stored.next().filter(|_| !rest.is_empty()) {
+            let (piece, later) = rest.split_at(rest.len().min(tile_bytes - row * row_bytes));
+            // SAFETY: the tiles and the tile's size are the layout's.
+            unsafe { tiles.write(cpu, piece, row, tile) };
+            (row, rest) = (0, later);
         }
         Ok(())
     }
@@ -257,10 +260,21 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Matrix<B> {
         Self { layout, tiles: layout.backend().tiles.as_ref(), skipped: 0, storage }
     }
 
-    /// Zeroes everything from `row`, which starts a tile.
+    /// Stores zero blocks from `row`, which starts a tile, to the end. Packed, they need not be zeros.
     fn clear_from(&mut self, row: usize) -> Result<()> {
-        let start = row * self.layout.row_bytes();
-        self.bytes_mut().map(|bytes| bytes[start..].fill(0))
+        let (tiles, start) = (self.tiles, row * self.layout.row_bytes());
+        let zeros = &[0; MAX_BLOCK_BYTES][..self.layout.kernel().0.format.block_bytes];
+        let bytes = &mut self.bytes_mut()?[start..];
+        let Some(tiles) = tiles else {
+            bytes.fill(0);
+            return Ok(());
+        };
+        let mut blocks = bytes.chunks_exact_mut(tiles.rows * zeros.len());
+        if let Some(first) = blocks.next() {
+            (0..tiles.rows).for_each(|row| (tiles.write_row)(zeros, row, first));
+            blocks.for_each(|block| block.copy_from_slice(first));
+        }
+        Ok(())
     }
 
     fn bytes_mut(&mut self) -> Result<&mut [u8]> {

@@ -119,7 +119,7 @@ const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
     mul: &'static [unsafe fn(&TileTask)],
 ) -> Backend {
     let (write_row, read_row) = (tile::write_row::<S, T>, tile::read_row::<S, T>);
-    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, mul });
+    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, write_tile: None, mul });
     let prepare = tables::prepare::<S, T>;
     Backend { prepared_bytes: S::PREPARED_BYTES, prepare, tiles, raw: None }
 }

@@ -54,7 +54,13 @@ impl Order for Pairs {
 }
 
 pub(super) const fn tiles<O: Order>(mul: &'static [unsafe fn(&Task<*const u8>)]) -> Tiles {
-    Tiles { rows: O::ROWS, write_row: write_row::<O>, read_row: read_row::<O>, mul }
+    Tiles {
+        rows: O::ROWS,
+        write_row: write_row::<O>,
+        read_row: read_row::<O>,
+        write_tile: None,
+        mul,
+    }
 }
 
 fn write_row<O: Order>(blocks: &[u8], row: usize, tile: &mut [u8]) {
