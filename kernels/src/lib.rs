@@ -16,4 +16,7 @@ mod simd;
 pub use cpu::{Cpu, Tier};
 pub use error::Error;
 pub use formats::Format;
-pub use matmul::{Activations, Kernel, Layout, Matrix, Product};
+pub use matmul::{
+    Activations, Kernel, Layout, Matrix, Outputs, Preparation, PreparationPart, Product, Stream,
+    Tokens,
+};

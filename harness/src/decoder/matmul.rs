@@ -3,15 +3,17 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use lowbit::{Activations, Kernel, Product};
+use lowbit::{Activations, Layout, Preparation, PreparationPart, Product, Tokens};
 
 use super::Profile;
-use super::outliers::{self, SplitBatch};
 use crate::measure::pool::Pool;
 use crate::model::Weights;
 
 /// With more parts than threads, a fast core takes work from a slow or busy one.
 const PARTS_PER_THREAD: usize = 4;
+
+/// Fewer activations than this take less time to prepare than to hand to another thread.
+const ACTIVATIONS_PER_PART: usize = 4096;
 
 /// How many parts to cut a job into.
 pub fn parts(pool: &Pool) -> usize {
@@ -23,42 +25,51 @@ pub fn parts(pool: &Pool) -> usize {
 pub struct Multiplier<'a> {
     pool: &'a Pool,
     prepared: Vec<u8>,
-    split: SplitBatch,
 }
 
 impl<'a> Multiplier<'a> {
     pub fn new(pool: &'a Pool) -> Self {
-        Self { pool, prepared: Vec::new(), split: SplitBatch::default() }
+        Self { pool, prepared: Vec::new() }
     }
 
     /// Multiplies one batch by each named matrix, and sizes each output to fit. The batch is prepared
-    /// once for all neighbours that share a kernel.
+    /// once for all neighbours that can share it.
     pub fn multiply<const N: usize>(
         &mut self,
         input: &[f32],
         mut products: [(&'static str, Weights, &mut Vec<f32>); N],
         profile: &mut Profile,
     ) -> Result<()> {
-        let kernel = |weights: &Weights| -> Kernel { weights.layout().kernel() };
-        for group in products.chunk_by_mut(|a, b| kernel(&a.1) == kernel(&b.1)) {
+        for group in products.chunk_by_mut(|a, b| a.1.layout().shares_activations(&b.1.layout())) {
             let (start, layout) = (Instant::now(), group[0].1.layout());
-            let is_split = layout.kernel().format().block_len() == outliers::BLOCK;
-            let input = if is_split { self.split.split(input, layout.cols()) } else { input };
-            let (batch, kernel) = (input.len() / layout.cols(), Some(layout.kernel().name()));
-            self.prepared.resize(self.prepared.len().max(layout.activation_bytes(batch)?), 0);
-            let activations = Activations::prepare(layout, input, &mut self.prepared)?;
-            profile.record("activations", kernel, start);
+            let tokens = Tokens::new(input, input.len() / layout.cols(), layout.cols());
+            let activations = prepare(self.pool, layout, tokens, &mut self.prepared)?;
+            profile.record("activations", Some(layout.kernel().name()), start);
             for (name, weights, output) in group {
                 let start = Instant::now();
-                output.resize(batch * weights.rows(), 0.0);
+                output.resize(tokens.batch() * weights.rows(), 0.0);
                 let product = weights.product(&activations, output, weights.rows())?;
                 self.pool.for_each(product.split(parts(self.pool)), Product::run);
-                if is_split {
-                    self.split.merge(output, weights.rows());
-                }
-                profile.record(name, kernel, start);
+                profile.record(name, Some(weights.layout().kernel().name()), start);
             }
         }
         Ok(())
     }
+}
+
+/// Prepares `tokens` on the pool, with their outliers protected, in a `buffer` that grows to fit.
+pub fn prepare<'a>(
+    pool: &Pool,
+    layout: Layout,
+    tokens: Tokens<'_>,
+    buffer: &'a mut Vec<u8>,
+) -> Result<Activations<'a>> {
+    let layout = layout.protect_outliers();
+    buffer.resize(buffer.len().max(layout.activation_bytes(tokens.batch())?), 0);
+    let mut preparation = Preparation::new(layout, tokens, buffer)?;
+    let parts = parts(pool).min(tokens.batch() * layout.cols() / ACTIVATIONS_PER_PART);
+    if parts > 1 {
+        pool.for_each(preparation.split(parts), PreparationPart::run);
+    }
+    Ok(preparation.finish())
 }

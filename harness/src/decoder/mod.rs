@@ -7,7 +7,6 @@ mod attention;
 mod faults;
 mod matmul;
 mod norm;
-mod outliers;
 mod profile;
 mod scorer;
 

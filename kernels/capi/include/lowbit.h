@@ -111,6 +111,28 @@ typedef struct lowbit_activations {
     uint64_t opaque[20];
 } lowbit_activations;
 
+// Which rows of `input` make up a batch. Row `r` starts at `input[r * stride]`.
+typedef struct lowbit_tokens {
+    size_t struct_size;
+    const float *input;
+    size_t input_len;
+    size_t stride;
+    size_t batch;
+    // Optional: `batch` rows in any order, such as the tokens of one expert. Null means the first ones.
+    const uint32_t *rows;
+} lowbit_tokens;
+
+// Which rows of `output` get a batch's results. Row `r` starts at `output[r * stride]`, and whatever
+// lies between the results is left alone.
+typedef struct lowbit_outputs {
+    size_t struct_size;
+    float *output;
+    size_t output_len;
+    size_t stride;
+    // Optional: one row for each token, ascending. Null means the first ones.
+    const uint32_t *rows;
+} lowbit_outputs;
+
 // The heads of an attention layer, and the tier that computes it.
 typedef struct lowbit_attention {
     uint64_t opaque[12];
@@ -315,6 +337,18 @@ lowbit_status lowbit_layout_init(struct lowbit_layout *layout,
                                  size_t rows,
                                  size_t cols);
 
+// Makes activations that are prepared with this layout keep their outliers apart, so that a few huge
+// ones do not coarsen the rest. Real models have them, so a runtime should ask for this. It changes
+// the bits of tokens that have outliers, and up to doubles `activation_bytes`, for the kernels that
+// need it. A matrix takes either kind of activations, and makes this kind in lowbit_mul_tokens and in
+// a head if its own layout says so.
+lowbit_status lowbit_layout_protect_outliers(struct lowbit_layout *layout);
+
+// Sets `shares` to 1 if activations prepared with either layout serve matrices of the other, else to 0.
+lowbit_status lowbit_layout_shares_activations(const struct lowbit_layout *layout,
+                                               const struct lowbit_layout *other,
+                                               uint32_t *shares);
+
 // Fills in `sizes`, for up to `batch` tokens at a time.
 lowbit_status lowbit_layout_sizes(const struct lowbit_layout *layout,
                                   size_t batch,
@@ -386,6 +420,16 @@ lowbit_status lowbit_prepare(struct lowbit_activations *activations,
                              void *buffer,
                              size_t buffer_bytes);
 
+// lowbit_prepare for any tokens, and on several threads. They share `buffer`, but each has its own
+// `activations`. Any of those stands for the whole batch, once every part has returned.
+lowbit_status lowbit_prepare_part(struct lowbit_activations *activations,
+                                  const struct lowbit_layout *layout,
+                                  const struct lowbit_tokens *tokens,
+                                  void *buffer,
+                                  size_t buffer_bytes,
+                                  size_t part,
+                                  size_t parts);
+
 // Multiplies. Token `t` gets one value for each row from `output[t * stride]` on; the rest of
 // `output` is left alone. On one thread, `part` is 0 and `parts` is 1.
 lowbit_status lowbit_mul(const struct lowbit_matrix *matrix,
@@ -395,6 +439,31 @@ lowbit_status lowbit_mul(const struct lowbit_matrix *matrix,
                          size_t stride,
                          size_t part,
                          size_t parts);
+
+// lowbit_mul for any outputs.
+lowbit_status lowbit_mul_into(const struct lowbit_matrix *matrix,
+                              const struct lowbit_activations *activations,
+                              const struct lowbit_outputs *outputs,
+                              size_t part,
+                              size_t parts);
+
+// The `rows` rows from `first` on, possibly none, that a part of lowbit_mul or lowbit_mul_into writes.
+lowbit_status lowbit_part_rows(const struct lowbit_matrix *matrix,
+                               size_t part,
+                               size_t parts,
+                               size_t *first,
+                               size_t *rows);
+
+// Prepares and multiplies a batch of any size, as many tokens at a time as `buffer` holds: the
+// `activation_bytes` of the matrix's layout for one token will do, and for 64 give full speed. Each
+// part has a buffer of its own and waits for no other. A long batch is divided by tokens.
+lowbit_status lowbit_mul_tokens(const struct lowbit_matrix *matrix,
+                                const struct lowbit_tokens *tokens,
+                                const struct lowbit_outputs *outputs,
+                                void *buffer,
+                                size_t buffer_bytes,
+                                size_t part,
+                                size_t parts);
 
 // `heads` is a multiple of `kv_heads`, and `head_size` is a multiple of 16 from 32 to 256.
 lowbit_status lowbit_attention_init(struct lowbit_attention *attention,
@@ -453,7 +522,7 @@ lowbit_status lowbit_head_dequantize_row(const struct lowbit_head *head,
 
 // Checks a call, and divides most of its work among `parts`. Run each with lowbit_head_run, on any
 // thread, and then call lowbit_head_finish. With no parts, that does all the work. The job borrows
-// `head` itself, the query's buffers and `scratch`.
+// `head` itself, the query's buffers and `scratch`, and the parts borrow `job` itself.
 lowbit_status lowbit_head_begin(struct lowbit_head_job *job,
                                 const struct lowbit_head *head,
                                 const struct lowbit_query *query,
@@ -465,7 +534,8 @@ lowbit_status lowbit_head_begin(struct lowbit_head_job *job,
 // Computes one part.
 lowbit_status lowbit_head_run(struct lowbit_head_part *part);
 
-// Ends a job whose parts have all run. The scores borrow its scratch and the head's storage.
+// Ends a job whose parts have all run; until then it is LOWBIT_ERROR_INVALID. The scores borrow its
+// scratch and the head's storage.
 lowbit_status lowbit_head_finish(struct lowbit_scores *scores, struct lowbit_head_job *job);
 
 // Writes each scored token's logit at its id, and negative infinity for every other token. `logits`

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use lowbit::{Layout, Matrix};
 
-use crate::arguments::{Growable, apart, buffer, named, slice, slice_mut};
+use crate::arguments::{Growable, apart, buffer, named, pointer, slice, slice_mut};
 use crate::cpu::lowbit_cpu;
 use crate::handle::{Handle, Slot, load};
 use crate::status::{LOWBIT_ERROR_INVALID, Result, guard, lowbit_status, refuse};
@@ -82,16 +82,10 @@ impl AsMut<[u8]> for Storage {
 pub(crate) unsafe fn view(matrix: *const lowbit_matrix) -> Result<Matrix<&'static [u8]>> {
     // SAFETY: the caller vouches for the handle.
     Ok(match unsafe { load(matrix) }? {
-        // SAFETY: the view points into the storage, not into `matrix`.
-        Weights::Writable(matrix) => unsafe { unbound(matrix.view()) },
+        // SAFETY: the header's rules keep the bytes alive and unchanged.
+        Weights::Writable(matrix) => matrix.map_storage(|Storage(bytes)| unsafe { &*bytes }),
         Weights::ReadOnly(view) => view,
     })
-}
-
-/// The view's storage must outlive every use of the result.
-unsafe fn unbound(view: Matrix<&[u8]>) -> Matrix<&'static [u8]> {
-    // SAFETY: only the lifetime changes.
-    unsafe { std::mem::transmute(view) }
 }
 
 /// Describes a matrix of `rows` outputs by `cols` inputs. For stacked experts, count the rows of all.
@@ -106,6 +100,33 @@ pub unsafe extern "C" fn lowbit_layout_init(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         Slot::new(layout)?.store(Layout::new(load(cpu)?, named("kernel", kernel)?, rows, cols)?)
+    })
+}
+
+/// Makes activations that are prepared with this layout keep their outliers apart, so that a few huge
+/// ones do not coarsen the rest. Real models have them, so a runtime should ask for this. It changes
+/// the bits of tokens that have outliers, and up to doubles `activation_bytes`, for the kernels that
+/// need it. A matrix takes either kind of activations, and makes this kind in lowbit_mul_tokens and in
+/// a head if its own layout says so.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_layout_protect_outliers(
+    layout: *mut lowbit_layout,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Slot::new(layout)?.store(load(layout)?.protect_outliers()) })
+}
+
+/// Sets `shares` to 1 if activations prepared with either layout serve matrices of the other, else to 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_layout_shares_activations(
+    layout: *const lowbit_layout,
+    other: *const lowbit_layout,
+    shares: *mut u32,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        pointer("shares", shares)?.write(load(layout)?.shares_activations(&load(other)?).into());
+        Ok(())
     })
 }
 
@@ -231,7 +252,7 @@ pub unsafe extern "C" fn lowbit_matrix_slice(
 ) -> lowbit_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        let part = unbound(view(matrix)?.slice(first..first.saturating_add(rows))?);
+        let part = view(matrix)?.into_slice(first..first.saturating_add(rows))?;
         Slot::new(slice)?.store(Weights::ReadOnly(part))
     })
 }

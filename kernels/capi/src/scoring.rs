@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::offset_of;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lowbit::head::{self, Job, Part, Query, Token};
 
@@ -10,7 +11,7 @@ use crate::cpu::lowbit_cpu;
 use crate::handle::{Handle, Slot, load};
 use crate::head::{lowbit_head, with_head};
 use crate::matrix::{lowbit_matrix, view};
-use crate::status::{Result, guard, lowbit_status};
+use crate::status::{LOWBIT_ERROR_INVALID, Result, guard, lowbit_status, refuse};
 
 /// What one call of a head scores. The fields after `hidden_len` are optional.
 #[repr(C)]
@@ -46,7 +47,8 @@ pub struct lowbit_head_job {
 }
 
 impl Handle for lowbit_head_job {
-    type Value = Job<'static>;
+    /// With the number of its parts that have yet to run.
+    type Value = (Job<'static>, AtomicUsize);
     const NAME: &str = "lowbit_head_job";
     const TAG: [u8; 8] = *b"lb.job..";
 }
@@ -59,7 +61,7 @@ pub struct lowbit_head_part {
 
 impl Handle for lowbit_head_part {
     /// Nothing, if the rows ran out before this part.
-    type Value = Option<Part<'static>>;
+    type Value = Option<(Part<'static>, &'static AtomicUsize)>;
     const NAME: &str = "lowbit_head_part";
     const TAG: [u8; 8] = *b"lb.part.";
 }
@@ -89,7 +91,7 @@ unsafe fn borrow(query: *const lowbit_query) -> Result<Query<'static>> {
 
 /// Checks a call, and divides most of its work among `parts`. Run each with lowbit_head_run, on any
 /// thread, and then call lowbit_head_finish. With no parts, that does all the work. The job borrows
-/// `head` itself, the query's buffers and `scratch`.
+/// `head` itself, the query's buffers and `scratch`, and the parts borrow `job` itself.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_head_begin(
     job: *mut lowbit_head_job,
@@ -105,12 +107,15 @@ pub unsafe extern "C" fn lowbit_head_begin(
         let (slot, query) = (Slot::new(job)?, borrow(query)?);
         let parts = buffer("parts", parts, parts_len)?.cast::<lowbit_head_part>();
         let scratch = slice_mut("scratch", scratch.cast(), scratch_bytes)?;
-        slot.store(with_head!(&*Slot::new(head)?.value()?, |head| head.job(&query, scratch))?)?;
+        let begun = with_head!(&*Slot::new(head)?.value()?, |head| head.job(&query, scratch))?;
+        slot.store((begun, AtomicUsize::new(0)))?;
         if parts_len > 0 {
             // The parts borrow from the job, so it is split where it will stay.
-            let mut shares = (*slot.value()?).split(parts_len);
+            let stored = slot.value()?;
+            let (mut shares, waiting) = ((*stored).0.split(parts_len), &(*stored).1);
+            waiting.store(shares.len(), Ordering::Relaxed);
             for index in 0..parts_len {
-                Slot::new(parts.add(index))?.store(shares.next())?;
+                Slot::new(parts.add(index))?.store(shares.next().map(|part| (part, waiting)))?;
             }
         }
         Ok(())
@@ -121,17 +126,32 @@ pub unsafe extern "C" fn lowbit_head_begin(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_head_run(part: *mut lowbit_head_part) -> lowbit_status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { Slot::new(part)?.take() }.map(|part| part.into_iter().for_each(Part::run)))
+    guard(|| unsafe {
+        if let Some((part, waiting)) = Slot::new(part)?.take()? {
+            part.run();
+            waiting.fetch_sub(1, Ordering::Release);
+        }
+        Ok(())
+    })
 }
 
-/// Ends a job whose parts have all run. The scores borrow its scratch and the head's storage.
+/// Ends a job whose parts have all run; until then it is LOWBIT_ERROR_INVALID. The scores borrow its
+/// scratch and the head's storage.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_head_finish(
     scores: *mut lowbit_scores,
     job: *mut lowbit_head_job,
 ) -> lowbit_status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { Slot::new(scores)?.store(Slot::new(job)?.take()?.finish()) })
+    guard(|| unsafe {
+        let (scores, job) = (Slot::new(scores)?, Slot::new(job)?);
+        let waiting = (*job.value()?).1.load(Ordering::Acquire);
+        if waiting > 0 {
+            let message = format_args!("{waiting} of the job's parts have not run");
+            return Err(refuse(LOWBIT_ERROR_INVALID, message));
+        }
+        scores.store(job.take()?.0.finish())
+    })
 }
 
 /// Writes each scored token's logit at its id, and negative infinity for every other token. `logits`

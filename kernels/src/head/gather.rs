@@ -83,7 +83,7 @@ fn raw_rows(
         }
         blocks(at).as_ptr()
     };
-    let output = Output { start: output.as_mut_ptr(), stride: count };
+    let output = Output::strided(output.as_mut_ptr(), count);
     // SAFETY: slicing proves each row whole, the activations are one token's for this layout, and
     // `output` is an exclusive borrow of `count` values.
     unsafe { driver::multiply_rows(layout, raw, count, start, activations, output) };

@@ -1,26 +1,34 @@
 //! Activations in the form that a kernel's inner loops read.
 
-use core::fmt;
+use core::{fmt, marker::PhantomData};
 
-use super::backend::ALIGN;
-use crate::Layout;
 use crate::error::{self, Error, Result};
+use crate::{Layout, Preparation, Tokens};
 
 /// A batch of tokens' activations, prepared for one kernel, tier and row length.
 ///
 /// Prepare them once and use them for every matrix that agrees in those three, whatever its row
-/// count: Q, K and V, or the gate and up matrices of every chosen expert.
+/// count: Q, K and V, or the gate and up matrices of every chosen expert. Some kernels also
+/// [share them](Layout::shares_activations). A [`Preparation`] makes them on several threads, or from
+/// listed rows.
 ///
 /// Tables take up to nine bytes for each activation. A batch of 32 to 64 tokens already runs at full
-/// speed, so feed a long prompt in pieces of that size, whose tables stay in the cache.
+/// speed, so feed a long prompt in pieces of that size, whose tables stay in the cache. A
+/// [`Stream`](crate::Stream) does that by itself.
 #[derive(Clone, Copy)]
 pub struct Activations<'a> {
-    /// Has no rows, as it serves matrices of any height.
     layout: Layout,
     batch: usize,
-    /// Aligned to [`ALIGN`]; a layout's `prepared_stride` for each token.
-    bytes: &'a [u8],
+    /// The layout's `prepared_stride` for each token, then its `outlier_stride` for each. It is no
+    /// reference, because the parts of a preparation write through it.
+    start: *mut u8,
+    borrow: PhantomData<&'a [u8]>,
 }
+
+// SAFETY: once a preparation has handed them out, the bytes are only read, like those of a `&[u8]`.
+unsafe impl Send for Activations<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Activations<'_> {}
 
 impl<'a> Activations<'a> {
     /// Prepares `input`, which holds `batch × cols` values, into `buffer`.
@@ -47,22 +55,15 @@ impl<'a> Activations<'a> {
         stride: usize,
         buffer: &'a mut [u8],
     ) -> Result<Self> {
-        let cols = layout.cols();
-        error::at_least("input stride", stride, cols)?;
-        error::at_least("input", input.len(), error::span(batch, stride, cols)?)?;
-        error::at_least("activation buffer", buffer.len(), layout.activation_bytes(batch)?)?;
+        Preparation::new(layout, Tokens::new(input, batch, stride), buffer).map(Preparation::finish)
+    }
 
-        let start = buffer.as_ptr().addr().wrapping_neg() % ALIGN;
-        let bytes = &mut buffer[start..][..batch * layout.prepared_stride()];
-        let prepare = layout.backend().prepare;
-        for (token, prepared) in bytes.chunks_exact_mut(layout.prepared_stride()).enumerate() {
-            // SAFETY: the layout's `Cpu` proves the tier, `cols` is a whole number of blocks, and
-            // `prepared` is aligned and sized for them.
-            unsafe {
-                prepare(layout.cpu(), &input[token * stride..][..cols], prepared.as_mut_ptr())
-            };
-        }
-        Ok(Self { layout: layout.truncated(0), batch, bytes })
+    /// # Safety
+    ///
+    /// `start` is aligned for prepared activations, and has the layout's `token_bytes` for each token
+    /// for `'a`.
+    pub(super) unsafe fn at(layout: Layout, batch: usize, start: *mut u8) -> Self {
+        Self { layout, batch, start, borrow: PhantomData }
     }
 
     /// The number of tokens.
@@ -73,13 +74,36 @@ impl<'a> Activations<'a> {
 
     /// Refuses a matrix that these activations were not prepared for.
     pub(crate) fn check(&self, layout: Layout) -> Result<()> {
-        let needs = |layout: Layout| (layout.cpu().tier(), layout.kernel(), layout.blocks());
-        if needs(self.layout) == needs(layout) { Ok(()) } else { Err(Error::ActivationsMismatch) }
+        if self.layout.shares_activations(&layout) {
+            Ok(())
+        } else {
+            Err(Error::ActivationsMismatch)
+        }
     }
 
-    /// The prepared bytes, from `token` on.
-    pub(crate) fn tokens_from(&self, token: usize) -> &'a [u8] {
-        &self.bytes[token * self.layout.prepared_stride()..]
+    pub(super) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The first token's prepared activations.
+    pub(super) fn start(&self) -> *const u8 {
+        self.start
+    }
+
+    /// The place of one block of a token.
+    pub(super) fn block(&self, token: usize, block: usize) -> *mut u8 {
+        let offset = block * self.layout.backend().prepared_bytes;
+        self.start.wrapping_add(token * self.layout.prepared_stride() + offset)
+    }
+
+    /// The place of one block of a token's outliers, in a layout that protects them.
+    pub(super) fn outlier_block(&self, token: usize, block: usize) -> *mut u8 {
+        self.block(self.batch, block).wrapping_add(token * self.layout.outlier_stride())
+    }
+
+    /// The place of a byte for each of a token's windows, which is not zero if it has outliers.
+    pub(super) fn outlier_flags(&self, token: usize) -> *mut u8 {
+        self.outlier_block(token, 0).wrapping_add(self.layout.prepared_stride())
     }
 }
 

@@ -63,13 +63,33 @@ pub(crate) struct KernelSpec {
 pub(crate) struct Backend {
     /// The bytes of one token's prepared activations, for each block of weights.
     pub prepared_bytes: usize,
-    /// `(cpu, input, prepared)`: prepares one token. `input` is a whole number of blocks, and `prepared`
-    /// is aligned to [`ALIGN`] with `prepared_bytes` for each.
+    pub form: Form,
+    /// `(cpu, input, prepared)`: prepares some blocks of one token, each by itself. `prepared` has
+    /// `prepared_bytes` for each, and lies a multiple of that after an address aligned to [`ALIGN`].
     pub prepare: unsafe fn(Cpu, &[f32], *mut u8),
     /// The packed form. Without one, packing copies the raw blocks and `raw` runs them.
     pub tiles: Option<Tiles>,
     /// Loops over raw blocks. Either every tier of a kernel has them or none does.
     pub raw: Option<Raw>,
+}
+
+/// What a backend's `prepare` makes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Form {
+    /// On one tier, kernels with the same name and block length read each other's activations.
+    pub name: &'static str,
+    /// Whether it needs outliers kept apart. It is the same on every tier, and rules out raw loops.
+    pub coarse: bool,
+}
+
+impl Form {
+    pub const fn fine(name: &'static str) -> Self {
+        Self { name, coarse: false }
+    }
+
+    pub const fn coarse(name: &'static str) -> Self {
+        Self { name, coarse: true }
+    }
 }
 
 /// A packed form. A tile holds `rows` rows: first block 0 of all of them in `rows × block_bytes`

@@ -3,21 +3,42 @@
 use core::{mem::MaybeUninit, ops::Range, ptr};
 
 use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
+use super::outliers;
+use super::pieces::{even_pieces, pieces};
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
 /// The least tokens in a band, however wide they are. They repay reading the weights again.
 const BAND_TOKENS: usize = 24;
 
-/// Where results go: row `r` of token `t` is at `start + t × stride + r`.
+/// Where results go: row `r` of token `t` is at `start + t × stride + r`, with `listed[t]` in place of
+/// `t` if there is a list.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Output {
+pub(crate) struct Output<'a> {
     pub start: *mut f32,
     pub stride: usize,
+    pub listed: Option<&'a [u32]>,
 }
 
-impl Output {
+impl Output<'_> {
+    pub fn strided(start: *mut f32, stride: usize) -> Self {
+        Self { start, stride, listed: None }
+    }
+
+    /// The results from this token and this row on.
+    #[inline(always)]
     pub fn at(self, token: usize, row: usize) -> Self {
-        Self { start: self.start.wrapping_add(token * self.stride + row), ..self }
+        let start = self.start.wrapping_add(row);
+        match self.listed {
+            Some(listed) => Self { start, listed: Some(&listed[token..]), ..self },
+            None => Self { start: start.wrapping_add(token.wrapping_mul(self.stride)), ..self },
+        }
+    }
+
+    /// A token's first result.
+    #[inline(always)]
+    fn token(self, token: usize) -> *mut f32 {
+        let place = self.listed.map_or(token, |listed| listed[token] as usize);
+        self.start.wrapping_add(place * self.stride)
     }
 }
 
@@ -31,7 +52,8 @@ pub(super) fn rows_at_once(weights: &Matrix<&[u8]>) -> usize {
 
 /// # Safety
 ///
-/// The conditions of `Product::new`.
+/// The activations suit the weights, whose storage is long enough. For each token, the `rows` values
+/// at its place in `output` are valid, distinct and this call's alone.
 pub(super) unsafe fn multiply(weights: Matrix<&[u8]>, activations: &Activations, output: Output) {
     let layout = weights.layout();
     let (bytes, rows) = (weights.into_storage(), weights.rows());
@@ -54,7 +76,7 @@ pub(super) unsafe fn multiply(weights: Matrix<&[u8]>, activations: &Activations,
 ///
 /// # Safety
 ///
-/// `bytes` holds every tile with a wanted row; otherwise the conditions of `Product::new`.
+/// `bytes` holds every tile with a wanted row; otherwise the conditions of [`multiply`].
 unsafe fn multiply_tiles(
     layout: Layout,
     tiles: &Tiles,
@@ -68,9 +90,10 @@ unsafe fn multiply_tiles(
         (layout.backend().prepared_bytes, layout.prepared_stride());
     let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
 
-    for (band, panel) in bands_and_panels(layout, activations.batch(), wanted.end, tiles.rows) {
+    for (band, panel) in bands_and_panels(layout, activations, wanted.end, tiles.rows) {
         for tokens in even_pieces(band.clone(), tiles.mul.len()) {
-            let prepared = activations.tokens_from(tokens.start);
+            let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
+            let output = output.at(tokens.start, 0);
             let strip_blocks = strip_blocks(
                 layout.cpu(),
                 tokens.len() * prepared_bytes,
@@ -82,11 +105,12 @@ unsafe fn multiply_tiles(
             for strip in even_pieces(0..blocks, strip_blocks) {
                 for first in panel.clone().step_by(tiles.rows) {
                     let rows = first.max(wanted.start)..(first + tiles.rows).min(wanted.end);
+                    let output = output.at(0, rows.start - wanted.start);
                     let task = Task {
                         blocks: strip.len(),
-                        prepared: prepared[strip.start * prepared_bytes..].as_ptr(),
+                        prepared: prepared.wrapping_add(strip.start * prepared_bytes),
                         prepared_stride,
-                        output: output.at(tokens.start, rows.start - wanted.start).start,
+                        output: output.token(0),
                         output_stride: output.stride,
                         resume: strip.start > 0,
                         cpu: layout.cpu(),
@@ -96,8 +120,18 @@ unsafe fn multiply_tiles(
                     let lanes = rows.start - first..rows.end - first;
                     // SAFETY: the tile, the strip and the tokens are in bounds, and the output has
                     // room for `rows`.
-                    unsafe { run(tiles.mul, tokens.len(), &task, tiles.rows, lanes) };
+                    unsafe { run(tiles.mul, tokens.len(), &task, tiles.rows, lanes, output) };
                 }
+            }
+        }
+        if activations.layout().protects_outliers() {
+            let rows = panel.start.max(wanted.start)..panel.end;
+            for token in band {
+                let output = output.at(0, rows.start - wanted.start).token(token);
+                // SAFETY: the panel's results for this token are complete, and this product's alone.
+                unsafe {
+                    outliers::add(layout, tiles, bytes, rows.clone(), activations, token, output)
+                };
             }
         }
     }
@@ -126,7 +160,7 @@ fn strip_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -
 ///
 /// # Safety
 ///
-/// Each of those pointers is to a whole row of `layout`; otherwise the conditions of `Product::new`.
+/// Each of those pointers is to a whole row of `layout`; otherwise the conditions of [`multiply`].
 pub(crate) unsafe fn multiply_rows(
     layout: Layout,
     raw: &Raw,
@@ -146,17 +180,18 @@ pub(crate) unsafe fn multiply_rows(
         cpu: layout.cpu(),
         weights: [ptr::null(); MAX_RAW_ROWS],
     };
-    for (band, panel) in bands_and_panels(layout, activations.batch(), count, raw.rows) {
+    for (band, panel) in bands_and_panels(layout, activations, count, raw.rows) {
         for tokens in even_pieces(band, raw.mul.len()) {
-            task.prepared = activations.tokens_from(tokens.start).as_ptr();
+            task.prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             for rows in pieces(panel.clone(), raw.rows) {
-                task.output = output.at(tokens.start, rows.start).start;
+                let output = output.at(tokens.start, rows.start);
+                task.output = output.token(0);
                 for (lane, start) in task.weights[..raw.rows].iter_mut().enumerate() {
                     *start = row((rows.start + lane).min(rows.end - 1));
                 }
                 // SAFETY: every pointer is to one of the caller's rows, the tokens are in bounds,
                 // and the output has room for `rows`.
-                unsafe { run(raw.mul, tokens.len(), &task, raw.rows, 0..rows.len()) };
+                unsafe { run(raw.mul, tokens.len(), &task, raw.rows, 0..rows.len(), output) };
             }
         }
     }
@@ -166,7 +201,8 @@ pub(crate) unsafe fn multiply_rows(
 ///
 /// # Safety
 ///
-/// The task is valid for that loop, except that its output has only `lanes.len()` rows.
+/// The task is valid for that loop, except that its results go to `output`, which has only
+/// `lanes.len()` rows. The task's own output is the first token's place there, with the same stride.
 #[inline(always)]
 unsafe fn run<W: Copy>(
     loops: &[unsafe fn(&Task<W>)],
@@ -174,36 +210,37 @@ unsafe fn run<W: Copy>(
     task: &Task<W>,
     width: usize,
     lanes: Range<usize>,
+    output: Output,
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
-        if lanes.len() == width {
+        if lanes.len() == width && (output.listed.is_none() || tokens == 1) {
             loops[tokens - 1](task);
         } else {
-            run_partial(loops[tokens - 1], tokens, task, width, lanes);
+            run_buffered(loops[tokens - 1], tokens, task, width, lanes, output);
         }
     }
 }
 
-/// [`run`] by way of a buffer on the stack, so that a partial tile stays on the vector path.
+/// [`run`] by way of a buffer on the stack, so that a partial tile and listed outputs stay on the
+/// vector path.
 #[inline(never)]
-unsafe fn run_partial<W: Copy>(
+unsafe fn run_buffered<W: Copy>(
     inner: unsafe fn(&Task<W>),
     tokens: usize,
     task: &Task<W>,
     width: usize,
     lanes: Range<usize>,
+    kept: Output,
 ) {
     let mut buffer = [MaybeUninit::<f32>::uninit(); MAX_TOKENS * MAX_TILE_ROWS];
     let buffer = &mut buffer[..tokens * width];
     buffer.fill(MaybeUninit::new(0.0));
-    let whole = Output { start: buffer.as_mut_ptr().cast(), stride: width };
-    let kept = Output { start: task.output, stride: task.output_stride };
+    let whole = Output::strided(buffer.as_mut_ptr().cast(), width);
     let copy = |from: Output, to: Output| {
         for token in 0..tokens {
-            let (from, to) = (from.at(token, 0).start, to.at(token, 0).start);
             // SAFETY: the buffer and the output each have `lanes.len()` values there.
-            unsafe { ptr::copy_nonoverlapping(from, to, lanes.len()) };
+            unsafe { ptr::copy_nonoverlapping(from.token(token), to.token(token), lanes.len()) };
         }
     };
     if task.resume {
@@ -214,37 +251,32 @@ unsafe fn run_partial<W: Copy>(
     copy(whole.at(0, lanes.start), kept);
 }
 
+/// The most tokens of a batch that go in one band, which takes half of the L2 cache.
+pub(super) fn band_tokens(layout: Layout, batch: usize) -> usize {
+    if batch < 2 * BAND_TOKENS {
+        return batch.max(1);
+    }
+    let tokens = (layout.cpu().l2_bytes() / 2 / layout.prepared_stride()).max(BAND_TOKENS);
+    // A few tokens over do not get a band of their own.
+    if batch < 2 * tokens { batch } else { tokens }
+}
+
 /// Each band of tokens with each panel of rows. A panel is a multiple of `step` rows, and enough of
-/// them to repay loading a strip. A band takes half of the L2 cache, and a panel a quarter.
+/// them to repay loading a strip. It takes a quarter of the L2 cache.
 fn bands_and_panels(
     layout: Layout,
-    batch: usize,
+    activations: &Activations,
     rows: usize,
     step: usize,
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-    let (tokens, panel_rows) = match batch {
-        1 => (1, usize::MAX),
-        _ => (
-            (layout.cpu().l2_bytes() / 2 / layout.prepared_stride()).max(BAND_TOKENS),
-            (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step,
-        ),
+    let batch = activations.batch();
+    // Outliers meet a panel's weights again, and so are like a second token.
+    let once = batch == 1 && !activations.layout().protects_outliers();
+    let panel_rows = if once {
+        usize::MAX
+    } else {
+        (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step
     };
-    // A few tokens over do not get a band of their own.
-    let most = if batch < 2 * tokens { batch.max(1) } else { tokens };
-    even_pieces(0..batch, most)
+    even_pieces(0..batch, band_tokens(layout, batch))
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))
-}
-
-/// `range` in pieces of `len`, the last perhaps shorter.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(len).map(move |start| start..start + len.min(end - start))
-}
-
-/// `range` in the fewest pieces of at most `most`, whose lengths differ by at most one.
-fn even_pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = range.len().div_ceil(most);
-    let (short, longer) = (range.len() / count.max(1), range.len() % count.max(1));
-    let start = move |piece: usize| range.start + piece * short + piece.min(longer);
-    (0..count).map(move |piece| start(piece)..start(piece + 1))
 }

@@ -1,6 +1,7 @@
 //! A matrix's shape and kernel, and the buffer sizes that follow from them.
 
 use super::backend::{ALIGN, Backend};
+use super::outliers;
 use crate::error::{self, Error, Result};
 use crate::{Cpu, Kernel};
 
@@ -14,6 +15,8 @@ pub struct Layout {
     rows: usize,
     /// The blocks in a row.
     blocks: usize,
+    /// Set only for a kernel that needs it.
+    protected: bool,
 }
 
 impl Layout {
@@ -25,12 +28,38 @@ impl Layout {
     /// [`Error::Overflow`] if the matrix cannot fit in the address space.
     pub fn new(cpu: Cpu, kernel: Kernel, rows: usize, cols: usize) -> Result<Self> {
         let row_bytes = kernel.0.format.row_bytes(cols)?;
-        let layout = Self { cpu, kernel, rows, blocks: cols / kernel.0.format.block_len };
+        let blocks = cols / kernel.0.format.block_len;
+        let layout = Self { cpu, kernel, rows, blocks, protected: false };
         // Once these fit, no other size derived from the shape can overflow.
         let padded = rows.max(1).checked_next_multiple_of(layout.tile_rows());
         error::product(padded.ok_or(Error::Overflow)?, row_bytes)?;
         error::product(layout.blocks, layout.backend().prepared_bytes)?;
         Ok(layout)
+    }
+
+    /// Makes activations that are prepared with this layout keep their outliers apart, so that a few
+    /// huge ones do not coarsen the rest. Real models have them, so a runtime should ask for this.
+    ///
+    /// An outlier is over 32 times the mean magnitude of its window of 256. A token that has any gets
+    /// the sum of two products, whose bits are those of [`Kernel::protected_reference`] on every tier;
+    /// other tokens keep their bits. [`Layout::activation_bytes`] doubles, but only windows with
+    /// outliers touch the second half. The weights are packed as ever, and take either kind of
+    /// activations. Nothing changes unless the kernel [needs it](Kernel::needs_outlier_protection).
+    #[must_use]
+    pub fn protect_outliers(self) -> Self {
+        Self { protected: self.backend().form.coarse, ..self }
+    }
+
+    /// Whether activations prepared with one of the two layouts serve matrices of the other. They do if
+    /// the tier and the row length agree, and the kernels are the same or round in the same way.
+    #[must_use]
+    pub fn shares_activations(&self, other: &Self) -> bool {
+        let form = |layout: &Self| {
+            let backend = layout.backend();
+            (backend.form, backend.prepared_bytes, layout.kernel.0.format.block_len)
+        };
+        (self.cpu.tier(), self.blocks) == (other.cpu.tier(), other.blocks)
+            && (self.kernel == other.kernel || form(self) == form(other))
     }
 
     /// The tier that multiplies the matrix.
@@ -84,7 +113,24 @@ impl Layout {
     ///
     /// [`Error::Overflow`] if it cannot fit in the address space.
     pub fn activation_bytes(&self, batch: usize) -> Result<usize> {
-        Ok(error::product(batch, self.prepared_stride())? + (ALIGN - 1))
+        Ok(error::product(batch, self.token_bytes())? + (ALIGN - 1))
+    }
+
+    pub(crate) fn protects_outliers(&self) -> bool {
+        self.protected
+    }
+
+    /// What one token adds to the buffer of activations; a multiple of [`ALIGN`] unless it is too large.
+    pub(crate) fn token_bytes(&self) -> usize {
+        self.prepared_stride().saturating_add(self.outlier_stride())
+    }
+
+    /// The bytes for one token's outliers: a second prepared token, then a flag for each window.
+    pub(crate) fn outlier_stride(&self) -> usize {
+        if !self.protected {
+            return 0;
+        }
+        self.prepared_stride() + outliers::windows(*self).next_multiple_of(ALIGN)
     }
 
     pub(crate) fn backend(&self) -> &'static Backend {

@@ -6,7 +6,7 @@ use core::{fmt, ops::Range};
 
 use super::backend::{MAX_BLOCK_BYTES, Tiles};
 use crate::error::{self, Error, Result};
-use crate::{Activations, Layout, Product};
+use crate::{Activations, Layout, Outputs, Product};
 
 /// A weight matrix, packed or raw, tagged with the [`Layout`] that made it.
 ///
@@ -53,9 +53,7 @@ impl<B: AsRef<[u8]>> Matrix<B> {
     ///
     /// [`Error::OutOfRange`] if the range is reversed or goes past the last row.
     pub fn slice(&self, rows: Range<usize>) -> Result<Matrix<&[u8]>> {
-        error::up_to("row", rows.end, self.rows())?;
-        error::up_to("row", rows.start, rows.end)?;
-        Ok(Matrix { storage: self.bytes()?, ..self.view() }.narrowed(rows))
+        self.view().into_slice(rows)
     }
 
     /// Borrows one of `count` equal matrices stacked in this one, in constant time.
@@ -65,12 +63,7 @@ impl<B: AsRef<[u8]>> Matrix<B> {
     /// [`Error::OutOfRange`] unless `index < count`, and [`Error::Invalid`] unless `count` divides
     /// the rows.
     pub fn expert(&self, index: usize, count: usize) -> Result<Matrix<&[u8]>> {
-        error::below("expert", index, count)?;
-        if !self.rows().is_multiple_of(count) {
-            return Err(Error::Invalid { what: "the number of experts must divide the rows" });
-        }
-        let rows = self.rows() / count;
-        self.slice(index * rows..(index + 1) * rows)
+        self.view().into_expert(index, count)
     }
 
     /// Copies out one row's raw blocks, exactly as they went in.
@@ -126,8 +119,7 @@ impl<B: AsRef<[u8]>> Matrix<B> {
         output: &'a mut [f32],
         stride: usize,
     ) -> Result<Product<'a>> {
-        // SAFETY: `output` is borrowed exclusively for as long as the product lives.
-        unsafe { self.product_from_pointer(activations, output, stride) }
+        self.view().product_into(activations, Outputs::new(output, stride))
     }
 
     /// [`Matrix::product`] for callers whose threads already share an output, so that none of them
@@ -140,21 +132,16 @@ impl<B: AsRef<[u8]>> Matrix<B> {
     /// # Safety
     ///
     /// The elements of `output` that get results must be aligned, lie in one allocation, and be
-    /// valid for reads and writes by this product alone until it has run.
+    /// valid for reads and writes by this product alone until it has run. Of a product that is
+    /// narrowed to one [part](Product::part), only that part's elements get results.
     pub unsafe fn product_from_pointer<'a>(
         &'a self,
         activations: &Activations<'a>,
         output: *mut [f32],
         stride: usize,
     ) -> Result<Product<'a>> {
-        activations.check(self.layout)?;
-        error::at_least("output stride", stride, self.rows())?;
-        let needed = error::span(activations.batch(), stride, self.rows())?;
-        error::at_least("output", output.len(), needed)?;
-        let weights = self.slice(0..self.rows())?;
-        // SAFETY: the activations, the stride and both lengths are checked above, and the caller
-        // vouches for the output.
-        Ok(unsafe { Product::new(weights, *activations, output.cast(), stride) })
+        // SAFETY: passed on from the caller.
+        self.view().product_into(activations, unsafe { Outputs::from_pointer(output, stride) })
     }
 
     /// The bytes of every tile that holds a row. `B` is the caller's type and may lend a different
@@ -306,6 +293,13 @@ impl<B> Matrix<B> {
         self.storage
     }
 
+    /// The same matrix in storage of another type, such as a `Vec` moved into an `Arc`. `convert` must
+    /// keep the bytes, or the results mean nothing.
+    pub fn map_storage<C>(self, convert: impl FnOnce(B) -> C) -> Matrix<C> {
+        let Self { layout, tiles, skipped, storage } = self;
+        Matrix { layout, tiles, skipped, storage: convert(storage) }
+    }
+
     pub(crate) fn tiles(&self) -> Option<&'static Tiles> {
         self.tiles
     }
@@ -346,6 +340,32 @@ impl<B> Matrix<B> {
 }
 
 impl Matrix<&[u8]> {
+    /// [`Matrix::slice`] by value: the result borrows the storage, and not this view.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Matrix::slice`].
+    pub fn into_slice(self, rows: Range<usize>) -> Result<Self> {
+        error::up_to("row", rows.end, self.rows())?;
+        error::up_to("row", rows.start, rows.end)?;
+        let stored = self.bytes()?.len();
+        Ok(Self { storage: &self.storage[..stored], ..self }.narrowed(rows))
+    }
+
+    /// [`Matrix::expert`] by value: the result borrows the storage, and not this view.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Matrix::expert`].
+    pub fn into_expert(self, index: usize, count: usize) -> Result<Self> {
+        error::below("expert", index, count)?;
+        if !self.rows().is_multiple_of(count) {
+            return Err(Error::Invalid { what: "the number of experts must divide the rows" });
+        }
+        let rows = self.rows() / count;
+        self.into_slice(index * rows..(index + 1) * rows)
+    }
+
     /// A range within the rows, of a view whose storage is long enough.
     pub(crate) fn narrowed(self, rows: Range<usize>) -> Self {
         let first = self.skipped + rows.start;

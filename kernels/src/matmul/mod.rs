@@ -14,10 +14,18 @@ mod layout;
 pub(crate) mod lookahead;
 pub(crate) mod lut;
 mod matrix;
+mod outliers;
+mod pieces;
+mod preparation;
 mod product;
+mod stream;
+mod tokens;
 
 pub use activations::Activations;
 pub use kernel::Kernel;
 pub use layout::Layout;
 pub use matrix::Matrix;
+pub use preparation::{Preparation, PreparationPart};
 pub use product::Product;
+pub use stream::Stream;
+pub use tokens::{Outputs, Tokens};

@@ -1,10 +1,11 @@
 //! A checked multiplication, and splitting it by rows.
 
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Range};
 
 use super::driver::{self, Output};
+use super::pieces::even_piece;
 use crate::error::{self, Result};
-use crate::{Activations, Matrix};
+use crate::{Activations, Matrix, Outputs};
 
 /// A multiplication that has been checked and has yet to run, from [`Matrix::product`].
 ///
@@ -32,7 +33,9 @@ use crate::{Activations, Matrix};
 pub struct Product<'a> {
     weights: Matrix<&'a [u8]>,
     activations: Activations<'a>,
-    output: Output,
+    output: Output<'a>,
+    /// Where its rows start in the product that it was split from.
+    first_row: usize,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -41,44 +44,89 @@ unsafe impl Send for Product<'_> {}
 // SAFETY: nothing reaches the output through `&Product`.
 unsafe impl Sync for Product<'_> {}
 
-impl<'a> Product<'a> {
-    /// # Safety
+impl<'a> Matrix<&'a [u8]> {
+    /// [`Matrix::product`] for a view, which the product outlives, and for any [`Outputs`].
     ///
-    /// The activations suit the weights, whose storage is long enough. For each token `t`, the
-    /// `rows` values at `start + t × stride` are valid, distinct and this product's alone for `'a`.
-    pub(super) unsafe fn new(
-        weights: Matrix<&'a [u8]>,
-        activations: Activations<'a>,
-        start: *mut f32,
-        stride: usize,
-    ) -> Self {
-        Self { weights, activations, output: Output { start, stride }, borrow: PhantomData }
+    /// # Errors
+    ///
+    /// As for [`Matrix::product`]. For listed outputs, [`Error::Length`](crate::Error::Length) unless
+    /// there is one for each token, [`Error::Invalid`](crate::Error::Invalid) unless they ascend, and
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) for one that the buffer lacks.
+    pub fn product_into(
+        self,
+        activations: &Activations<'a>,
+        outputs: Outputs<'a>,
+    ) -> Result<Product<'a>> {
+        activations.check(self.layout())?;
+        let output = outputs.checked(activations.batch(), self.rows())?;
+        let weights = self.into_slice(0..self.rows())?;
+        Ok(Product {
+            weights,
+            activations: *activations,
+            output,
+            first_row: 0,
+            borrow: PhantomData,
+        })
     }
 
+    /// The rows that [part](Product::part) `part` of `parts` computes, which may be none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) unless `part < parts`.
+    pub fn part_rows(&self, part: usize, parts: usize) -> Result<Range<usize>> {
+        error::below("part", part, parts).map(|()| self.share(part, parts))
+    }
+
+    /// The calls of an inner loop that cover the rows.
+    fn steps(&self) -> usize {
+        (self.skipped() + self.rows()).div_ceil(driver::rows_at_once(self))
+    }
+
+    /// [`Matrix::part_rows`] of a part that exists.
+    pub(super) fn share(&self, part: usize, parts: usize) -> Range<usize> {
+        let (step, steps) = (driver::rows_at_once(self), self.steps());
+        let steps =
+            if part < steps { even_piece(steps, part, parts.min(steps)) } else { steps..steps };
+        let row = |steps: usize| (steps * step).saturating_sub(self.skipped()).min(self.rows());
+        row(steps.start)..row(steps.end)
+    }
+}
+
+impl Product<'_> {
     /// The rows that it computes.
     #[must_use]
     pub fn rows(&self) -> usize {
         self.weights.rows()
     }
 
+    /// Which rows those are, in the matrix whose product was split.
+    #[must_use]
+    pub fn row_range(&self) -> Range<usize> {
+        self.first_row..self.first_row + self.rows()
+    }
+
     /// Computes the output on this thread.
     pub fn run(self) {
-        // SAFETY: these are the conditions of `new`, which splitting keeps.
+        // SAFETY: `product_into` checked it all, and splitting keeps parts apart.
         unsafe { driver::multiply(self.weights, &self.activations, self.output) }
     }
 
     /// Splits into `parts` nearly equal products (zero counts as one), where no work is repeated.
     /// A matrix with too few rows gives fewer.
     pub fn split(self, parts: usize) -> impl ExactSizeIterator<Item = Self> + Send {
-        let step = driver::rows_at_once(&self.weights);
-        let mut steps = (self.weights.skipped() + self.rows()).div_ceil(step);
-        let mut rest = self;
-        (0..parts.clamp(1, steps.max(1))).rev().map(move |parts_after| {
-            let share = steps / (parts_after + 1);
-            steps -= share;
-            let rows = (share * step).saturating_sub(rest.weights.skipped());
-            rest.take(rows.min(rest.rows()))
-        })
+        let parts = parts.clamp(1, self.weights.steps().max(1));
+        (0..parts).map(move |part| self.narrowed(self.weights.share(part, parts)))
+    }
+
+    /// Keeps only part `part` of [`Product::split`], for threads that each make the same call. It has no
+    /// rows if they ran out before it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) unless `part < parts`.
+    pub fn part(self, part: usize, parts: usize) -> Result<Self> {
+        Ok(self.narrowed(self.weights.part_rows(part, parts)?))
     }
 
     /// Splits into the rows before `row` and the rest. Multiples of 64 repeat no work.
@@ -86,16 +134,14 @@ impl<'a> Product<'a> {
     /// # Errors
     ///
     /// [`Error::OutOfRange`](crate::Error::OutOfRange) if `row` is more than [`Product::rows`].
-    pub fn split_at(mut self, row: usize) -> Result<(Self, Self)> {
+    pub fn split_at(self, row: usize) -> Result<(Self, Self)> {
         error::up_to("row", row, self.rows())?;
-        Ok((self.take(row), self))
+        Ok((self.narrowed(0..row), self.narrowed(row..self.rows())))
     }
 
-    /// Moves the first `rows` rows, which it has, to a new product.
-    fn take(&mut self, rows: usize) -> Self {
-        let first = Self { weights: self.weights.narrowed(0..rows), ..*self };
-        self.weights = self.weights.narrowed(rows..self.rows());
-        self.output = self.output.at(0, rows);
-        first
+    /// The product of some of its rows. The caller gives each row to at most one.
+    fn narrowed(&self, rows: Range<usize>) -> Self {
+        let (output, first_row) = (self.output.at(0, rows.start), self.first_row + rows.start);
+        Self { weights: self.weights.narrowed(rows), output, first_row, ..*self }
     }
 }

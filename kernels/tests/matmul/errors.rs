@@ -158,8 +158,9 @@ fn activations_for_another_kernel_tier_or_width() {
             });
         };
         refuses(layout.cpu(), problem.kernel, 2 * COLS);
-        let others = Kernel::ALL.iter().filter(|&&kernel| kernel != problem.kernel);
-        others.for_each(|&kernel| refuses(layout.cpu(), kernel, COLS));
+        let other =
+            if problem.kernel == Kernel::Q1_0_LUT { Kernel::Q8_0_DOT } else { Kernel::Q1_0_LUT };
+        refuses(layout.cpu(), other, COLS);
         let others = cpus().into_iter().filter(|&cpu| cpu != layout.cpu());
         others.for_each(|cpu| refuses(cpu, problem.kernel, COLS));
         assert_eq!(output, [UNWRITTEN; ROWS]);

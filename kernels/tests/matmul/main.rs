@@ -4,12 +4,14 @@
 mod support;
 
 mod accuracy;
+mod batches;
 mod codecs;
 mod equality;
 mod errors;
 mod hard_inputs;
 mod hints;
 mod int8;
+mod outliers;
 mod packing;
 mod problem;
 mod shapes;

@@ -211,6 +211,7 @@ static void scoring(void) {
     REFUSED(SIZE, "scratch", lowbit_head_begin(&job, &head, &query, buffer, 1, NULL, 0));
     REFUSED(POINTER, "parts", lowbit_head_begin(&job, &head, &query, buffer, sizeof buffer, NULL, 1));
     OK(lowbit_head_begin(&job, &head, &query, buffer, sizeof buffer, &part, 1));
+    REFUSED(INVALID, "parts have not run", lowbit_head_finish(&scores, &job));
     OK(lowbit_head_run(&part));
     REFUSED(HANDLE, "lowbit_head_part", lowbit_head_run(&part));
     REFUSED(POINTER, "lowbit_scores", lowbit_head_finish(NULL, &job));

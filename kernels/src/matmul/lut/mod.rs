@@ -26,7 +26,7 @@ mod tile;
 mod x86;
 
 use crate::Cpu;
-use crate::matmul::backend::{Backend, Task, Tiles};
+use crate::matmul::backend::{Backend, Form, Task, Tiles};
 use crate::simd::dispatch;
 
 /// What a nibble means.
@@ -121,7 +121,12 @@ const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
     let (write_row, read_row) = (tile::write_row::<S, T>, tile::read_row::<S, T>);
     let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, write_tile: None, mul });
     let prepare = tables::prepare::<S, T>;
-    Backend { prepared_bytes: S::PREPARED_BYTES, prepare, tiles, raw: None }
+    let form = match S::KIND {
+        Kind::Signs => Form::fine("sign tables"),
+        Kind::Ternary => Form::coarse("ternary tables"),
+        Kind::SubScaled => Form::coarse("sub-scaled tables"),
+    };
+    Backend { prepared_bytes: S::PREPARED_BYTES, form, prepare, tiles, raw: None }
 }
 
 pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {

@@ -27,6 +27,7 @@ pub(super) static DOTPROD: Backend = backend(&[dotprod::<1>, dotprod::<2>]);
 const fn backend(mul: &'static [unsafe fn(&Task<RowPointers>)]) -> Backend {
     Backend {
         prepared_bytes: size_of::<Planes>(),
+        form: super::FORM,
         prepare: planes::prepare::<Neon>,
         tiles: None,
         raw: Some(Raw { rows: CALL_ROWS, mul }),

@@ -10,6 +10,7 @@ const ROWS: usize = 4;
 /// The activations stay in their order, as four groups per block.
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<[Group; 4]>(),
+    form: super::FORM,
     prepare: prepare_groups::<Scalar>,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>, raw::<3>, raw::<4>] }),

@@ -14,6 +14,7 @@ use crate::simd::{Token, Vector, intrinsics, prefetch};
 
 pub(super) static AVX2: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
+    form: super::FORM,
     prepare: planes::prepare::<Avx2>,
     tiles: None,
     // More tokens outgrow the 16 registers, and each then costs more.
@@ -22,6 +23,7 @@ pub(super) static AVX2: Backend = Backend {
 
 pub(super) static AVX512: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
+    form: super::FORM,
     prepare: planes::prepare::<Avx2>,
     tiles: None,
     raw: Some(Raw {

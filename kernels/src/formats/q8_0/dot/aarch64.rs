@@ -24,6 +24,7 @@ const RAW_ROWS: usize = 8;
 
 pub(super) static NEON: Backend = Backend {
     prepared_bytes: GROUP,
+    form: super::FORM,
     prepare: prepare_groups::<Neon>,
     tiles: Some(tiles::<Pairs>(&[neon_one_token, neon_batch::<2, 4>, neon_batch::<3, 2>])),
     raw: Some(Raw { rows: RAW_ROWS, mul: &[neon_raw::<1, 2>, neon_raw::<2, 1>, neon_raw::<3, 1>] }),
@@ -31,6 +32,7 @@ pub(super) static NEON: Backend = Backend {
 
 pub(super) static DOTPROD: Backend = Backend {
     prepared_bytes: GROUP,
+    form: super::FORM,
     prepare: prepare_groups::<Neon>,
     tiles: Some(tiles::<Quads<16>>(&[
         dotprod::<1, 4>,

@@ -20,6 +20,7 @@ const ROWS: usize = Pairs::ROWS;
 
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<Group>(),
+    form: super::FORM,
     prepare: prepare_groups::<Armv7>,
     tiles: Some(tiles::<Pairs>(&[packed::<1>, packed::<2>])),
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>] }),

@@ -15,7 +15,7 @@ mod tile;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
-use crate::matmul::backend::KernelSpec;
+use crate::matmul::backend::{Form, KernelSpec};
 use crate::simd::dispatch;
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
@@ -34,3 +34,5 @@ pub(crate) static KERNEL: KernelSpec = KernelSpec {
         })
     },
 };
+
+const FORM: Form = Form::fine("int8 groups");

@@ -10,6 +10,7 @@ const ROWS: usize = 4;
 
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<WideGroup>(),
+    form: super::FORM,
     prepare,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>, raw::<3>, raw::<4>] }),

@@ -24,6 +24,7 @@ const IN_ORDER_BYTES: usize = 20 << 10;
 
 pub(super) static AVX2: Backend = Backend {
     prepared_bytes: size_of::<SplitGroup>(),
+    form: super::FORM,
     prepare: prepare_split,
     // More tokens outgrow the 16 registers, and each then costs more.
     tiles: Some(tiles::<Quads<{ WIDTH * __m256::LANES }>>(&[
@@ -45,6 +46,7 @@ pub(super) static AVX2: Backend = Backend {
 
 pub(super) static AVX512: Backend = Backend {
     prepared_bytes: size_of::<Group>(),
+    form: super::FORM,
     prepare: prepare_groups::<Avx2>,
     tiles: Some(tiles::<Quads<{ WIDTH * __m512::LANES }>>(&[
         packed_on::<__m512, 1>,

@@ -1,0 +1,118 @@
+//! A whole multiplication, from `f32` activations to results, in a buffer of any size.
+
+use core::marker::PhantomData;
+
+use super::backend::ALIGN;
+use super::driver::{self, Output};
+use super::pieces::{even_piece, even_pieces};
+use crate::error::{self, Result};
+use crate::{Matrix, Outputs, Preparation, Tokens};
+
+/// A part with this many tokens repays reading the weights for them alone.
+const PART_TOKENS: usize = 16;
+
+/// A multiplication that prepares its own tokens, as many at a time as its buffer holds, from
+/// [`Matrix::stream`].
+///
+/// Its parts need nothing from each other: a long batch is divided by tokens, and a short one by rows,
+/// whose parts each prepare the same tokens. The bits are the same however it is split.
+///
+/// ```
+/// # use lowbit::{Cpu, Kernel, Layout, Matrix, Outputs, Tokens};
+/// # let layout = Layout::new(Cpu::detect(), Kernel::Q1_0_LUT, 30, 128)?;
+/// # let weights = Matrix::zeroed(layout, vec![0; layout.packed_bytes()])?;
+/// let (input, mut output) = (vec![1.0; 1000 * 128], vec![f32::NAN; 1000 * 30]);
+/// let (tokens, outputs) = (Tokens::new(&input, 1000, 128), Outputs::new(&mut output, 30));
+/// let mut buffer = vec![0; layout.activation_bytes(64)?];
+/// weights.view().stream(tokens, outputs)?.run(&mut buffer)?;
+/// # assert_eq!(output, [0.0; 30_000]);
+/// # Ok::<(), lowbit::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing is computed until it runs"]
+pub struct Stream<'a> {
+    weights: Matrix<&'a [u8]>,
+    tokens: Tokens<'a>,
+    output: Output<'a>,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a stream is shared references plus the sole right to some `f32`s, like `&mut [f32]`.
+unsafe impl Send for Stream<'_> {}
+// SAFETY: nothing reaches the output through `&Stream`.
+unsafe impl Sync for Stream<'_> {}
+
+impl<'a> Matrix<&'a [u8]> {
+    /// Checks the multiplication of a batch of any size, which has not been prepared. Outliers are
+    /// [protected](crate::Layout::protect_outliers) if the matrix's layout says so.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Preparation::new`] for the tokens, and of [`Matrix::product_into`] for the outputs.
+    pub fn stream(self, tokens: Tokens<'a>, outputs: Outputs<'a>) -> Result<Stream<'a>> {
+        tokens.check(self.cols())?;
+        let output = outputs.checked(tokens.batch(), self.rows())?;
+        Ok(Stream {
+            weights: self.into_slice(0..self.rows())?,
+            tokens,
+            output,
+            borrow: PhantomData,
+        })
+    }
+}
+
+impl Stream<'_> {
+    /// Computes the output on this thread. A buffer for 64 tokens is enough for full speed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`](crate::Error::TooSmall) if `buffer` is shorter than
+    /// [`Layout::activation_bytes`](crate::Layout::activation_bytes) for one token.
+    pub fn run(self, buffer: &mut [u8]) -> Result<()> {
+        let layout = self.weights.layout();
+        error::at_least("activation buffer", buffer.len(), layout.activation_bytes(1)?)?;
+        if layout.rows() == 0 {
+            return Ok(());
+        }
+        let fitting = (buffer.len() - (ALIGN - 1)) / layout.token_bytes();
+        let most = fitting.min(driver::band_tokens(layout, self.tokens.batch()));
+        for piece in even_pieces(0..self.tokens.batch(), most) {
+            let output = self.output.at(piece.start, 0);
+            let activations =
+                Preparation::new(layout, self.tokens.narrowed(piece), buffer)?.finish();
+            // SAFETY: the activations are this layout's, and `Matrix::stream` checked the rest.
+            unsafe { driver::multiply(self.weights, &activations, output) };
+        }
+        Ok(())
+    }
+
+    /// Splits into `parts` streams (zero counts as one), each to be run with a buffer of its own. Some
+    /// have nothing to do if the matrix has too few rows.
+    pub fn split(self, parts: usize) -> impl ExactSizeIterator<Item = Self> + Send {
+        let parts = parts.max(1);
+        (0..parts).map(move |part| self.share(part, parts))
+    }
+
+    /// Keeps only part `part` of [`Stream::split`], for threads that each make the same call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`](crate::Error::OutOfRange) unless `part < parts`.
+    pub fn part(self, part: usize, parts: usize) -> Result<Self> {
+        error::below("part", part, parts).map(|()| self.share(part, parts))
+    }
+
+    /// One cell of a grid of tokens by rows. The caller makes each at most once.
+    fn share(&self, part: usize, parts: usize) -> Self {
+        let most = (self.tokens.batch() / PART_TOKENS).min(parts);
+        let groups = (2..=most).rev().find(|&groups| parts.is_multiple_of(groups)).unwrap_or(1);
+        let tokens = even_piece(self.tokens.batch(), part % groups, groups);
+        let rows = self.weights.share(part / groups, parts / groups);
+        Self {
+            output: self.output.at(tokens.start, rows.start),
+            weights: self.weights.narrowed(rows),
+            tokens: self.tokens.narrowed(tokens),
+            borrow: PhantomData,
+        }
+    }
+}
