@@ -3,8 +3,8 @@
 mod support;
 
 use half::f16;
-use lowbit::{Cpu, math};
-use lowbit_vectors::{Bits, Rng};
+use lowbit::{Cpu, Format, math};
+use lowbit_vectors::{Bits, Numbers, Rng};
 use support::guarded::{Edge, Guarded};
 use support::{assert_refused, assert_same_bits, cpus};
 
@@ -98,4 +98,29 @@ fn any_length_works_and_unequal_ones_are_refused() {
     }
     assert_refused!(math::swiglu(Cpu::SCALAR, &mut [0.0; 3], &[0.0; 4]), Length);
     assert_refused!(math::to_f16(Cpu::SCALAR, &[0.0; 3], &mut [0; 4]), Length);
+}
+
+#[test]
+fn to_q8_0_gives_the_bytes_of_the_format_s_quantizer() {
+    let rng = &mut Rng::new(1);
+    let mut values = arguments();
+    values.truncate(values.len() / 32 * 32);
+    for numbers in Numbers::ALL {
+        values.extend((0..8192).map(|_| numbers.draw(rng)));
+    }
+    // Ties, and their neighbours, at a step of 1.
+    for tie in (-127..127).map(|level| level as f32 + 0.5) {
+        values.extend([127.0, tie, tie.next_down(), tie.next_up()].repeat(8));
+    }
+    values.extend([0.0; 32]);
+    let mut expected = vec![0; values.len() / 32 * 34];
+    Format::Q8_0.quantize(&values, &mut expected).unwrap();
+    for cpu in cpus() {
+        let mut blocks = Guarded::filled(0xa5, expected.len(), Edge::End(0));
+        math::to_q8_0(cpu, &values, &mut blocks).unwrap();
+        let wrong = blocks.chunks(34).zip(expected.chunks(34)).position(|(a, b)| a != b);
+        assert_eq!(wrong, None, "{}", cpu.tier());
+        assert_refused!(math::to_q8_0(cpu, &values[..33], &mut blocks[..34]), Length);
+        assert_refused!(math::to_q8_0(cpu, &values[..32], &mut blocks[..35]), Length);
+    }
 }

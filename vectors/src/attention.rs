@@ -2,8 +2,11 @@
 
 use core::ops::Range;
 
+use half::f16;
 use lowbit::Cpu;
-use lowbit::attention::{self, Cache, Element, Inputs, Job, Mask, Pruning, Stats, Visible};
+use lowbit::attention::{
+    self, Cache, Element, Inputs, Job, Mask, Pruning, Stats, Strides, Visible,
+};
 
 use crate::bits::canonical;
 use crate::case::{POISON, product, repeat};
@@ -19,8 +22,10 @@ pub struct Shape {
     pub kv_heads: usize,
     /// The query heads for each of those.
     pub group: usize,
-    /// The values in a head.
+    /// The values in a query head, and in a K row.
     pub head_size: usize,
+    /// Those in a V row, and in a row of the output.
+    pub value_size: usize,
     /// The positions in the caches.
     pub positions: usize,
     /// The number of queries.
@@ -28,19 +33,24 @@ pub struct Shape {
 }
 
 impl Shape {
-    fn random(rng: &mut Rng) -> Self {
+    fn random(rng: &mut Rng, elements: [Element; 2]) -> Self {
+        let [head_size, value_size] = elements.map(|element| {
+            let step = if element == Element::Q8_0 { 32 } else { rng.pick(&[4, 16, 16]) };
+            let most = rng.pick(&[32, 64, 64, 256, attention::Attention::MAX_HEAD_SIZE]);
+            step * rng.within(1..=most / step)
+        });
         let mut size = |ranges: &[(usize, usize)]| {
             let (least, most) = rng.pick(ranges);
             rng.within(least..=most)
         };
         let kv_heads = size(&[(1, 3), (1, 3), (1, 3), (1, 3), (1, 3), (1, 3), (4, 35)]);
         let group = size(&[(1, 4), (1, 4), (1, 4), (1, 4), (5, 16), (5, 16), (5, 16), (17, 40)]);
-        let head_size = 16 * size(&[(2, 4), (2, 16)]);
-        let per_query = kv_heads * group * head_size;
+        let per_query = kv_heads * group * head_size.midpoint(value_size);
         let batch = size(&[(1, 1), (1, 1), (1, 1), (2, 5), (2, 5), (2, 5), (0, 40)]);
         let batch = batch.min(WORK / 20 / per_query + 1);
-        let positions = size(&[(0, 40), (0, 700)]).min(WORK / per_query / batch.max(1));
-        Self { kv_heads, group, head_size, positions, batch }
+        let positions =
+            size(&[(0, 40), (0, 700), (513, 1400)]).min(WORK / per_query / batch.max(1));
+        Self { kv_heads, group, head_size, value_size, positions, batch }
     }
 
     /// The query heads.
@@ -49,15 +59,16 @@ impl Shape {
         product([self.kv_heads, self.group])
     }
 
-    /// The length of the queries, and of the output.
+    /// The floats in the output.
     #[must_use]
     pub fn floats(self) -> usize {
-        product([self.batch, self.heads(), self.head_size])
+        product([self.batch, self.heads(), self.value_size])
     }
 
     /// The library's layer of this shape.
     pub fn on(self, cpu: Cpu) -> Result<attention::Attention, lowbit::Error> {
-        attention::Attention::new(cpu, self.heads(), self.kv_heads, self.head_size)
+        attention::Attention::new(cpu, self.heads(), self.kv_heads, self.head_size)?
+            .with_value_size(self.value_size)
     }
 
     /// The working memory of one thread.
@@ -73,7 +84,7 @@ pub struct Storage {
     pub element: Element,
     /// Whether the heads of a position lie together, rather than the positions of a head.
     pub position_major: bool,
-    /// The unused elements after each row.
+    /// The unused elements after each row, or for Q8_0 the unused blocks.
     pub gap: usize,
 }
 
@@ -107,6 +118,14 @@ pub struct Attention {
     pub soft_cap: Option<f32>,
     /// Whether there is a mask, and if so whether each head has its own.
     pub mask_per_head: Option<bool>,
+    /// Whether the mask is f16.
+    pub half_mask: bool,
+    /// Whether the mask also hides long runs of keys, much the same ones from every row.
+    pub hidden_runs: bool,
+    /// Whether each head has a sink.
+    pub sinks: bool,
+    /// Whether the queries and the output lie head by head, with a gap after each row.
+    pub strided: bool,
     /// Which keys are kept.
     pub pruning: Pruning,
     /// The parts that the call is split into, if it is split.
@@ -127,6 +146,10 @@ impl Attention {
             scale: None,
             soft_cap: None,
             mask_per_head: None,
+            half_mask: false,
+            hidden_runs: false,
+            sinks: false,
+            strided: false,
             pruning: Pruning::Full,
             parts: None,
         }
@@ -140,15 +163,33 @@ impl Attention {
             kv_heads,
             group: group.ok_or(Error::Grammar("kv"))?,
             head_size: recipe.value("size")?,
+            value_size: recipe.value(if recipe.text("v-size").is_ok() {
+                "v-size"
+            } else {
+                "size"
+            })?,
             positions: recipe.value("positions")?,
             batch: recipe.value("batch")?,
         };
-        let element = match recipe.text("cache")? {
-            "f16" => Element::F16,
-            "f32" => Element::F32,
-            _ => return Err(Error::Grammar("cache")),
+        let storage = |name| {
+            let element = match name {
+                "f16" => Element::F16,
+                "f32" => Element::F32,
+                "q8_0" => Element::Q8_0,
+                _ => return Err(Error::Grammar("cache")),
+            };
+            Ok(Storage { element, position_major: true, gap: 0 })
         };
+        let cache = recipe.text("cache")?;
+        let (keys, values) = cache.split_once(',').unwrap_or((cache, cache));
+        let with =
+            |name| recipe.text("with").is_ok_and(|list| list.split(',').any(|word| word == name));
         Ok(Self {
+            storage: [storage(keys)?, storage(values)?],
+            half_mask: with("f16-mask"),
+            hidden_runs: with("hidden-runs"),
+            sinks: with("sinks"),
+            strided: with("strides"),
             sight: Sight::Fixed(match recipe.text("visible")? {
                 "all" => Visible::All,
                 "causal" => Visible::Causal,
@@ -160,13 +201,15 @@ impl Attention {
             pruning: recipe.value("pruning")?,
             numbers: [recipe.value("numbers")?; 4],
             seed: recipe.value("seed")?,
-            ..Self::new(shape, element)
+            ..Self::new(shape, Element::F16)
         })
     }
 
     /// A case with every setting drawn at random.
     pub fn random(rng: &mut Rng) -> Self {
-        let shape = Shape::random(rng);
+        let elements =
+            [(); 2].map(|()| rng.pick(&[Element::F16, Element::F16, Element::F32, Element::Q8_0]));
+        let shape = Shape::random(rng, elements);
         let fixed = [Visible::All, Visible::Causal, Visible::Window(rng.within(1..=99))];
         let prunings = [
             Pruning::Full,
@@ -177,8 +220,8 @@ impl Attention {
         let spread = rng.pick(&[1e-6, 0.3, 1.0, 3.0, 3.0, 12.0, 40.0]);
         Self {
             shape,
-            storage: [(); 2].map(|()| Storage {
-                element: rng.pick(&[Element::F16, Element::F16, Element::F32]),
+            storage: elements.map(|element| Storage {
+                element,
                 position_major: rng.one_in(2),
                 gap: rng.pick(&[0, 0, 0, 1, 3, 7]),
             }),
@@ -189,10 +232,26 @@ impl Attention {
             sight: fixed.get(rng.below(4)).copied().map_or(Sight::RandomRanges, Sight::Fixed),
             scale: (!rng.one_in(8)).then(|| spread / shape.head_size.isqrt() as f32),
             soft_cap: rng.pick(&[None, None, None, None, Some(2.0), Some(5.0), Some(50.0)]),
-            mask_per_head: rng.pick(&[None, None, None, Some(false), Some(true)]),
+            mask_per_head: rng.pick(&[None, None, None, Some(false), Some(false), Some(true)]),
+            half_mask: rng.one_in(2),
+            hidden_runs: rng.one_in(2),
+            sinks: rng.one_in(4),
+            strided: rng.one_in(4),
             pruning: rng.pick(&prunings),
             parts: rng.pick(&[None, None, None, Some(1), Some(2), Some(5)]),
         }
+    }
+
+    /// The strides of the queries or the output, given the size of their rows, and their length.
+    #[must_use]
+    pub fn rows(&self, size: usize) -> ([usize; 2], usize) {
+        let (batch, heads, gap) =
+            (self.shape.batch, self.shape.heads(), if self.strided { 3 } else { 0 });
+        let strides = match self.strided {
+            true => [size + gap, product([batch, size + gap])],
+            false => [product([heads, size]), size],
+        };
+        (strides, product([batch, heads, size + gap]).saturating_sub(gap))
     }
 
     /// Loads the inputs that it draws.
@@ -217,15 +276,18 @@ impl Attention {
         platform: &P,
         fill: impl FnOnce(&mut Data<P>),
     ) -> Result<Data<P>, P::Error> {
-        let Shape { positions, batch, .. } = self.shape;
+        let Shape { head_size, value_size, positions, batch, .. } = self.shape;
         let masks = self.mask_per_head.map_or(0, |own| if own { self.shape.heads() } else { 1 });
         let ranges = if let Sight::RandomRanges = self.sight { batch } else { 0 };
         let mut data = Data {
             case: *self,
-            queries: platform.filled(0.0, self.shape.floats())?,
-            keys: Stored::new(self, self.storage[0], platform)?,
-            values: Stored::new(self, self.storage[1], platform)?,
+            queries: platform.filled(0.0, self.rows(head_size).1)?,
+            keys: Stored::new(self, self.storage[0], head_size, platform)?,
+            values: Stored::new(self, self.storage[1], value_size, platform)?,
             mask: platform.filled(0.0, product([batch, masks, positions]))?,
+            half_mask: platform
+                .filled(0, product([batch, masks, positions, self.half_mask.into()]))?,
+            sinks: platform.filled(0.0, if self.sinks { self.shape.heads() } else { 0 })?,
             ranges: platform.filled([0; 2], ranges)?,
             copy: 0,
         };
@@ -242,7 +304,7 @@ impl Attention {
         let (stride, others) = (each.next_multiple_of(64), platform.threads() - 1);
         let others = if self.parts.is_some() { product([others, stride]) } else { 0 };
         Ok(Call {
-            output: platform.filled(UNWRITTEN, self.shape.floats())?,
+            output: platform.filled(UNWRITTEN, self.rows(self.shape.value_size).1)?,
             scratch: platform.filled(POISON, others.saturating_add(each))?,
             stats: Stats::default(),
             layer: self.shape.on(engine.cpu())?,
@@ -265,31 +327,31 @@ pub struct Stored<P: Platform> {
 }
 
 impl<P: Platform> Stored<P> {
-    fn new(case: &Attention, storage: Storage, platform: &P) -> Result<Self, P::Error> {
-        let (Shape { kv_heads, head_size, positions, .. }, element) = (case.shape, storage.element);
-        let pitch = head_size + storage.gap;
+    fn new(
+        case: &Attention,
+        storage: Storage,
+        head_size: usize,
+        platform: &P,
+    ) -> Result<Self, P::Error> {
+        let (Shape { kv_heads, positions, .. }, element) = (case.shape, storage.element);
+        let gap = storage.gap * if element == Element::Q8_0 { 32 } else { 1 };
+        let pitch = head_size + gap;
         let strides = if storage.position_major {
             [product([kv_heads, pitch]), pitch]
         } else {
             [pitch, product([positions, pitch])]
         };
-        let elements = product([positions, kv_heads, pitch]).saturating_sub(storage.gap);
-        let len = product([elements, width(element)]);
+        let elements = product([positions, kv_heads, pitch]).saturating_sub(gap);
+        let len = bytes_in(element, elements);
         let bytes = platform.filled(POISON, product([case.copies, len]))?;
         Ok(Self { element, bytes, len, strides, head_size })
-    }
-
-    /// The bytes in a value.
-    #[must_use]
-    pub fn width(&self) -> usize {
-        width(self.element)
     }
 
     /// The bytes of one row.
     #[must_use]
     pub fn place(&self, position: usize, head: usize) -> Range<usize> {
         let start = position * self.strides[0] + head * self.strides[1];
-        start * self.width()..(start + self.head_size) * self.width()
+        bytes_in(self.element, start)..bytes_in(self.element, start + self.head_size)
     }
 
     /// The bytes of the first copy.
@@ -303,8 +365,12 @@ impl<P: Platform> Stored<P> {
     }
 }
 
-fn width(element: Element) -> usize {
-    if element == Element::F16 { 2 } else { 4 }
+fn bytes_in(element: Element, count: usize) -> usize {
+    product(match element {
+        Element::F16 => [count, 2],
+        Element::Q8_0 => [count / 32, 34],
+        _ => [count, 4],
+    })
 }
 
 /// A case with its inputs.
@@ -319,6 +385,10 @@ pub struct Data<P: Platform> {
     pub values: Stored<P>,
     /// For each query, one row or a row for each head.
     pub mask: P::Buffer<f32>,
+    /// The same as f16 bits, if the case asks for those.
+    pub half_mask: P::Buffer<u16>,
+    /// One for each head, or none.
+    pub sinks: P::Buffer<f32>,
     /// What each query sees, with [`Sight::RandomRanges`].
     pub ranges: P::Buffer<[usize; 2]>,
     /// The copy of the caches that the next call reads.
@@ -326,7 +396,7 @@ pub struct Data<P: Platform> {
 }
 
 impl<P: Platform> Data<P> {
-    /// Draws the queries, the keys, the values, the mask and the ranges.
+    /// Draws the queries, the keys, the values, the mask, the ranges, the hidden runs and the sinks.
     pub fn fill(&mut self) {
         let Attention { shape, numbers, seed, .. } = self.case;
         let rng = &mut Rng::new(seed);
@@ -342,6 +412,19 @@ impl<P: Platform> Data<P> {
             let end = rng.below(shape.positions + 1);
             [rng.below(end + 1), end]
         });
+        for _ in 0..if self.case.hidden_runs { 3 } else { 0 } {
+            let len = rng.below(shape.positions / 2 + 1);
+            let start =
+                rng.pick(&[0, shape.positions - len, shape.positions / 5, shape.positions / 2]);
+            for row in self.mask.chunks_mut(shape.positions.max(1)) {
+                row[start..][..len.saturating_sub(rng.below(3))].fill(f32::NEG_INFINITY);
+            }
+        }
+        for (half, bias) in self.half_mask.iter_mut().zip(&mut *self.mask) {
+            let rounded = f16::from_f32_const(*bias);
+            (*half, *bias) = (rounded.to_bits(), rounded.to_f32_const());
+        }
+        self.sinks.fill_with(|| 4.0 * numbers[3].draw(rng));
     }
 
     /// The mask's strides from query to query and from head to head, if there is one.
@@ -360,7 +443,14 @@ impl<P: Platform> Data<P> {
             Sight::Fixed(visible) => visible,
             Sight::RandomRanges => Visible::Ranges(&self.ranges),
         };
-        inputs.mask = self.mask_strides().map(|[query, head]| Mask::new(&self.mask, query, head));
+        inputs.mask = self.mask_strides().map(|[query, head]| match self.case.half_mask {
+            true => Mask::f16(&self.half_mask, query, head),
+            false => Mask::new(&self.mask, query, head),
+        });
+        inputs.sinks = self.case.sinks.then_some(&self.sinks);
+        let Shape { head_size, value_size, batch, .. } = self.case.shape;
+        let [queries, output] = [head_size, value_size].map(|size| self.case.rows(size).0);
+        inputs.strides = self.case.strided.then(|| Strides::new(batch, queries, output));
         (inputs.scale, inputs.soft_cap) = (self.case.scale, self.case.soft_cap);
         inputs.pruning = self.case.pruning;
         inputs

@@ -58,6 +58,7 @@ pub const HEADER: &str = "lowbit-vectors 1";
 pub const FILES: &[(&str, &str)] = &[
     ("matmul.txt", include_str!("../data/matmul.txt")),
     ("attention.txt", include_str!("../data/attention.txt")),
+    ("attention-options.txt", include_str!("../data/attention-options.txt")),
     ("head.txt", include_str!("../data/head.txt")),
 ];
 

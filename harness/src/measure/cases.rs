@@ -174,7 +174,14 @@ impl Case {
 
     fn shape(&self) -> Shape {
         let Self { rows: positions, cols: head_size, batch, .. } = *self;
-        Shape { kv_heads: KV_HEADS, group: HEADS / KV_HEADS, head_size, positions, batch }
+        Shape {
+            kv_heads: KV_HEADS,
+            group: HEADS / KV_HEADS,
+            head_size,
+            value_size: head_size,
+            positions,
+            batch,
+        }
     }
 
     fn head(&self, tokens: Tokens, machine: &Machine) -> Head<'static> {

@@ -46,14 +46,22 @@ impl Fields {
     fn attention(&mut self, case: Attention) -> Result {
         let mut buffer = vec![0; BUFFER_BYTES];
         let data = case.data(&Arena::new(&mut buffer), Data::fill)?;
-        let Shape { kv_heads, head_size, positions, .. } = case.shape;
+        let Shape { kv_heads, head_size, value_size, positions, batch, .. } = case.shape;
         let (pruning, share) = match case.pruning {
             Pruning::Full => (0, 0.0),
             Pruning::Threshold(share) => (1, share),
             Pruning::Mass(share) => (2, share),
             other => return Err(format!("the C interface lacks {other:?}").into()),
         };
-        self.numbers(&[case.shape.heads(), kv_heads, head_size, positions, pruning]);
+        self.numbers(&[
+            case.shape.heads(),
+            kv_heads,
+            head_size,
+            value_size,
+            batch,
+            positions,
+            pruning,
+        ]);
         self.numbers(&match data.inputs().visible {
             Visible::All => [0, 0],
             Visible::Causal => [1, 0],
@@ -67,8 +75,21 @@ impl Fields {
         ]);
         self.array(data.queries);
         self.array(data.mask);
+        self.array(data.half_mask);
+        self.array(data.sinks);
+        let ((queries, _), (output, output_len)) = (case.rows(head_size), case.rows(value_size));
+        self.numbers(&[output_len, case.strided.into()]);
+        self.array(&[lowbit_vectors::UNWRITTEN]);
+        if case.strided {
+            self.numbers([queries, output].as_flattened());
+        }
         for cache in [data.keys, data.values] {
-            self.numbers(&[(cache.element == Element::F16).into()]);
+            self.numbers(&[match cache.element {
+                Element::F32 => 0,
+                Element::F16 => 1,
+                Element::Q8_0 => 8,
+                other => return Err(format!("the C interface lacks {other:?}").into()),
+            }]);
             self.array(cache.bytes);
         }
         Ok(())

@@ -29,6 +29,8 @@
 
 #define LOWBIT_TYPE_F16 1
 
+#define LOWBIT_TYPE_Q8_0 8
+
 // Every query sees every position.
 #define LOWBIT_VISIBLE_ALL 0
 
@@ -145,14 +147,14 @@ typedef struct lowbit_cache {
     size_t data_bytes;
     size_t position_stride;
     size_t head_stride;
-    // LOWBIT_TYPE_F32 or LOWBIT_TYPE_F16.
+    // One of `LOWBIT_TYPE_*`. For Q8_0, the head size and the strides are multiples of 32.
     uint32_t ggml_type;
 } lowbit_cache;
 
 // The arguments of one attention call. The fields after `positions` are optional.
 typedef struct lowbit_attention_inputs {
     size_t struct_size;
-    // `batch * heads * head_size` values. The batch follows from the length.
+    // `batch * heads * head_size` values. Without strides, the batch follows from the length.
     const float *queries;
     size_t queries_len;
     struct lowbit_cache keys;
@@ -177,6 +179,16 @@ typedef struct lowbit_attention_inputs {
     size_t mask_len;
     size_t mask_query_stride;
     size_t mask_head_stride;
+    // In place of `mask`, and with its length and strides: f16 bit patterns.
+    const uint16_t *mask_f16;
+    // A logit for each query head, which takes its share of the softmax but has no V row.
+    const float *sinks;
+    size_t sinks_len;
+    // Unless all of these are zero: the number of queries, and the floats from one query to the next
+    // and from one head to the next. Rows of the output must not overlap.
+    size_t batch;
+    size_t query_strides[2];
+    size_t output_strides[2];
 } lowbit_attention_inputs;
 
 // What pruning did in one part. Over parts, add the counts and take the largest `dropped_mass`.
@@ -465,12 +477,25 @@ lowbit_status lowbit_mul_tokens(const struct lowbit_matrix *matrix,
                                 size_t part,
                                 size_t parts);
 
-// `heads` is a multiple of `kv_heads`, and `head_size` is a multiple of 16 from 32 to 256.
+// `heads` is a multiple of `kv_heads`, and `head_size` is a multiple of 4 from 4 to 576.
 lowbit_status lowbit_attention_init(struct lowbit_attention *attention,
                                     const struct lowbit_cpu *cpu,
                                     size_t heads,
                                     size_t kv_heads,
                                     size_t head_size);
+
+// Gives the V rows, and so the rows of the output, another size than the K rows, within the same limits.
+lowbit_status lowbit_attention_set_value_size(struct lowbit_attention *attention,
+                                              size_t value_size);
+
+// Converts `values` to exactly `data_bytes` bytes of a cache of LOWBIT_TYPE_F16, aligned to two bytes,
+// or of LOWBIT_TYPE_Q8_0, in whole blocks of 32 values and 34 bytes.
+lowbit_status lowbit_cache_write(const struct lowbit_cpu *cpu,
+                                 uint32_t ggml_type,
+                                 const float *values,
+                                 size_t values_len,
+                                 void *data,
+                                 size_t data_bytes);
 
 // The scratch that one thread needs for up to `positions` positions (at most 131,072) and `batch`
 // queries.
@@ -479,8 +504,8 @@ lowbit_status lowbit_attention_scratch_bytes(const struct lowbit_attention *atte
                                              size_t batch,
                                              size_t *bytes);
 
-// Attends. `output` has exactly the shape of the queries; a query head that sees no key gives zeros.
-// Each part needs a `scratch` of its own. `stats` may be null.
+// Attends. Without strides, `output` is exactly `batch * heads` rows of the size of a V row. A query
+// head that sees no key gives zeros. Each part needs a `scratch` of its own. `stats` may be null.
 lowbit_status lowbit_attention_run(const struct lowbit_attention *attention,
                                    const struct lowbit_attention_inputs *inputs,
                                    float *output,

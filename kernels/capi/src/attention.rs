@@ -1,17 +1,22 @@
 //! Attention.
 
 use std::ffi::c_void;
+use std::mem::offset_of;
 
-use lowbit::attention::{Attention, Cache, Element, Inputs, Mask, Pruning, Stats, Visible};
+use lowbit::attention::{
+    Attention, Cache, Element, Inputs, Mask, Pruning, Stats, Strides, Visible,
+};
+use lowbit::{Error, math};
 
 use crate::arguments::{Growable, apart, buffer, pointer, share, slice, slice_mut};
 use crate::cpu::lowbit_cpu;
 use crate::handle::{Handle, Slot, load};
-use crate::status::{Result, guard, lowbit_status, unknown};
+use crate::status::{LOWBIT_ERROR_SIZE, Result, guard, lowbit_status, refuse, unknown};
 
 /// The ggml types of a KV cache.
 pub const LOWBIT_TYPE_F32: u32 = 0;
 pub const LOWBIT_TYPE_F16: u32 = 1;
+pub const LOWBIT_TYPE_Q8_0: u32 = 8;
 
 /// Every query sees every position.
 pub const LOWBIT_VISIBLE_ALL: u32 = 0;
@@ -49,7 +54,7 @@ pub struct lowbit_cache {
     pub data_bytes: usize,
     pub position_stride: usize,
     pub head_stride: usize,
-    /// LOWBIT_TYPE_F32 or LOWBIT_TYPE_F16.
+    /// One of `LOWBIT_TYPE_*`. For Q8_0, the head size and the strides are multiples of 32.
     pub ggml_type: u32,
 }
 
@@ -57,7 +62,7 @@ pub struct lowbit_cache {
 #[repr(C)]
 pub struct lowbit_attention_inputs {
     pub struct_size: usize,
-    /// `batch * heads * head_size` values. The batch follows from the length.
+    /// `batch * heads * head_size` values. Without strides, the batch follows from the length.
     pub queries: *const f32,
     pub queries_len: usize,
     pub keys: lowbit_cache,
@@ -82,6 +87,16 @@ pub struct lowbit_attention_inputs {
     pub mask_len: usize,
     pub mask_query_stride: usize,
     pub mask_head_stride: usize,
+    /// In place of `mask`, and with its length and strides: f16 bit patterns.
+    pub mask_f16: *const u16,
+    /// A logit for each query head, which takes its share of the softmax but has no V row.
+    pub sinks: *const f32,
+    pub sinks_len: usize,
+    /// Unless all of these are zero: the number of queries, and the floats from one query to the next
+    /// and from one head to the next. Rows of the output must not overlap.
+    pub batch: usize,
+    pub query_strides: [usize; 2],
+    pub output_strides: [usize; 2],
 }
 
 /// What pruning did in one part. Over parts, add the counts and take the largest `dropped_mass`.
@@ -101,6 +116,7 @@ impl lowbit_cache {
         let element = match self.ggml_type {
             LOWBIT_TYPE_F32 => Element::F32,
             LOWBIT_TYPE_F16 => Element::F16,
+            LOWBIT_TYPE_Q8_0 => Element::Q8_0,
             other => return Err(unknown("cache type", other)),
         };
         // SAFETY: the caller vouches for the buffer.
@@ -112,24 +128,32 @@ impl lowbit_cache {
 impl lowbit_attention_inputs {
     unsafe fn borrow<'a>(&self) -> Result<Inputs<'a>> {
         // SAFETY: the caller vouches for every buffer.
-        let (queries, keys, values, ranges, mask) = unsafe {
+        let (queries, keys, values, ranges, sinks) = unsafe {
             (
                 slice("queries", self.queries, self.queries_len)?,
                 self.keys.borrow("keys")?,
                 self.values.borrow("values")?,
                 slice("ranges", self.ranges, self.ranges_len)?,
-                slice("mask", self.mask, self.mask_len)?,
+                slice("sinks", self.sinks, self.sinks_len)?,
             )
         };
         let mut inputs = Inputs::new(queries, keys, values, self.positions);
         inputs.scale = (self.scale != 0.0).then_some(self.scale);
         inputs.soft_cap = (self.soft_cap != 0.0).then_some(self.soft_cap);
-        inputs.mask = (!self.mask.is_null())
-            .then(|| Mask::new(mask, self.mask_query_stride, self.mask_head_stride));
+        // SAFETY: the caller vouches for the mask too.
+        inputs.mask = unsafe { self.mask() }?;
+        inputs.sinks = (!self.sinks.is_null()).then_some(sinks);
+        let strides = Strides::new(self.batch, self.query_strides, self.output_strides);
+        inputs.strides = (strides != Strides::new(0, [0; 2], [0; 2])).then_some(strides);
         inputs.visible = match self.visible {
             LOWBIT_VISIBLE_ALL => Visible::All,
             LOWBIT_VISIBLE_CAUSAL => Visible::Causal,
             LOWBIT_VISIBLE_WINDOW => Visible::Window(self.window as usize),
+            LOWBIT_VISIBLE_RANGES if !ranges.len().is_multiple_of(2) => {
+                let message =
+                    format_args!("ranges: the length is {}, but must be even", ranges.len());
+                return Err(refuse(LOWBIT_ERROR_SIZE, message));
+            }
             LOWBIT_VISIBLE_RANGES => Visible::Ranges(ranges.as_chunks().0),
             other => return Err(unknown("value of `visible`", other)),
         };
@@ -141,9 +165,26 @@ impl lowbit_attention_inputs {
         };
         Ok(inputs)
     }
+
+    unsafe fn mask<'a>(&self) -> Result<Option<Mask<'a>>> {
+        let (len, query, head) = (self.mask_len, self.mask_query_stride, self.mask_head_stride);
+        // SAFETY: the caller vouches for the buffer.
+        Ok(unsafe {
+            match (self.mask.is_null(), self.mask_f16.is_null()) {
+                (true, true) if len == 0 => None,
+                (_, true) => Some(Mask::new(slice("mask", self.mask, len)?, query, head)),
+                (true, false) => {
+                    Some(Mask::f16(slice("mask_f16", self.mask_f16, len)?, query, head))
+                }
+                (false, false) => {
+                    return Err(Error::Invalid { what: "set mask or mask_f16, not both" }.into());
+                }
+            }
+        })
+    }
 }
 
-/// `heads` is a multiple of `kv_heads`, and `head_size` is a multiple of 16 from 32 to 256.
+/// `heads` is a multiple of `kv_heads`, and `head_size` is a multiple of 4 from 4 to 576.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_attention_init(
     attention: *mut lowbit_attention,
@@ -155,6 +196,49 @@ pub unsafe extern "C" fn lowbit_attention_init(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         Slot::new(attention)?.store(Attention::new(load(cpu)?, heads, kv_heads, head_size)?)
+    })
+}
+
+/// Gives the V rows, and so the rows of the output, another size than the K rows, within the same limits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_attention_set_value_size(
+    attention: *mut lowbit_attention,
+    value_size: usize,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let changed = load(attention.cast_const())?.with_value_size(value_size)?;
+        Slot::new(attention)?.store(changed)
+    })
+}
+
+/// Converts `values` to exactly `data_bytes` bytes of a cache of LOWBIT_TYPE_F16, aligned to two bytes,
+/// or of LOWBIT_TYPE_Q8_0, in whole blocks of 32 values and 34 bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_cache_write(
+    cpu: *const lowbit_cpu,
+    ggml_type: u32,
+    values: *const f32,
+    values_len: usize,
+    data: *mut c_void,
+    data_bytes: usize,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        apart("values and data", (values, values_len), (data.cast::<u8>(), data_bytes))?;
+        let (cpu, values) = (load(cpu)?, slice("values", values, values_len)?);
+        Ok(match ggml_type {
+            LOWBIT_TYPE_F16 if data_bytes != 2 * values_len => {
+                Err(Error::Length { what: "data", expected: 2 * values_len, actual: data_bytes })
+            }
+            LOWBIT_TYPE_F16 => {
+                math::to_f16(cpu, values, slice_mut("data", data.cast(), values_len)?)
+            }
+            LOWBIT_TYPE_Q8_0 => {
+                math::to_q8_0(cpu, values, slice_mut("data", data.cast(), data_bytes)?)
+            }
+            other => return Err(unknown("cache type to convert to", other)),
+        }?)
     })
 }
 
@@ -174,8 +258,8 @@ pub unsafe extern "C" fn lowbit_attention_scratch_bytes(
     })
 }
 
-/// Attends. `output` has exactly the shape of the queries; a query head that sees no key gives zeros.
-/// Each part needs a `scratch` of its own. `stats` may be null.
+/// Attends. Without strides, `output` is exactly `batch * heads` rows of the size of a V row. A query
+/// head that sees no key gives zeros. Each part needs a `scratch` of its own. `stats` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_attention_run(
     attention: *const lowbit_attention,
@@ -191,7 +275,9 @@ pub unsafe extern "C" fn lowbit_attention_run(
     // SAFETY: the header's rules. Only this part runs, and no other part has its rows.
     guard(|| unsafe {
         let stats = (!stats.is_null()).then(|| Growable::new("stats", stats)).transpose()?;
-        let inputs = Growable::new("inputs", inputs)?.read()?;
+        let inputs =
+            Growable::grown("inputs", inputs, offset_of!(lowbit_attention_inputs, mask_f16))?
+                .read()?;
         apart("queries and output", (inputs.queries, inputs.queries_len), (output, output_len))?;
         let output = buffer("output", output, output_len)?;
         let scratch = slice_mut("scratch", scratch.cast(), scratch_bytes)?;

@@ -3,7 +3,9 @@
 use core::fmt;
 use core::ops::Range;
 
-use crate::error::{Result, at_least, span};
+use crate::error::{Error, Result, at_least, span};
+use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::simd::CHUNK;
 
 /// The type of a cache's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,13 +15,19 @@ pub enum Element {
     F16,
     /// IEEE 754 single precision.
     F32,
+    /// ggml's blocks of 32: a little-endian f16 scale, and an int8 for each element. The size of a row
+    /// and the strides must be multiples of 32.
+    Q8_0,
 }
 
 impl Element {
-    pub(super) fn bytes(self) -> usize {
+    /// The bytes in `count` elements, which for Q8_0 are whole blocks.
+    #[inline(always)]
+    pub(super) fn bytes(self, count: usize) -> usize {
         match self {
-            Self::F16 => 2,
-            Self::F32 => 4,
+            Self::F16 => count.wrapping_mul(2),
+            Self::F32 => count.wrapping_mul(4),
+            Self::Q8_0 => (count / Q8_0_LEN).wrapping_mul(Q8_0_BYTES),
         }
     }
 }
@@ -53,6 +61,13 @@ impl<'a> Cache<'a> {
         Self::from_bytes(Element::F32, bytes, position_stride, head_stride)
     }
 
+    /// A cache of Q8_0 blocks, as [`to_q8_0`](crate::math::to_q8_0) writes them. The strides count
+    /// elements, 32 to a block of 34 bytes.
+    #[must_use]
+    pub fn q8_0(blocks: &'a [u8], position_stride: usize, head_stride: usize) -> Self {
+        Self::from_bytes(Element::Q8_0, blocks, position_stride, head_stride)
+    }
+
     /// A cache at any alignment, in this machine's byte order. The strides still count elements.
     #[must_use]
     pub fn from_bytes(
@@ -74,18 +89,24 @@ impl<'a> Cache<'a> {
     ) -> Result<()> {
         let one_position = span(heads, self.head_stride, head_size)?;
         let needed = span(positions, self.position_stride, one_position)?;
-        at_least(what, self.bytes.len() / self.element.bytes(), needed)
+        let elements = match self.element {
+            Element::F16 => self.bytes.len() / 2,
+            Element::F32 => self.bytes.len() / 4,
+            Element::Q8_0
+                if !(head_size | self.position_stride | self.head_stride)
+                    .is_multiple_of(Q8_0_LEN) =>
+            {
+                let what = "the head size and the strides of a q8_0 cache must be multiples of 32";
+                return Err(Error::Invalid { what });
+            }
+            Element::Q8_0 => self.bytes.len() / Q8_0_BYTES * Q8_0_LEN,
+        };
+        at_least(what, elements, needed)
     }
 
     /// Whether all heads of one position come before the next position.
     pub(super) fn position_major(&self) -> bool {
         self.position_stride > self.head_stride
-    }
-
-    /// The bytes from the start of a row, which [`Cache::check`] has covered, to the slice's end.
-    pub(super) fn starting_at(&self, position: usize, head: usize) -> &'a [u8] {
-        let start = position * self.position_stride + head * self.head_stride;
-        &self.bytes[start * self.element.bytes()..]
     }
 
     /// One head's rows at `positions`, which is not empty and which [`Cache::check`] has covered.
@@ -97,9 +118,10 @@ impl<'a> Cache<'a> {
     ) -> Block<'a> {
         let (element, count) = (self.element, positions.len());
         // A cache of one position may have any stride.
-        let stride = self.position_stride.wrapping_mul(element.bytes());
-        let len = (count - 1) * stride + head_size * element.bytes();
-        let bytes = &self.starting_at(positions.start, head)[..len];
+        let stride = element.bytes(self.position_stride);
+        let len = (count - 1) * stride + element.bytes(head_size);
+        let start = positions.start * self.position_stride + head * self.head_stride;
+        let bytes = &self.bytes[element.bytes(start)..][..len];
         Block { element, bytes, stride, count, head_size, next_share: None }
     }
 
@@ -115,13 +137,13 @@ impl<'a> Cache<'a> {
             heads > 1 && self.head_stride == head_size && self.position_stride == heads * head_size;
         let next_share = gapless.then(|| {
             let rows = positions.end * heads + head * positions.len();
-            self.bytes.as_ptr().wrapping_add(rows.wrapping_mul(head_size * self.element.bytes()))
+            self.bytes.as_ptr().wrapping_add(rows.wrapping_mul(self.element.bytes(head_size)))
         });
         Block { next_share, ..self.block(head, positions, head_size) }
     }
 }
 
-/// At least one row of one head, at consecutive positions. Only [`Cache::block`] makes one, so unsafe
+/// At least one row of one head, at consecutive positions. Only this module makes one, so unsafe
 /// code can rely on `bytes` holding `count` rows of `head_size` elements, `stride` bytes apart.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a> {
@@ -135,6 +157,52 @@ pub(super) struct Block<'a> {
 }
 
 impl Block<'_> {
+    /// Some of the rows.
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        assert!(rows.start < rows.end && rows.end <= self.count);
+        let done = rows.start * self.element.bytes(self.head_size);
+        let next_share = self.next_share.map(|share| share.wrapping_add(done));
+        Self {
+            bytes: &self.bytes[rows.start * self.stride..],
+            count: rows.len(),
+            next_share,
+            ..self
+        }
+    }
+
+    /// Some columns of f16 or f32 rows.
+    #[inline(always)]
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        assert!(columns.end <= self.head_size);
+        self.narrowed(self.element.bytes(columns.start), columns.len())
+    }
+
+    /// The levels of the Q8_0 blocks at `column`, as rows of 32 bytes.
+    pub fn levels(self, column: usize) -> Self {
+        assert!(self.element == Element::Q8_0 && column < self.head_size);
+        self.narrowed(self.element.bytes(column) + 2, Q8_0_LEN)
+    }
+
+    #[inline(always)]
+    fn narrowed(self, offset: usize, head_size: usize) -> Self {
+        let next_share = self.next_share.map(|share| share.wrapping_add(offset * self.count));
+        Self { bytes: &self.bytes[offset..], head_size, next_share, ..self }
+    }
+
+    /// Fills `scales` with those of the Q8_0 blocks at `column` of these rows.
+    #[inline(always)]
+    pub fn scales(&self, column: usize, rows: impl Iterator<Item = usize>, scales: &mut [u16]) {
+        let bytes = &self.bytes[Element::Q8_0.bytes(column)..];
+        let starts = bytes.len().saturating_sub(1);
+        for (scale, row) in scales.iter_mut().zip(rows) {
+            let start = row.wrapping_mul(self.stride);
+            assert!(start < starts);
+            // SAFETY: two bytes lie there.
+            *scale =
+                u16::from_le_bytes(unsafe { bytes.as_ptr().add(start).cast::<[u8; 2]>().read() });
+        }
+    }
+
     /// As many bytes as the rows hold, to prefetch in order while they are read. They need not be valid.
     ///
     /// One head's rows lie kilobytes apart among the others'. Fetching the next positions of all heads
@@ -149,6 +217,42 @@ impl Block<'_> {
     #[inline(always)]
     pub fn row(&self, index: usize) -> *const u8 {
         self.bytes.as_ptr().wrapping_add(index.wrapping_mul(self.stride))
+    }
+}
+
+/// Copies of rows that are shorter than a chunk, filled up with zeros.
+pub(super) struct Padded {
+    element: Element,
+    rows: [[u8; CHUNK * size_of::<f32>()]; Self::ROWS],
+    count: usize,
+}
+
+impl Padded {
+    pub const ROWS: usize = 16;
+
+    /// Takes from one to [`Padded::ROWS`] rows.
+    pub fn new(block: Block<'_>, rows: impl Iterator<Item = usize>) -> Self {
+        let mut padded = Self { element: block.element, rows: [[0; _]; _], count: 0 };
+        let len = block.element.bytes(block.head_size);
+        for row in rows {
+            padded.rows[padded.count][..len]
+                .copy_from_slice(&block.bytes[row * block.stride..][..len]);
+            padded.count += 1;
+        }
+        assert!(padded.count > 0);
+        padded
+    }
+
+    pub fn block(&self) -> Block<'_> {
+        let (element, count, stride) = (self.element, self.count, self.rows[0].len());
+        Block {
+            element,
+            bytes: self.rows.as_flattened(),
+            stride,
+            count,
+            head_size: CHUNK,
+            next_share: None,
+        }
     }
 }
 

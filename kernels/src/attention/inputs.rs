@@ -4,8 +4,9 @@ use core::fmt;
 use core::ops::Range;
 use core::str::FromStr;
 
-use super::{Attention, Cache};
-use crate::error::{Error, Result, at_least, exactly, span, whole_runs};
+use super::row::Row;
+use super::{Attention, Cache, Mask};
+use crate::error::{Error, Result, at_least, exactly, product, span, whole_runs};
 
 /// Which keys get an exponential and a share of the output.
 ///
@@ -75,27 +76,47 @@ pub enum Visible<'a> {
     Ranges(&'a [[usize; 2]]),
 }
 
-/// Values added to the scores. Negative infinity hides a key, whatever its K and V rows hold.
-#[derive(Clone, Copy, Debug)]
-pub struct Mask<'a> {
-    values: &'a [f32],
-    query_stride: usize,
-    head_stride: usize,
+/// Where the rows of the queries and of the output lie, if not side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strides {
+    pub(super) batch: usize,
+    pub(super) queries: [usize; 2],
+    pub(super) output: [usize; 2],
 }
 
-impl<'a> Mask<'a> {
-    /// The value for a query, a query head and a position is
-    /// `values[query × query_stride + head × head_stride + position]`.
-    ///
-    /// A stride of zero shares one row among all queries or all heads.
+impl Strides {
+    /// For `batch` queries. Each pair is the floats from one query to the next, and from one head to
+    /// the next. Rows of the output must not overlap, and what lies between them is left alone.
     #[must_use]
-    pub fn new(values: &'a [f32], query_stride: usize, head_stride: usize) -> Self {
-        Self { values, query_stride, head_stride }
+    pub fn new(batch: usize, queries: [usize; 2], output: [usize; 2]) -> Self {
+        Self { batch, queries, output }
     }
 
-    /// The values for the positions in `seen`, which is not empty.
-    pub(super) fn row(&self, query: usize, head: usize, seen: Range<usize>) -> &'a [f32] {
-        &self.values[query * self.query_stride + head * self.head_stride..][seen]
+    fn tight(shape: Attention, queries_len: usize, output_len: usize) -> Result<Self> {
+        let [queries, output] =
+            [shape.head_size, shape.value_size].map(|size| [shape.heads * size, size]);
+        let batch = whole_runs("queries", queries_len, queries[0])?;
+        exactly("output", output_len, product(batch, output[0])?)?;
+        Ok(Self { batch, queries, output })
+    }
+
+    fn checked(self, shape: Attention, queries_len: usize, output_len: usize) -> Result<Self> {
+        let (batch, heads) = (self.batch, shape.heads);
+        let extent = |[query, head]: [usize; 2], size| span(batch, query, span(heads, head, size)?);
+        at_least("queries", queries_len, extent(self.queries, shape.head_size)?)?;
+        at_least("output", output_len, extent(self.output, shape.value_size)?)?;
+        let nested = |(outer, outer_stride), (inner, inner_stride)| {
+            let one = span(inner, inner_stride, shape.value_size);
+            (inner <= 1 || inner_stride >= shape.value_size)
+                && (outer <= 1 || one.is_ok_and(|one| outer_stride >= one))
+        };
+        let (queries, heads) = ((batch, self.output[0]), (heads, self.output[1]));
+        if batch > 0 && !nested(queries, heads) && !nested(heads, queries) {
+            return Err(Error::Invalid {
+                what: "the output's strides must keep its queries or its heads apart",
+            });
+        }
+        Ok(self)
     }
 }
 
@@ -103,7 +124,7 @@ impl<'a> Mask<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Inputs<'a> {
-    /// `batch × heads × head_size` values. The batch follows from the length.
+    /// `batch × heads × head_size` values. Without `strides`, the batch follows from the length.
     pub queries: &'a [f32],
     /// The K cache.
     pub keys: Cache<'a>,
@@ -121,6 +142,10 @@ pub struct Inputs<'a> {
     pub mask: Option<Mask<'a>>,
     /// Which keys to keep; all by default.
     pub pruning: Pruning,
+    /// A logit for each query head, which takes its share of the softmax but has no V row.
+    pub sinks: Option<&'a [f32]>,
+    /// Where the rows of the queries and of the output lie; side by side by default.
+    pub strides: Option<Strides>,
 }
 
 impl<'a> Inputs<'a> {
@@ -128,8 +153,20 @@ impl<'a> Inputs<'a> {
     #[must_use]
     pub fn new(queries: &'a [f32], keys: Cache<'a>, values: Cache<'a>, positions: usize) -> Self {
         let (visible, pruning) = (Visible::All, Pruning::Full);
-        let (scale, soft_cap, mask) = (None, None, None);
-        Self { queries, keys, values, positions, visible, scale, soft_cap, mask, pruning }
+        let (scale, soft_cap, mask, sinks, strides) = (None, None, None, None, None);
+        Self {
+            queries,
+            keys,
+            values,
+            positions,
+            visible,
+            scale,
+            soft_cap,
+            mask,
+            pruning,
+            sinks,
+            strides,
+        }
     }
 }
 
@@ -139,29 +176,33 @@ pub(super) struct Call<'a> {
     pub shape: Attention,
     pub inputs: Inputs<'a>,
     pub batch: usize,
+    pub strides: Strides,
     pub scale: f32,
 }
 
 impl<'a> Call<'a> {
     pub fn new(shape: Attention, inputs: &Inputs<'a>, output_len: usize) -> Result<Self> {
-        let Attention { heads, kv_heads, head_size, .. } = shape;
+        let Attention { heads, kv_heads, head_size, value_size, .. } = shape;
         let positions = inputs.positions;
-        let batch = whole_runs("queries", inputs.queries.len(), heads * head_size)?;
-        exactly("output", output_len, inputs.queries.len())?;
+        let strides = match inputs.strides {
+            Some(strides) => strides.checked(shape, inputs.queries.len(), output_len)?,
+            None => Strides::tight(shape, inputs.queries.len(), output_len)?,
+        };
+        let batch = strides.batch;
         Attention::check_positions(positions)?;
         inputs.keys.check("keys", positions, kv_heads, head_size)?;
-        inputs.values.check("values", positions, kv_heads, head_size)?;
+        inputs.values.check("values", positions, kv_heads, value_size)?;
         inputs.pruning.checked()?;
         if let (Some(mask), 1..) = (inputs.mask, positions) {
-            let one_query = span(heads, mask.head_stride, positions)?;
-            at_least("mask", mask.values.len(), span(batch, mask.query_stride, one_query)?)?;
+            mask.check(batch, heads, positions)?;
         }
+        exactly("sinks", inputs.sinks.map_or(heads, <[f32]>::len), heads)?;
         check_visible(inputs.visible, batch, positions)?;
         let scale = inputs.scale.unwrap_or(1.0 / libm::sqrtf(head_size as f32));
         if ![scale, inputs.soft_cap.unwrap_or(1.0)].iter().all(|x| (1e-9..=1e9).contains(x)) {
             return Err(Error::Invalid { what: "the scale and the soft cap must be 1e-9 to 1e9" });
         }
-        Ok(Self { shape, inputs: *inputs, batch, scale })
+        Ok(Self { shape, inputs: *inputs, batch, strides, scale })
     }
 
     /// The positions that a query sees.
@@ -173,6 +214,15 @@ impl<'a> Call<'a> {
             Visible::Window(width) => causal_end.saturating_sub(width)..causal_end,
             Visible::Ranges(ranges) => ranges[query][0]..ranges[query][1],
         }
+    }
+
+    /// The same, less the keys that the mask hides at either end.
+    pub fn unmasked(&self, row: Row) -> Range<usize> {
+        let seen = self.seen(row.query);
+        let Some(mask) = self.inputs.mask.filter(|_| !seen.is_empty()) else { return seen };
+        let biases = mask.row(mask.start(row.query, row.head), seen.clone());
+        let Some(before) = biases.hidden_before() else { return 0..0 };
+        seen.start + before..seen.end - biases.hidden_after().unwrap_or(0)
     }
 }
 

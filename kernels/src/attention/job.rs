@@ -37,9 +37,8 @@ impl<'a> Job<'a> {
     /// `call` must have been checked against the length of `output`, whose rows must be valid for the
     /// jobs that write them.
     pub(super) unsafe fn new(call: Call<'a>, output: *mut [f32]) -> Self {
-        let head_size = call.shape.head_size;
-        let rows = 0..output.len() / head_size;
-        Self { call, rows, output: Output::new(output, head_size) }
+        let output = Output::new(output, call.strides.output, call.shape.value_size);
+        Self { call, rows: 0..call.batch * call.shape.heads, output }
     }
 
     /// Divides the job into at most `parts` jobs of about equal work, none of them empty.
@@ -74,7 +73,7 @@ impl<'a> Job<'a> {
         let mut scratch = Scratch::new(&call, scratch)?;
         let mut stats = Stats::default();
         let mut rows = self.rows().peekable();
-        while let Some(set) = RowSet::next(&call, &mut rows) {
+        while let Some(set) = &mut RowSet::next(&call, &mut rows) {
             // SAFETY: the set took its rows from this job.
             stats.merge(unsafe { set.run(&mut scratch, &mut self.output) });
         }
@@ -92,9 +91,7 @@ impl<'a> Job<'a> {
         let (groups, mut member) = (self.rows.start / group, self.rows.start % group);
         let (mut kv_head, mut query) = (groups / batch, groups % batch);
         self.rows.clone().map(move |_| {
-            let head = kv_head * group + member;
-            let row =
-                Row { query, head, kv_head, start: (query * shape.heads + head) * shape.head_size };
+            let row = Row { query, head: kv_head * group + member, kv_head };
             member += 1;
             if member == group {
                 (member, query) = (0, query + 1);

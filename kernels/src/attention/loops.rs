@@ -1,17 +1,17 @@
 //! The inner loops that each tier supplies. Everything around them is shared.
 
-use super::Attention;
+use core::ops::Range;
+
 use super::cache::Block;
 use crate::simd::{CHUNK, Chunk};
 
-/// A prepared query. The fixed size lets a tile reach many from one pointer, and the spare chunk keeps
-/// them from sharing cache sets.
-pub(super) type Query = [f32; Attention::MAX_HEAD_SIZE + CHUNK];
-
 /// How many rows ahead of their use a tier prefetches. Hardware loses rows that lie kilobytes apart.
 pub(super) const AHEAD: usize = 16;
-/// The cache rows that a tier may widen into [`ProductLoops`]' `stage`.
+/// The K rows and the V rows that a tier may widen into the `stage` of [`ProductLoops`].
+pub(super) const STAGE_KEYS: usize = 4;
 pub(super) const STAGE_ROWS: usize = 16;
+/// The positions whose V rows stay in L1 while every tile of a strip reads them.
+pub(super) const BLEND_BLOCK: usize = 64;
 
 /// Loops over one row of scores. A gap is a score minus `best`, and sums are ordered as the
 /// reference's. Where there are two slices, they have one length.
@@ -20,6 +20,8 @@ pub(super) trait RowLoops {
     fn prepare(&self, prepared: &mut [Chunk], query: &[Chunk], scale: f32, spare_bits: u32);
     /// Applies a soft cap.
     fn cap(&self, scores: &mut [Chunk], cap: f32);
+    /// Converts f16 values.
+    fn widen(&self, floats: &mut [Chunk], halves: &[[u16; CHUNK]]);
     /// Adds a mask, and counts the keys that it hides.
     fn mask(&self, scores: &mut [Chunk], biases: &[Chunk]) -> usize;
     /// The highest score, or NaN or +∞ if any score is one of those.
@@ -33,19 +35,25 @@ pub(super) trait RowLoops {
     /// Moves the picked values to the front, in order, lists where they stood, and counts them. Both
     /// slices have a chunk for each element of `bits`, and past the count may be overwritten.
     fn gather(&self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize;
-    /// Turns scores into weights, and sums them.
-    fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32) -> f32;
+    /// Turns scores into weights, and adds each chunk of them to `sums`.
+    fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32, sums: &mut Chunk);
+    /// Multiplies each row of weights by f16 scales; see `numerics::FACTOR_SPARE_BITS`.
+    fn scale_weights(&self, weights: Table<'_>, scales: &[[u16; CHUNK]], factors: Table<'_>);
+    /// Adds `sums` to `totals`, and leaves in `sums` exactly what that lost, or zero if it is not finite.
+    fn carry(&self, totals: &mut [Chunk], sums: &mut [Chunk]);
     /// Multiplies by `factor`, and tells whether every result is finite.
     fn normalize(&self, output: &mut [Chunk], sums: &[Chunk], factor: f32) -> bool;
 }
 
 /// The two matrix products. Rows of scores or weights are `stride` apart, and start at the block's
-/// first position. `stage` has room for [`STAGE_ROWS`] rows of f32.
+/// first position.
 pub(super) trait ProductLoops {
-    /// Scores `rows` queries against a block of keys. Up to 7 scores after the block's are overwritten.
-    fn score(&self, keys: Block<'_>, queries: &[Query], scores: Table<'_>, stage: &mut [f32]);
-    /// Adds each row of `values`, times a query's weight for it, to that query's row of `sums`.
-    fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: &mut [f32], stage: &mut [f32]);
+    /// Scores queries, padded with zeros to whole chunks, against f16 or f32 keys of at least a chunk.
+    /// Up to 15 scores after the block's may be overwritten.
+    fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]);
+    /// Adds each row of `values`, times a query's weight for it, to that query's row of `sums`. The
+    /// rows are whole chunks, and those of Q8_0 are [`Block::levels`].
+    fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, stage: &mut [f32]);
     /// The same for one query and only the listed rows. `positions` goes on past `weights` for
     /// [`AHEAD`] more, which are only prefetched.
     fn blend_listed(
@@ -61,14 +69,26 @@ pub(super) trait ProductLoops {
 pub(super) trait Loops: RowLoops + ProductLoops {}
 impl<T: RowLoops + ProductLoops> Loops for T {}
 
-/// A number for each of some queries and each position of a block.
+/// A row of numbers for each of some queries.
 pub(super) struct Table<'a> {
     pub cells: &'a mut [f32],
     pub rows: usize,
     pub stride: usize,
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    /// Some rows of `cells`, from a column on.
+    #[inline(always)]
+    pub fn of(cells: &'a mut [f32], stride: usize, rows: &Range<usize>, column: usize) -> Self {
+        Self { cells: &mut cells[rows.start * stride + column..], rows: rows.len(), stride }
+    }
+
+    /// The same rows from a column on.
+    #[inline(always)]
+    pub fn from(&mut self, column: usize) -> Table<'_> {
+        Table { cells: &mut self.cells[column..], rows: self.rows, stride: self.stride }
+    }
+
     /// The first cell, after making sure that each row has `columns` of them.
     #[inline(always)]
     pub fn start(&mut self, columns: usize) -> *mut f32 {

@@ -1,4 +1,4 @@
-//! Softmax attention over an f16 or f32 KV cache, optionally pruned.
+//! Softmax attention over an f16, f32 or Q8_0 KV cache, optionally pruned.
 //!
 //! All scores come first, each K row being read once for the query heads that share it. Then only the
 //! keys that [`Pruning`] keeps get an exponential, and only their V rows are read.
@@ -33,18 +33,23 @@ mod cache;
 mod inputs;
 mod job;
 mod loops;
+mod mask;
 mod numerics;
 mod picks;
+mod q8_0;
 mod reference;
 mod row;
 mod row_set;
 mod scratch;
 mod softmax;
+mod strip;
+mod sums;
 mod vector;
 
 pub use cache::{Cache, Element};
-pub use inputs::{Inputs, Mask, Pruning, Visible};
+pub use inputs::{Inputs, Pruning, Strides, Visible};
 pub use job::Job;
+pub use mask::Mask;
 
 use crate::Cpu;
 use crate::error::{Error, Result, product};
@@ -58,29 +63,38 @@ pub struct Attention {
     heads: usize,
     kv_heads: usize,
     head_size: usize,
+    value_size: usize,
 }
 
 impl Attention {
     /// The most positions that one call attends to.
     pub const MAX_POSITIONS: usize = 131_072;
-    const MAX_HEAD_SIZE: usize = 256;
+    /// The most values in a K or a V row.
+    pub const MAX_HEAD_SIZE: usize = 576;
 
     /// Query head `h` of `heads` reads KV head `h / (heads / kv_heads)`.
     ///
     /// # Errors
     ///
     /// [`Error::Invalid`] unless `heads` is a positive multiple of `kv_heads`, and `head_size` is a
-    /// multiple of 16 from 32 to 256. [`Error::Overflow`] if one query would not fit in memory.
+    /// multiple of 4 from 4 to 576. [`Error::Overflow`] if one query would not fit in memory.
     pub fn new(cpu: Cpu, heads: usize, kv_heads: usize, head_size: usize) -> Result<Self> {
         if heads == 0 || heads.checked_rem(kv_heads) != Some(0) {
             let what = "the query heads must be a positive multiple of the KV heads";
             return Err(Error::Invalid { what });
         }
-        if !(32..=Self::MAX_HEAD_SIZE).contains(&head_size) || !head_size.is_multiple_of(16) {
-            return Err(Error::Invalid { what: "the head size must be 32 to 256, in steps of 16" });
-        }
-        product(heads, head_size * size_of::<f32>())?;
-        Ok(Self { cpu, heads, kv_heads, head_size })
+        Self::check_size(heads, head_size)?;
+        Ok(Self { cpu, heads, kv_heads, head_size, value_size: head_size })
+    }
+
+    /// The same layer with V rows, and so rows of the output, of another size than the K rows.
+    ///
+    /// # Errors
+    ///
+    /// As for the head size in [`Attention::new`].
+    pub fn with_value_size(self, value_size: usize) -> Result<Self> {
+        Self::check_size(self.heads, value_size)?;
+        Ok(Self { value_size, ..self })
     }
 
     /// The scratch that one thread needs for calls of up to `positions` positions and `batch` queries.
@@ -95,7 +109,7 @@ impl Attention {
         Ok(scratch::bytes(self, positions, batch))
     }
 
-    /// Attends on this thread. `output` has the shape of the queries.
+    /// Attends on this thread. `output` is `batch × heads` rows of the size of a V row.
     ///
     /// A query head that sees no key gives zeros. One with a score that is NaN or +∞ gives NaN.
     ///
@@ -158,6 +172,13 @@ impl Attention {
     /// The query heads per KV head.
     fn group(self) -> usize {
         self.heads / self.kv_heads
+    }
+
+    fn check_size(heads: usize, size: usize) -> Result<()> {
+        if !(4..=Self::MAX_HEAD_SIZE).contains(&size) || !size.is_multiple_of(4) {
+            return Err(Error::Invalid { what: "the head size must be 4 to 576, in steps of 4" });
+        }
+        product(heads, size * size_of::<f32>()).map(drop)
     }
 
     fn check_positions(positions: usize) -> Result<()> {

@@ -11,6 +11,11 @@ pub(super) const DOT_LANES: usize = 8;
 /// same bits for any rotation of the lanes, so it does not matter where a visible range starts.
 pub(super) const SUM_LANES: usize = 16;
 
+/// A row that keeps no more keys than this adds them up in one go.
+pub(super) const ONE_SUM_KEYS: usize = 512;
+/// Any other does so in runs this long, in each of which rounding loses at most 1.6e-5 of the sum.
+pub(super) const RUN: usize = 256;
+
 /// The score of a key that is masked or out of range.
 pub(super) const HIDDEN: f32 = f32::NEG_INFINITY;
 /// A scaled query value this large counts as NaN. Smaller ones cannot overflow against an f16 key,
@@ -41,9 +46,12 @@ const BUDGET_MARGIN: f32 = 1.02;
 pub(super) fn spare_bits(element: Element) -> u32 {
     match element {
         Element::F16 => (1 << 11) - 1,
-        Element::F32 => 0,
+        Element::F32 | Element::Q8_0 => 0,
     }
 }
+
+/// The same for a weight times the scale of a Q8_0 block, which then meets the 7 bits of a level.
+pub(super) const FACTOR_SPARE_BITS: u32 = (1 << 7) - 1;
 
 /// Combines the running results of a sweep over keys, in halves.
 #[inline(always)]

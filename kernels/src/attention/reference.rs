@@ -1,9 +1,13 @@
 //! Attention one query head at a time, in plain scalar code. Every tier gives these bits.
 
 use core::f32::consts::{LOG2_E, SQRT_2};
+use core::ops::Range;
+
+use half::f16;
 
 use super::inputs::Call;
-use super::{Cache, Element, Pruning, Stats};
+use super::mask::Biases;
+use super::{Attention, Cache, Element, Pruning, Stats, Visible};
 use crate::math::reference::{exp, floored, reciprocal};
 
 /// The score of a key that is masked or dropped.
@@ -20,95 +24,162 @@ pub(super) fn attend(
     scores: &mut [f32],
     estimates: &mut [f32],
 ) -> Stats {
-    let (heads, head_size) = (call.shape.heads, call.shape.head_size);
-    let mut stats = Stats::default();
-    for (row, output) in output.chunks_exact_mut(head_size).enumerate() {
-        let (query, head) = (row / heads, row % heads);
-        let len = call.seen(query).len();
-        stats.merge(attend_one(
-            call,
-            query,
-            head,
-            output,
-            &mut scores[..len],
-            &mut estimates[..len],
-        ));
+    let (mut stats, [query_stride, head_stride]) = (Stats::default(), call.strides.output);
+    for query in 0..call.batch {
+        for head in 0..call.shape.heads {
+            let output = &mut output[query * query_stride + head * head_stride..];
+            let row = Row { call, query, head };
+            stats.merge(row.attend(&mut output[..call.shape.value_size], scores, estimates));
+        }
     }
     stats
 }
 
-fn attend_one(
-    call: &Call<'_>,
+/// One query head of one query.
+struct Row<'a> {
+    call: &'a Call<'a>,
     query: usize,
     head: usize,
-    output: &mut [f32],
-    scores: &mut [f32],
-    estimates: &mut [f32],
-) -> Stats {
-    let visible = score_keys(call, query, head, scores);
-
-    output.fill(0.0);
-    if scores.iter().any(|&score| score.is_nan() || score == f32::INFINITY) {
-        output.fill(f32::NAN);
-        return Stats::row(visible, visible, 0.0);
-    }
-    let best = scores.iter().copied().fold(HIDDEN, f32::max);
-    if best == HIDDEN {
-        return Stats::row(visible, visible, 0.0);
-    }
-    let gaps = scores;
-    gaps.iter_mut().for_each(|score| *score -= best);
-
-    let dropped = match call.inputs.pruning {
-        Pruning::Threshold(eps) => Some(drop_below(libm::logf(eps).max(LOWEST_GAP), gaps)),
-        Pruning::Mass(delta) if delta >= 1e-6 => Some(drop_mass(delta, visible, gaps, estimates)),
-        Pruning::Mass(_) | Pruning::Full => None,
-    };
-    let kept = gaps.iter().filter(|&&gap| dropped.is_none() || gap != HIDDEN);
-
-    let values = &call.inputs.values;
-    let weight = |gap| if gap < LOWEST_GAP { 0.0 } else { shortened(exp(gap), values.element) };
-    let total = sum(kept.clone().map(|&gap| weight(gap)));
-    for (position, &gap) in call.seen(query).zip(&*gaps) {
-        let weight = weight(gap);
-        if weight != 0.0 {
-            let row = cache_row(values, position, head / call.shape.group());
-            output.iter_mut().zip(row).for_each(|(output, value)| *output += weight * value);
-        }
-    }
-    output.iter_mut().for_each(|output| *output *= 1.0 / total);
-
-    let kept = kept.count().min(visible);
-    let dropped = dropped.unwrap_or(0.0) + (visible - kept) as f32 * WEIGHTLESS;
-    Stats::row(visible, kept, (dropped / (dropped + total) * 1.003).min(1.0))
 }
 
-/// Scores the keys that the query sees, and counts those that the mask does not hide.
-fn score_keys(call: &Call<'_>, query: usize, head: usize, scores: &mut [f32]) -> usize {
-    let (shape, inputs, seen) = (call.shape, &call.inputs, call.seen(query));
-    let raw = &inputs.queries[(query * shape.heads + head) * shape.head_size..][..shape.head_size];
-    let mut prepared = [0.0; super::Attention::MAX_HEAD_SIZE];
-    for (prepared, raw) in prepared.iter_mut().zip(raw) {
-        let scaled = floored(raw * call.scale);
-        let usable = scaled.abs() < 1e30;
-        *prepared = if usable { shortened(scaled, inputs.keys.element) } else { f32::NAN };
+impl Row<'_> {
+    fn attend(&self, output: &mut [f32], scores: &mut [f32], estimates: &mut [f32]) -> Stats {
+        let (inputs, seen) = (&self.call.inputs, self.seen());
+        let (scores, estimates) = (&mut scores[..seen.len()], &mut estimates[..seen.len()]);
+        let visible = seen.clone().filter(|&position| self.bias(position) != Some(HIDDEN)).count();
+        self.score(seen.clone(), scores);
+
+        let sink = inputs.sinks.map_or(HIDDEN, |sinks| sinks[self.head]);
+        let nothing = scores.iter().all(|&score| score == HIDDEN);
+        if nothing || scores.iter().chain([&sink]).any(|&x| x.is_nan() || x == f32::INFINITY) {
+            output.fill(if nothing { 0.0 } else { f32::NAN });
+            return Stats::row(visible, visible, 0.0);
+        }
+        let best = scores.iter().copied().fold(sink, f32::max);
+        let gaps = scores;
+        gaps.iter_mut().for_each(|score| *score -= best);
+        let element = inputs.values.element;
+        let weight = |gap| if gap < LOWEST_GAP { 0.0 } else { shortened(exp(gap), element) };
+        let sink = weight(sink - best);
+
+        let dropped = match inputs.pruning {
+            Pruning::Threshold(eps) => Some(drop_below(libm::logf(eps).max(LOWEST_GAP), gaps)),
+            Pruning::Mass(delta) if delta >= 1e-6 => {
+                Some(drop_mass(delta, visible, sink, gaps, estimates))
+            }
+            Pruning::Mass(_) | Pruning::Full => None,
+        };
+        let mut terms = gaps.iter().filter(|&&gap| dropped.is_none() || gap != HIDDEN).peekable();
+        let kept = terms.clone().count().min(visible);
+
+        // In one long sum, the small terms after a large one would vanish.
+        let run = if kept > 512 { 256 } else { usize::MAX };
+        let mut total = 0.0;
+        while terms.peek().is_some() {
+            total += f64::from(sum(terms.by_ref().take(run).map(|&gap| weight(gap))));
+        }
+        let total = (total + f64::from(sink)) as f32;
+
+        let mut sums = [0.0; Attention::MAX_HEAD_SIZE];
+        let sums = &mut sums[..output.len()];
+        output.fill(0.0);
+        for (index, gaps) in gaps.chunks(run).enumerate() {
+            for (position, &gap) in (seen.start + index * run..).zip(gaps) {
+                if weight(gap) != 0.0 {
+                    self.add_value(position, weight(gap), sums);
+                }
+            }
+            output.iter_mut().zip(&mut *sums).for_each(|(total, sum)| carry(total, sum));
+        }
+        output.iter_mut().for_each(|output| *output *= 1.0 / total);
+
+        let dropped = dropped.unwrap_or(0.0) + (visible - kept) as f32 * WEIGHTLESS;
+        Stats::row(visible, kept, (dropped / (dropped + total) * 1.003).min(1.0))
     }
 
-    let mut visible = seen.len();
-    for (position, score) in seen.zip(scores) {
-        let key = cache_row(&inputs.keys, position, head / shape.group());
-        *score = dot(&prepared[..shape.head_size], key);
-        if let Some(cap) = inputs.soft_cap {
-            let small = exp(-(*score * (2.0 / cap)).abs());
-            *score = ((1.0 - small) * reciprocal(small + 1.0) * cap).copysign(*score);
+    /// The positions in range, from the first that the mask does not hide.
+    fn seen(&self) -> Range<usize> {
+        let (positions, later) = (self.call.inputs.positions, self.call.batch - 1 - self.query);
+        let own_end = positions.saturating_sub(later);
+        let [start, end] = match self.call.inputs.visible {
+            Visible::All => [0, positions],
+            Visible::Causal => [0, own_end],
+            Visible::Window(width) => [own_end.saturating_sub(width), own_end],
+            Visible::Ranges(ranges) => ranges[self.query],
+        };
+        (start..end).find(|&position| self.bias(position) != Some(HIDDEN)).unwrap_or(end)..end
+    }
+
+    fn bias(&self, position: usize) -> Option<f32> {
+        let mask = self.call.inputs.mask?;
+        let index = self.query * mask.query_stride + self.head * mask.head_stride + position;
+        Some(match mask.biases {
+            Biases::F32(values) => values[index],
+            Biases::F16(values) => f16::from_bits(values[index]).to_f32_const(),
+        })
+    }
+
+    fn score(&self, seen: Range<usize>, scores: &mut [f32]) {
+        let Call { shape, inputs, strides, .. } = self.call;
+        let raw =
+            &inputs.queries[self.query * strides.queries[0] + self.head * strides.queries[1]..];
+        let scale = inputs.scale.unwrap_or(1.0 / libm::sqrtf(shape.head_size as f32));
+        let mut query = [0.0; Attention::MAX_HEAD_SIZE];
+        let query = &mut query[..shape.head_size];
+        for (prepared, raw) in query.iter_mut().zip(raw) {
+            let scaled = floored(raw * scale);
+            *prepared =
+                if scaled.abs() < 1e30 { shortened(scaled, inputs.keys.element) } else { f32::NAN };
         }
-        if let Some(mask) = inputs.mask {
-            let bias = mask.row(query, head, position..position + 1)[0];
-            *score = if bias == HIDDEN { HIDDEN } else { *score + bias };
-            visible -= usize::from(bias == HIDDEN);
+
+        for (position, score) in seen.zip(scores) {
+            let key = self.cache_row(&inputs.keys, position);
+            *score = match inputs.keys.element {
+                Element::Q8_0 => integer_dot(query, key),
+                element => dot(query, floats(element, key)),
+            };
+            if let Some(cap) = inputs.soft_cap {
+                let small = exp(-(*score * (2.0 / cap)).abs());
+                *score = ((1.0 - small) * reciprocal(small + 1.0) * cap).copysign(*score);
+            }
+            if let Some(bias) = self.bias(position) {
+                *score = if bias == HIDDEN { HIDDEN } else { *score + bias };
+            }
         }
     }
-    visible
+
+    fn add_value(&self, position: usize, weight: f32, sums: &mut [f32]) {
+        let values = &self.call.inputs.values;
+        let row = self.cache_row(values, position);
+        if values.element != Element::Q8_0 {
+            let terms = sums.iter_mut().zip(floats(values.element, row));
+            return terms.for_each(|(sum, value)| *sum += weight * value);
+        }
+        for (sums, (scale, levels)) in sums.chunks_mut(32).zip(blocks(row)) {
+            // With 17 bits, its product with a level is exact.
+            let factor = f32::from_bits(((weight * scale).to_bits() + 0x40) & !0x7f);
+            sums.iter_mut().zip(levels).for_each(|(sum, level)| *sum += factor * f32::from(level));
+        }
+    }
+
+    /// The bytes from the start of a row on.
+    fn cache_row<'a>(&self, cache: &Cache<'a>, position: usize) -> &'a [u8] {
+        let kv_head = self.head / (self.call.shape.heads / self.call.shape.kv_heads);
+        let start = position * cache.position_stride + kv_head * cache.head_stride;
+        &cache.bytes[match cache.element {
+            Element::F16 => start * 2,
+            Element::F32 => start * 4,
+            Element::Q8_0 => start / 32 * 34,
+        }..]
+    }
+}
+
+/// Adds `sum` to `total`, and leaves in `sum` what rounding lost (Knuth's two-sum).
+fn carry(total: &mut f32, sum: &mut f32) {
+    let both = *total + *sum;
+    let from_sum = both - *total;
+    let lost = (*total - (both - from_sum)) + (*sum - from_sum);
+    (*total, *sum) = (both, if lost.is_finite() { lost } else { 0.0 });
 }
 
 /// Hides the keys below `least`, and returns the sum of their estimates.
@@ -119,10 +190,16 @@ fn drop_below(least: f32, gaps: &mut [f32]) -> f32 {
 }
 
 /// Hides the lightest keys while the budget lasts, and returns the sum of their estimates.
-fn drop_mass(delta: f32, visible: usize, gaps: &mut [f32], estimates: &mut [f32]) -> f32 {
+fn drop_mass(
+    delta: f32,
+    visible: usize,
+    sink: f32,
+    gaps: &mut [f32],
+    estimates: &mut [f32],
+) -> f32 {
     estimates.iter_mut().zip(&*gaps).for_each(|(slot, &gap)| *slot = estimate(gap));
     let sum_below = |cut| sum(estimates.iter().map(|&mass| if mass < cut { mass } else { 0.0 }));
-    let budget = delta * sum_below(f32::INFINITY) / 1.02 - visible as f32 * WEIGHTLESS;
+    let budget = delta * (sum_below(f32::INFINITY) + sink) / 1.02 - visible as f32 * WEIGHTLESS;
 
     // All keys below `low` fit in the budget together, and those below `high` do not.
     let (mut low, mut high) = (budget / visible as f32, budget);
@@ -163,13 +240,35 @@ fn shortened(x: f32, element: Element) -> f32 {
     if element == Element::F16 { f32::from_bits((x.to_bits() + 0x400) & !0x7ff) } else { x }
 }
 
-/// The elements from the start of a row on.
-fn cache_row(cache: &Cache<'_>, position: usize, head: usize) -> impl Iterator<Item = f32> {
-    let element = cache.element;
-    cache.starting_at(position, head).chunks_exact(element.bytes()).map(move |b| match element {
-        Element::F16 => half::f16::from_ne_bytes([b[0], b[1]]).to_f32_const(),
-        Element::F32 => floored(f32::from_ne_bytes([b[0], b[1], b[2], b[3]])),
+/// The elements of an f16 or an f32 row.
+fn floats(element: Element, row: &[u8]) -> impl Iterator<Item = f32> {
+    row.chunks_exact(if element == Element::F16 { 2 } else { 4 }).map(|bytes| match *bytes {
+        [a, b, c, d] => floored(f32::from_ne_bytes([a, b, c, d])),
+        _ => f16::from_ne_bytes([bytes[0], bytes[1]]).to_f32_const(),
     })
+}
+
+/// The scale and the levels of each block of a Q8_0 row.
+fn blocks(row: &[u8]) -> impl Iterator<Item = (f32, impl Iterator<Item = i8>)> {
+    row.chunks_exact(34).map(|block| {
+        let scale = f16::from_le_bytes([block[0], block[1]]).to_f32_const();
+        (scale, block[2..].iter().map(|level| level.cast_signed()))
+    })
+}
+
+/// Rounds each 32 values of the query to levels from -127 to 127, ties to even.
+fn integer_dot(query: &[f32], key: &[u8]) -> f32 {
+    if query.iter().any(|value| value.is_nan()) {
+        return f32::NAN;
+    }
+    let mut score = 0.0;
+    for (values, (scale, levels)) in query.chunks(32).zip(blocks(key)) {
+        let largest = values.iter().map(|value| value.abs()).fold(0.0, f32::max);
+        let rounded = values.iter().map(|value| libm::rintf(value * (127.0 / largest)) as i32);
+        let sum: i32 = rounded.zip(levels).map(|(q, k)| q * i32::from(k)).sum();
+        score += sum as f32 * scale * (largest / 127.0);
+    }
+    score
 }
 
 fn dot(query: &[f32], key: impl Iterator<Item = f32>) -> f32 {

@@ -4,44 +4,31 @@
 use core::iter::Peekable;
 use core::ops::Range;
 
-use super::cache::Block;
+use super::cache::Padded;
 use super::inputs::Call;
-use super::loops::{Loops, Table};
+use super::loops::{BLEND_BLOCK, Loops, Table};
 use super::numerics::{Rule, spare_bits};
 use super::row::{Output, Row};
-use super::scratch::{SET_ROWS, Scratch};
-use super::softmax::{Softmax, Weights, origin};
-use super::{Cache, Stats};
-use crate::simd::dispatch;
+use super::scratch::{SET_ROWS, Scratch, query_stride};
+use super::softmax::{Softmax, Weights};
+use super::strip::{SKIP, Shown, Strip, in_memory_order, overlap};
+use super::sums::{Adder, Runs};
+use super::{Attention, Element, Stats, q8_0};
+use crate::simd::{CHUNK, dispatch, in_chunks};
 
 /// The positions that one head gets before the next, where the heads are interleaved in memory.
 const SHORT_BLOCK: usize = 32;
-/// The positions whose V rows stay in L1 while every tile of a strip reads them.
-const DENSE_BLOCK: usize = 64;
 /// The positions whose kept V rows stay in L2 while every row of a strip reads some of them.
 const SPARSE_BLOCK: usize = 512;
-
-/// The rows of a set that share a KV head and see overlapping ranges, so that they form one product.
-#[derive(Clone, Default)]
-struct Strip {
-    kv_head: usize,
-    rows: Range<usize>,
-    /// Every position that any of the rows sees.
-    span: Range<usize>,
-    /// Whether the V rows are blended for one row at a time, skipping those that it dropped.
-    sparse: bool,
-}
 
 pub(super) struct RowSet<'a> {
     call: &'a Call<'a>,
     loops: &'static dyn Loops,
     rows: [Row; SET_ROWS],
+    /// For each row, the positions from the first to the last that neither its range nor the mask hides.
+    seen: [Range<usize>; SET_ROWS],
     strips: [Strip; SET_ROWS],
     strip_count: usize,
-}
-
-fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
-    a.start.max(b.start)..a.end.min(b.end)
 }
 
 impl<'a> RowSet<'a> {
@@ -54,8 +41,8 @@ impl<'a> RowSet<'a> {
         let loops = dispatch!(call.shape.cpu, token {
             Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Loops
         });
-        let (strips, strip_count) = (Default::default(), 0);
-        let mut set = Self { call, loops, rows: Default::default(), strips, strip_count };
+        let (seen, strips, strip_count) = Default::default();
+        let mut set = Self { call, loops, rows: Default::default(), seen, strips, strip_count };
         let group = call.shape.group();
         for index in 0..SET_ROWS {
             let group_fits = index == 0 || index + group <= SET_ROWS;
@@ -69,97 +56,159 @@ impl<'a> RowSet<'a> {
 
     fn push(&mut self, index: usize, row: Row) {
         self.rows[index] = row;
-        let (kv_head, span) = (row.kv_head, self.call.seen(row.query));
+        let span = match self.repeats(index) {
+            true => self.seen[index - 1].clone(),
+            false => self.call.unmasked(row),
+        };
+        self.seen[index] = span.clone();
         if let Some(last) = self.strips[..self.strip_count].last_mut()
-            && last.kv_head == kv_head
+            && last.kv_head == row.kv_head
             && !overlap(&last.span, &span).is_empty()
         {
             last.rows.end += 1;
             last.span = last.span.start.min(span.start)..last.span.end.max(span.end);
             return;
         }
-        let rows = index..index + 1;
-        self.strips[self.strip_count] = Strip { kv_head, rows, span, sparse: true };
+        let (kv_head, rows) = (row.kv_head, index..index + 1);
+        self.strips[self.strip_count] = Strip { kv_head, rows, span, holes: None, sparse: true };
         self.strip_count += 1;
+    }
+
+    /// Whether a row has the range and the mask of the one before it.
+    fn repeats(&self, index: usize) -> bool {
+        let shared = self.call.inputs.mask.is_none_or(|mask| mask.head_stride == 0);
+        shared && index > 0 && self.rows[index - 1].query == self.rows[index].query
     }
 
     fn strips(&self) -> &[Strip] {
         &self.strips[..self.strip_count]
     }
 
-    /// A strip's rows of `cache`, as [`in_memory_order`] visits them.
-    fn block(&self, cache: &Cache<'a>, strip: &Strip, positions: Range<usize>) -> Block<'a> {
-        let head_size = self.call.shape.head_size;
-        cache.block_among(self.strip_count, strip.kv_head, positions, head_size)
-    }
-
     /// # Safety
     ///
     /// No other job may have any of this set's rows of `output`.
-    pub unsafe fn run(mut self, scratch: &mut Scratch<'_>, output: &mut Output<'_>) -> Stats {
-        let head_size = self.call.shape.head_size;
+    pub unsafe fn run(&mut self, scratch: &mut Scratch<'_>, output: &mut Output<'_>) -> Stats {
+        self.find_holes(scratch.shown);
         self.prepare_queries(scratch);
         self.score(scratch);
         let mut weights = [Weights::default(); SET_ROWS];
         let stats = self.weigh(scratch, &mut weights);
 
-        scratch.sums.fill(0.0);
-        self.blend_dense(scratch);
-        self.blend_sparse(scratch, self.strips(), &weights);
+        let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::NONE; SET_ROWS]);
+        for row in 0..self.strips().last().map_or(0, |strip| strip.rows.end) {
+            runs[row] = adder.begin(&mut scratch.sums, row, &self.seen[row], weights[row].in_runs);
+        }
+        self.blend_dense(scratch, &mut runs);
+        self.blend_sparse(scratch, self.strips(), &weights, &mut runs);
         for strip in self.strips() {
             for row in strip.rows.clone() {
-                let sums = row * head_size..(row + 1) * head_size;
                 // SAFETY: the caller vouches for the row.
-                let output = unsafe { output.row(self.rows[row]) }.as_chunks_mut().0;
-                let factor = weights[row].factor;
-                let mut normalize = |scratch: &Scratch<'_>| {
-                    self.loops.normalize(output, scratch.sums[sums.clone()].as_chunks().0, factor)
-                };
+                let output = unsafe { output.row(self.rows[row]) };
+                let Weights { factor, in_runs, .. } = weights[row];
                 // A tile multiplies a V row by zero for a query that does not want it, which is
                 // harmless unless the row is not finite. Then the query is done again on its own.
-                if !normalize(scratch) && !strip.sparse {
-                    let count =
-                        Softmax::new(self.loops, scratch, row, &strip.span).gather_nonzero();
-                    weights[row].gathered = Some(count);
-                    scratch.sums[sums.clone()].fill(0.0);
+                if !adder.finish(&mut scratch.sums, row, in_runs, factor, output) && !strip.sparse {
+                    weights[row].gathered =
+                        Some(self.softmax(scratch, strip, row).gather_nonzero());
+                    runs[row] = adder.begin(&mut scratch.sums, row, &self.seen[row], in_runs);
                     let alone = Strip { rows: row..row + 1, sparse: true, ..strip.clone() };
-                    self.blend_sparse(scratch, &[alone], &weights);
-                    normalize(scratch);
+                    self.blend_sparse(scratch, &[alone], &weights, &mut runs);
+                    adder.finish(&mut scratch.sums, row, in_runs, factor, output);
                 }
             }
         }
         stats
     }
 
+    /// Looks inside each strip's span for blocks that the mask hides from all its rows.
+    fn find_holes(&mut self, shown: &mut Shown) {
+        let Some(mask) = self.call.inputs.mask else { return };
+        let blocks = self.call.inputs.positions.div_ceil(SKIP);
+        for index in 0..self.strip_count {
+            let Strip { rows, span, .. } = self.strips[index].clone();
+            if index > 0 && rows.clone().all(|row| self.repeats(row)) {
+                let before = &self.strips[index - 1];
+                if before.rows.clone().skip(1).all(|row| self.repeats(row)) {
+                    self.strips[index].holes = before.holes;
+                    continue;
+                }
+            }
+            for block in span.start / SKIP..span.end.div_ceil(SKIP) {
+                let mut distinct =
+                    rows.clone().filter(|&row| row == rows.start || !self.repeats(row));
+                let visible = distinct.any(|row| {
+                    let positions = overlap(&self.seen[row], &(block * SKIP..(block + 1) * SKIP));
+                    let start = mask.start(self.rows[row].query, self.rows[row].head);
+                    !positions.is_empty() && mask.row(start, positions).hidden_before().is_some()
+                });
+                shown[index * blocks + block] = visible.into();
+                if !visible {
+                    self.strips[index].holes = Some(index * blocks);
+                }
+            }
+        }
+    }
+
     fn prepare_queries(&self, scratch: &mut Scratch<'_>) {
-        let Call { shape, inputs, scale, .. } = self.call;
+        let Call { shape, inputs, scale, strides, .. } = self.call;
         let count = self.strips().last().map_or(0, |strip| strip.rows.end);
-        for (row, prepared) in self.rows[..count].iter().zip(&mut *scratch.queries) {
-            let query = inputs.queries[row.start..][..shape.head_size].as_chunks().0;
-            let prepared = prepared[..shape.head_size].as_chunks_mut().0;
-            self.loops.prepare(prepared, query, *scale, spare_bits(inputs.keys.element));
+        let (size, element) = (shape.head_size, inputs.keys.element);
+        let slots = scratch.queries.chunks_mut(query_stride(*shape));
+        for (row, slot) in self.rows[..count].iter().zip(slots) {
+            let query = &inputs.queries[row.start(strides.queries)..][..size];
+            let (prepared, padding) = slot[..size.next_multiple_of(CHUNK)].split_at_mut(size);
+            in_chunks(prepared, query, |prepared, query| {
+                self.loops.prepare(prepared, query, *scale, spare_bits(element));
+            });
+            if element == Element::Q8_0 {
+                q8_0::round_in_place(prepared);
+            } else if !padding.is_empty() {
+                padding.fill(0.0);
+            }
         }
     }
 
     fn score(&self, scratch: &mut Scratch<'_>) {
-        let keys = &self.call.inputs.keys;
-        let interleaved = self.strip_count > 1 && keys.position_major();
-        let block = if interleaved { SHORT_BLOCK } else { super::Attention::MAX_POSITIONS };
-        in_memory_order(keys, self.strips(), block, |strip, positions| {
-            let queries = &scratch.queries[strip.rows.clone()];
-            let scores = table(scratch.scores, scratch.stride, strip, positions.start);
-            self.loops.score(self.block(keys, strip, positions), queries, scores, scratch.stage);
+        let (shape, cache) = (self.call.shape, &self.call.inputs.keys);
+        let interleaved = self.strip_count > 1 && cache.position_major();
+        let block = match shape.head_size {
+            ..CHUNK => Padded::ROWS,
+            _ if interleaved => SHORT_BLOCK,
+            _ => Attention::MAX_POSITIONS,
+        };
+        in_memory_order(cache, self.strips(), scratch.shown, block, |strip, positions| {
+            let queries = Table::of(scratch.queries, query_stride(shape), &strip.rows, 0);
+            let scores = Table::of(scratch.scores, scratch.stride, &strip.rows, positions.start);
+            let keys =
+                cache.block_among(self.strip_count, strip.kv_head, positions, shape.head_size);
+            if keys.element == Element::Q8_0 {
+                q8_0::score(shape.cpu, keys, queries, scores);
+            } else if keys.head_size < CHUNK {
+                let padded = Padded::new(keys, 0..keys.count);
+                self.loops.score(padded.block(), queries, scores, scratch.sums.stage);
+            } else {
+                self.loops.score(keys, queries, scores, scratch.sums.stage);
+            }
         });
+    }
+
+    fn softmax<'b>(
+        &self,
+        scratch: &'b mut Scratch<'_>,
+        strip: &'b Strip,
+        row: usize,
+    ) -> Softmax<'b> {
+        Softmax::new(self.loops, scratch, strip, row, self.seen[row].clone())
     }
 
     /// Runs every row's softmax, and settles how each strip is blended.
     fn weigh(&mut self, scratch: &mut Scratch<'_>, weights: &mut [Weights]) -> Stats {
         let (mut stats, rule) = (Stats::default(), Rule::from(self.call.inputs.pruning));
-        for strip in &mut self.strips[..self.strip_count] {
-            let mut kept = 0;
+        for index in 0..self.strip_count {
+            let (strip, mut kept) = (&self.strips[index], 0);
             for row in strip.rows.clone() {
-                let mut softmax = Softmax::new(self.loops, scratch, row, &strip.span);
-                let (row_weights, row_stats) = softmax.run(self.call, rule, self.rows[row]);
+                let (row_weights, row_stats) =
+                    self.softmax(scratch, strip, row).run(self.call, rule, self.rows[row]);
                 weights[row] = row_weights;
                 kept += row_weights.gathered.unwrap_or(0);
                 stats.merge(row_stats);
@@ -167,84 +216,79 @@ impl<'a> RowSet<'a> {
             // A tile shares each V row among its queries, which beats skipping once most are kept.
             let mostly_kept =
                 strip.rows.len() > 1 && 2 * kept > strip.rows.len() * strip.span.len();
-            strip.sparse = rule != Rule::KeepAll && !mostly_kept;
-            for row in strip.rows.clone().filter(|_| !strip.sparse) {
-                if let Some(count) = weights[row].gathered {
-                    Softmax::new(self.loops, scratch, row, &strip.span).scatter(count);
-                }
+            let sparse = rule != Rule::KeepAll && !mostly_kept;
+            for row in strip.rows.clone().filter(|_| !sparse) {
+                self.softmax(scratch, strip, row).spread(weights[row].gathered);
             }
+            self.strips[index].sparse = sparse;
         }
         stats
     }
 
-    fn blend_dense(&self, scratch: &mut Scratch<'_>) {
-        let (values, head_size) = (&self.call.inputs.values, self.call.shape.head_size);
+    fn blend_dense(&self, scratch: &mut Scratch<'_>, runs: &mut [Runs]) {
+        let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
         if self.strips().iter().all(|strip| strip.sparse) {
             return;
         }
-        let block = if values.position_major() { SHORT_BLOCK } else { DENSE_BLOCK };
-        in_memory_order(values, self.strips(), block, |strip, positions| {
-            if !strip.sparse {
-                let weights = table(scratch.scores, scratch.stride, strip, positions.start);
-                let sums = &mut scratch.sums[strip.rows.start * head_size..];
-                let values = self.block(values, strip, positions);
-                self.loops.blend(values, weights, sums, scratch.stage);
+        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let interleaved = self.strip_count > 1 && cache.position_major();
+        let block = if interleaved { SHORT_BLOCK } else { BLEND_BLOCK };
+        // For the first row of each strip, the position at which the next run of any of its rows starts.
+        let mut due = [0; SET_ROWS];
+        in_memory_order(cache, self.strips(), scratch.shown, block, |strip, mut positions| {
+            while !strip.sparse && !positions.is_empty() {
+                let (start, due) = (positions.start, &mut due[strip.rows.start]);
+                if start >= *due {
+                    let ends =
+                        strip.rows.clone().map(|row| adder.reach(sums, row, &mut runs[row], start));
+                    *due = ends.fold(usize::MAX, usize::min);
+                }
+                positions.start = positions.end.min(*due);
+                let values = cache.block_among(
+                    self.strip_count,
+                    strip.kv_head,
+                    start..positions.start,
+                    size,
+                );
+                let weights = Table::of(scratch.scores, scratch.stride, &strip.rows, start);
+                adder.add(sums, strip.rows.start, values, weights, None);
             }
         });
     }
 
-    fn blend_sparse(&self, scratch: &mut Scratch<'_>, strips: &[Strip], weights: &[Weights]) {
-        let (values, head_size) = (&self.call.inputs.values, self.call.shape.head_size);
-        let mut done = [0; SET_ROWS];
-        in_memory_order(values, strips, SPARSE_BLOCK, |strip, positions| {
-            let origin = origin(&strip.span);
-            let block = values.block(strip.kv_head, origin..positions.end, head_size);
-            for row in strip.rows.clone().filter(|_| strip.sparse) {
-                let (start, left) =
-                    (row * scratch.stride, done[row]..weights[row].gathered.unwrap_or(0));
-                let kept = &scratch.kept[start + left.start..];
-                let candidates = &kept[..left.len().min(SPARSE_BLOCK)];
-                let count = candidates.partition_point(|&key| (key as usize) < block.count);
-                if count > 0 {
-                    let weights = &scratch.scores[start + origin + left.start..][..count];
-                    let sums = &mut scratch.sums[row * head_size..];
-                    self.loops.blend_listed(block, kept, weights, sums, scratch.stage);
-                    done[row] += count;
-                }
-            }
-        });
-    }
-}
-
-/// A strip's rows of scores or weights, from a position on.
-fn table<'a>(scores: &'a mut [f32], stride: usize, strip: &Strip, position: usize) -> Table<'a> {
-    Table {
-        cells: &mut scores[strip.rows.start * stride + position..],
-        rows: strip.rows.len(),
-        stride,
-    }
-}
-
-/// Visits each strip's span in aligned blocks of positions, in the order in which `cache` stores them.
-/// `block` is a power of two.
-fn in_memory_order(
-    cache: &Cache<'_>,
-    strips: &[Strip],
-    block: usize,
-    mut visit: impl FnMut(&Strip, Range<usize>),
-) {
-    for strips in strips.chunks(if cache.position_major() { SET_ROWS } else { 1 }) {
-        let mut start =
-            strips.iter().map(|strip| strip.span.start).min().unwrap_or(0) & !(block - 1);
-        let end = strips.iter().map(|strip| strip.span.end).max().unwrap_or(0);
-        while start < end {
-            for strip in strips {
-                let positions = overlap(&strip.span, &(start..start + block));
-                if !positions.is_empty() {
-                    visit(strip, positions);
-                }
-            }
-            start += block;
+    fn blend_sparse(
+        &self,
+        scratch: &mut Scratch<'_>,
+        strips: &[Strip],
+        weights: &[Weights],
+        runs: &mut [Runs],
+    ) {
+        let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
+        if !strips.iter().any(|strip| strip.sparse) {
+            return;
         }
+        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let mut done = [0; SET_ROWS];
+        in_memory_order(cache, strips, scratch.shown, SPARSE_BLOCK, |strip, positions| {
+            for row in strip.rows.clone().filter(|_| strip.sparse) {
+                let (origin, done) = (self.seen[row].start, &mut done[row]);
+                loop {
+                    let list = &scratch.kept[row * scratch.stride + *done..];
+                    let left =
+                        &list[..(weights[row].gathered.unwrap_or(0) - *done).min(SPARSE_BLOCK)];
+                    let next = left.first().map_or(usize::MAX, |&key| origin + key as usize);
+                    if next >= positions.end {
+                        break;
+                    }
+                    let end = adder.reach(sums, row, &mut runs[row], next).min(positions.end);
+                    let count = left.partition_point(|&key| origin + (key as usize) < end);
+                    let values = cache.block(strip.kv_head, origin..end, size);
+                    let weights =
+                        Table::of(scratch.scores, scratch.stride, &(row..row + 1), origin + *done);
+                    adder.add(sums, row, values, weights, Some((list, count)));
+                    *done += count;
+                }
+            }
+        });
     }
 }

@@ -4,7 +4,9 @@ use core::slice;
 
 use super::Attention;
 use super::inputs::Call;
-use super::loops::{Query, STAGE_ROWS};
+use super::loops::{BLEND_BLOCK, STAGE_KEYS, STAGE_ROWS};
+use super::numerics::ONE_SUM_KEYS;
+use super::strip::{SKIP, Shown};
 use crate::error::{Result, at_least};
 use crate::simd::CHUNK;
 
@@ -16,11 +18,10 @@ const ALIGNMENT: usize = 64;
 
 /// The working memory of one set of rows. Each array starts on a cache line.
 pub(super) struct Scratch<'a> {
-    pub queries: &'a mut [Query],
-    /// The weighted sum of V rows for each row.
-    pub sums: &'a mut [f32],
-    pub stage: &'a mut [f32],
-    /// The scores, and later the weights, of each row.
+    /// The prepared queries, [`query_stride`] apart.
+    pub queries: &'a mut [f32],
+    pub sums: Sums<'a>,
+    /// The scores, and later the weights, of each row, each at its key's position.
     pub scores: &'a mut [f32],
     /// For each row, the keys that it keeps.
     pub kept: &'a mut [u32],
@@ -28,8 +29,22 @@ pub(super) struct Scratch<'a> {
     pub estimates: &'a mut [f32],
     /// For the row in hand, two sets of keys.
     pub bits: &'a mut [u16],
+    pub shown: &'a mut Shown,
     /// The distance between the rows of `scores`, and of `kept`.
     pub stride: usize,
+}
+
+/// What it takes to add up V rows.
+pub(super) struct Sums<'a> {
+    /// For each row, the weighted sum of the V rows of the run in hand.
+    pub running: &'a mut [f32],
+    /// The same for the runs before it, if there are positions enough for runs.
+    pub totals: &'a mut [f32],
+    /// The distance between the rows of both.
+    pub stride: usize,
+    /// For each row, a block of weights times the scales of a Q8_0 cache.
+    pub factors: &'a mut [f32],
+    pub stage: &'a mut [f32],
 }
 
 /// An odd number of chunks, with at least one to spare: tiles and prefetches overrun the last key,
@@ -38,13 +53,29 @@ fn stride(positions: usize) -> usize {
     positions.next_multiple_of(2 * CHUNK) + CHUNK
 }
 
+/// An odd number of chunks too.
+pub(super) fn query_stride(shape: Attention) -> usize {
+    shape.head_size.next_multiple_of(CHUNK) | CHUNK
+}
+
 /// The length of each array, in units of four bytes.
-fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 7] {
+fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 10] {
     let rows = batch.saturating_mul(shape.heads).min(SET_ROWS);
-    let queries = rows * size_of::<Query>() / 4;
-    let [sums, stage] = [rows, STAGE_ROWS].map(|rows| rows * shape.head_size);
-    let stride = stride(positions);
-    [queries, sums, stage, rows * stride, rows * stride, stride, stride / CHUNK]
+    let [key, value] = [shape.head_size, shape.value_size].map(|size| size.next_multiple_of(CHUNK));
+    let totals = if positions > ONE_SUM_KEYS { rows * value } else { 0 };
+    let (stride, stage) = (stride(positions), (STAGE_KEYS * key).max(STAGE_ROWS * value));
+    [
+        rows * query_stride(shape),
+        rows * value,
+        totals,
+        rows * BLEND_BLOCK,
+        stage,
+        rows * stride,
+        rows * stride,
+        stride,
+        stride / CHUNK,
+        (rows * positions.div_ceil(SKIP)).div_ceil(4),
+    ]
 }
 
 pub(super) fn bytes(shape: Attention, positions: usize, batch: usize) -> usize {
@@ -60,23 +91,21 @@ impl<'a> Scratch<'a> {
         // SAFETY: the arrays are aligned, follow each other inside the length just checked, and are of
         // types for which any bytes are a value.
         unsafe {
-            let arrays = lengths(call.shape, positions, call.batch).map(|len| {
-                let array = slice::from_raw_parts_mut(next, len);
-                next = next.add(len);
-                array
-            });
-            let [queries, sums, stage, scores, kept, estimates, bits] = arrays;
-            let queries = queries.as_chunks_mut().0;
-            let kept = slice::from_raw_parts_mut(kept.as_mut_ptr().cast(), kept.len());
-            let bits = slice::from_raw_parts_mut(bits.as_mut_ptr().cast(), 2 * bits.len());
+            let [queries, running, totals, factors, stage, scores, kept, estimates, bits, shown] =
+                lengths(call.shape, positions, call.batch).map(|len| {
+                    let array = slice::from_raw_parts_mut(next, len);
+                    next = next.add(len);
+                    array
+                });
+            let sums_stride = call.shape.value_size.next_multiple_of(CHUNK);
             Ok(Self {
                 queries,
-                sums,
-                stage,
+                sums: Sums { running, totals, stride: sums_stride, factors, stage },
                 scores,
-                kept,
+                kept: slice::from_raw_parts_mut(kept.as_mut_ptr().cast(), kept.len()),
                 estimates,
-                bits,
+                bits: slice::from_raw_parts_mut(bits.as_mut_ptr().cast(), 2 * bits.len()),
+                shown: slice::from_raw_parts_mut(shown.as_mut_ptr().cast(), 4 * shown.len()),
                 stride: stride(positions),
             })
         }

@@ -2,8 +2,9 @@
 
 use super::Elementwise;
 use super::constants::EXP_HIGHEST;
+use super::q8_0::{self, NEARLY_HALF, Q8_0_BYTES};
 use crate::simd::armv7::Armv7;
-use crate::simd::{CHUNK, Chunk};
+use crate::simd::{CHUNK, Chunk, SIGN};
 
 /// The routine `$name` of `armv7.s`, or of a further file that builds on its formulas and has these
 /// `const` operands.
@@ -48,6 +49,20 @@ impl Elementwise for Armv7 {
     fn swiglu(&self, gate: &mut [Chunk], up: &[Chunk]) {
         // SAFETY: the routine changes a chunk of floats at a time.
         unsafe { self.run(named!("swiglu"), gate, up, [0; 3]) };
+    }
+
+    fn to_q8_0(&self, blocks: &mut [[u8; Q8_0_BYTES]], values: &[[Chunk; 2]]) {
+        for (block, values) in blocks.iter_mut().zip(values) {
+            // SAFETY: the routine changes nothing.
+            let largest = unsafe { self.run(named!("largest"), &mut [(); 2], values, [0; 3]) };
+            q8_0::write(block, values, f32::from_bits(largest), |inverse| {
+                let (mut levels, words) =
+                    ([[0; CHUNK]; 2], [inverse.to_bits(), NEARLY_HALF.to_bits(), SIGN]);
+                // SAFETY: the routine writes 16 bytes at a time.
+                unsafe { self.run(named!("levels"), &mut levels, values, words) };
+                levels
+            });
+        }
     }
 
     fn to_f16(&self, halves: &mut [[u16; CHUNK]], values: &[Chunk]) {

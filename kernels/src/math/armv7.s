@@ -74,6 +74,34 @@
     lowbit_repeat
 .endm
 
+@ vp: zero. The result is the largest magnitude, in the order of the bits.
+.macro lowbit_largest
+    lowbit_each vmov, vb, vp
+2:  lowbit_read va
+    lowbit_with vbic, va, va, 0x80000000
+    lowbit_each vmax.u32, vb, vb, va
+    lowbit_repeat
+    lowbit_result vmax.u32, vpmax.u32
+.endm
+
+@ vp: the factor. vq: nearly a half. vr: the sign bit.
+.macro lowbit_levels
+2:  lowbit_read va
+    lowbit_each vmul.f32, va, va, vp
+    lowbit_each vand, vb, va, vr
+    lowbit_each vorr, vb, vb, vq
+    lowbit_each vadd.f32, va, va, vb
+    lowbit_each vcvt.s32.f32, va, va
+    vmovn.i32 d16, q4
+    vmovn.i32 d17, q5
+    vmovn.i32 d18, q6
+    vmovn.i32 d19, q7
+    vmovn.i16 d20, q8
+    vmovn.i16 d21, q9
+    vst1.8 {{q10}}, [r0]!
+    lowbit_repeat
+.endm
+
 @ Cortex-A8 cannot convert. A magnitude is split at 2^-14, the least normal f16. The part below is
 @ rounded by adding 0.5, whose last bit is worth one subnormal step, and the part above as an integer.
 .macro lowbit_to_f16

@@ -7,6 +7,7 @@ use super::constants::{
     EXP_HIGHEST, EXP_LOWEST, EXP_TERMS, FLOOR, LN_2_PARTS, RECIPROCAL_LINE, RECIPROCAL_STEPS,
     ROUNDER,
 };
+use super::q8_0::{self, NEARLY_HALF, Q8_0_BYTES};
 use crate::simd::{CHUNK, Chunk, SIGN, Simd, Vector, compiled_for};
 
 #[inline(always)]
@@ -55,6 +56,19 @@ impl<S: Simd> Elementwise for S {
                 let (small, reciprocal) = logistic_parts(x);
                 let sigmoid = x.if_less(x.all(0.0), small, x.all(1.0)).mul(reciprocal);
                 *gate = self.floats(floored(x.mul(sigmoid)).mul(floored(self.load(up))));
+            }
+        }
+
+        fn to_q8_0(&self, blocks: &mut [[u8; Q8_0_BYTES]], values: &[[Chunk; 2]]) {
+            for (block, values) in blocks.iter_mut().zip(values) {
+                let both = [self.load(&values[0]), self.load(&values[1])];
+                let lanes = self.floats(self.splat(0.0).max(both[0].abs()).max(both[1].abs()));
+                let largest = lanes.iter().map(|lane| lane.abs().to_bits()).fold(0, u32::max);
+                q8_0::write(block, values, f32::from_bits(largest), #[inline(always)] |inverse| {
+                    let x = both.mul(both.all(inverse));
+                    let [low, high] = x.add(x.and_bits(x.all_bits(SIGN)).or_bits(x.all(NEARLY_HALF)));
+                    [self.truncate_to_bytes(low), self.truncate_to_bytes(high)]
+                });
             }
         }
 

@@ -1,6 +1,6 @@
 //! The scalar tier: arrays of plain floats, which the compiler vectorizes where it can.
 
-use super::{Chunk, Simd, Vector};
+use super::{CHUNK, Chunk, Simd, Vector};
 
 token!(Scalar);
 
@@ -10,6 +10,16 @@ impl Simd for Scalar {
     #[inline(always)]
     fn less_bits(self, values: Chunk, limit: Chunk) -> u16 {
         (0..values.len()).map(|lane| u16::from(values[lane] < limit[lane]) << lane).sum()
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, bytes: &[i8; CHUNK]) -> Chunk {
+        bytes.map(f32::from)
+    }
+
+    #[inline(always)]
+    fn truncate_to_bytes(self, values: Chunk) -> [i8; CHUNK] {
+        values.map(|value| value as i8)
     }
 }
 

@@ -124,6 +124,16 @@ pub(crate) trait Simd: Token {
 
     /// Bit i is set if lane i of `values` is less than that of `limit`.
     fn less_bits(self, values: Self::Wide, limit: Self::Wide) -> u16;
+    /// The floats that the bytes stand for.
+    fn load_bytes(self, bytes: &[i8; CHUNK]) -> Self::Wide;
+    /// Cuts off the fractions of values whose whole parts fit in a byte.
+    fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK];
+
+    #[inline(always)]
+    fn load_halves(self, halves: &[u16; CHUNK]) -> Self::Wide {
+        // SAFETY: `self` proves the CPU, and there is an f16 for each lane.
+        unsafe { Vector::load_f16(halves.as_ptr()) }
+    }
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Wide {
@@ -149,10 +159,10 @@ pub(crate) trait Simd: Token {
 
 /// Applies a loop over whole chunks to `changed`, padding the last chunk with zeros. `read` is as long,
 /// or empty.
-pub(crate) fn in_chunks<T: Copy + Default>(
+pub(crate) fn in_chunks<T: Copy + Default, R: Copy + Default>(
     changed: &mut [T],
-    read: &[f32],
-    mut body: impl FnMut(&mut [[T; CHUNK]], &[Chunk]),
+    read: &[R],
+    mut body: impl FnMut(&mut [[T; CHUNK]], &[[R; CHUNK]]),
 ) {
     let ((changed, changed_rest), (read, read_rest)) = (changed.as_chunks_mut(), read.as_chunks());
     body(changed, read);

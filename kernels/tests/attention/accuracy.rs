@@ -15,13 +15,16 @@ use crate::support::{cpus, cpus_for_large_cases, for_all, is_thorough};
 /// Any case on numbers that an f64 softmax can judge.
 fn ordinary_cases() -> impl Strategy<Value = (Case, Guard)> {
     let numbers = [(); 4].map(|()| select(&[Gaussian, Gaussian, Ties][..]));
-    (cases(), numbers).prop_map(|((case, guard), numbers)| (Case { numbers, ..case }, guard))
+    (cases(), numbers)
+        .prop_map(|((case, guard), numbers)| (Case { numbers, strided: false, ..case }, guard))
 }
 
 /// One query head in f64.
 struct Exact {
     /// The softmax of the visible keys, in ascending order.
     shares: Vec<f64>,
+    /// That of the best key, or of the sink.
+    best_share: f64,
     output: Vec<f64>,
     /// The largest magnitude in a visible V row.
     peak: f64,
@@ -34,15 +37,30 @@ fn exact(problem: &Problem, row: usize) -> Exact {
     let (query, head) = (row / shape.heads(), row % shape.heads());
     let ([start, end], kv_head) = (problem.seen(query), head / shape.group);
     let factors = &problem.queries[row * shape.head_size..][..shape.head_size];
-    let rounding = if problem.case.storage[0].element == Element::F16 { 1.3e-4 } else { 3e-6 };
+    let element = problem.case.storage[0].element;
+    let rounding = match element {
+        Element::F16 => 1.3e-4,
+        Element::F32 => 3e-6,
+        _ => 4e-3,
+    };
+    // Against Q8_0, a value is rounded to a step of the largest in its block.
+    let sizes: Vec<f32> = match element {
+        Element::Q8_0 => factors
+            .chunks(32)
+            .flat_map(|block| [block.iter().fold(0f32, |a, b| a.max(b.abs())); 32])
+            .collect(),
+        _ => factors.to_vec(),
+    };
     let scale = problem.case.scale.map_or((shape.head_size as f64).sqrt().recip(), f64::from);
     let cap = problem.case.soft_cap.map(f64::from);
     let (mut scores, mut score_error) = (Vec::new(), 0f64);
     for position in start..end {
         let (mut score, mut size) = (0.0, 0.0);
-        for (&q, k) in factors.iter().zip(problem.keys.row(position, kv_head)) {
-            let term = f64::from(q) * f64::from(k) * scale;
-            (score, size) = (score + term, size + term.abs());
+        for ((&q, &q_size), k) in
+            factors.iter().zip(&sizes).zip(problem.keys.row(position, kv_head))
+        {
+            score += f64::from(q) * f64::from(k) * scale;
+            size += (f64::from(q_size) * f64::from(k) * scale).abs();
         }
         let bias = f64::from(problem.bias(query, head, position));
         if bias != f64::NEG_INFINITY {
@@ -52,10 +70,17 @@ fn exact(problem: &Problem, row: usize) -> Exact {
         }
     }
 
-    let best = scores.iter().map(|&(_, score)| score).fold(f64::NEG_INFINITY, f64::max);
-    let total: f64 = scores.iter().map(|(_, score)| (score - best).exp()).sum();
-    let mut exact =
-        Exact { shares: vec![], output: vec![0.0; shape.head_size], peak: 0.0, score_error };
+    let sink = problem.sinks.get(head).map_or(f64::NEG_INFINITY, |&sink| sink.into());
+    let best = scores.iter().map(|&(_, score)| score).fold(sink, f64::max);
+    let total =
+        scores.iter().map(|(_, score)| (score - best).exp()).sum::<f64>() + (sink - best).exp();
+    let mut exact = Exact {
+        shares: vec![],
+        output: vec![0.0; shape.value_size],
+        best_share: 1.0 / total,
+        peak: 0.0,
+        score_error,
+    };
     for (position, score) in scores {
         let share = (score - best).exp() / total;
         exact.shares.push(share);
@@ -83,7 +108,7 @@ impl Exact {
 
     /// How many keys are lighter than `eps` times the heaviest.
     fn keys_below(&self, eps: f64) -> usize {
-        self.shares.iter().filter(|&&share| share < eps * self.shares.last().unwrap()).count()
+        self.shares.iter().filter(|&&share| share < eps * self.best_share).count()
     }
 }
 
@@ -122,7 +147,7 @@ fn outputs_are_within_the_documented_error() {
     for_all(150, ordinary_cases(), |(case, guard)| {
         let problem = Problem::on(case, guard);
         let (output, stats) = problem.reference();
-        for (row, output) in output.chunks(case.shape.head_size).enumerate() {
+        for (row, output) in output.chunks(case.shape.value_size).enumerate() {
             check_output(&problem, &exact(&problem, row), output, stats.dropped_mass);
         }
     });
@@ -130,7 +155,8 @@ fn outputs_are_within_the_documented_error() {
 
 #[test]
 fn the_unpruned_error_is_far_below_that_bound_on_average() {
-    let shape = Shape { kv_heads: 2, group: 4, head_size: 128, positions: 300, batch: 1 };
+    let shape =
+        Shape { kv_heads: 2, group: 4, head_size: 128, value_size: 128, positions: 300, batch: 1 };
     for (element, bound) in [(Element::F16, 1e-7), (Element::F32, 1e-11)] {
         let problem = Problem::new(plain(shape, element, 3.0));
         let (output, _) = problem.solve(&cpus());
@@ -147,8 +173,9 @@ fn the_unpruned_error_is_far_below_that_bound_on_average() {
 #[test]
 fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
     for_all(200, (ordinary_cases(), 1..=256usize), |((case, guard), positions)| {
-        let head_size = positions.next_multiple_of(16).max(32);
-        let shape = Shape { kv_heads: 1, group: 1, head_size, positions, batch: 1 };
+        let head_size = positions.next_multiple_of(32);
+        let shape =
+            Shape { kv_heads: 1, group: 1, head_size, value_size: head_size, positions, batch: 1 };
         let same_spread = (case.shape.head_size as f32 / head_size as f32).sqrt();
         let scale = case.scale.map(|scale| scale * same_spread);
         let mut problem = Problem::on(Case { shape, scale, ..case }, guard);
@@ -161,8 +188,11 @@ fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
             let dropped = output.iter().zip(&exact.output).filter(|&(&kept, _)| kept == 0.0);
             let mass: f64 = dropped.map(|(_, share)| share).sum();
             let bound = f64::from(stats.dropped_mass);
-            assert!(mass <= bound, "{mass} was dropped, but {bound} reported");
-            assert!(bound <= mass * 1.03 + 1e-9, "{bound} is loose: {mass} was dropped");
+            // The bound is about the scores as computed, and its margin does not cover those of Q8_0.
+            let rounded = case.storage[0].element == Element::Q8_0;
+            let slack = if rounded { (2.0 * exact.score_error).exp() } else { 1.0 };
+            assert!(mass <= bound * slack, "{mass} was dropped, but {bound} reported");
+            assert!(bound <= mass * slack * 1.03 + 1e-9, "{bound} is loose: {mass} was dropped");
             assert_eq!(output.iter().filter(|&&kept| kept != 0.0).count() as u64, stats.kept);
         } else {
             assert_eq!(stats.dropped_mass, 0.0);
@@ -172,7 +202,8 @@ fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
 
 #[test]
 fn mass_drops_its_share_of_keys_that_all_weigh_the_same() {
-    let shape = Shape { kv_heads: 1, group: 1, head_size: 32, positions: 1000, batch: 1 };
+    let shape =
+        Shape { kv_heads: 1, group: 1, head_size: 32, value_size: 32, positions: 1000, batch: 1 };
     let mut problem =
         Problem::new(Case { pruning: Pruning::Mass(0.1), ..plain(shape, Element::F16, 3.0) });
     problem.queries.fill(0.0);
@@ -183,7 +214,7 @@ fn mass_drops_its_share_of_keys_that_all_weigh_the_same() {
 #[test]
 fn the_longest_context_is_as_accurate() {
     let positions = Attention::MAX_POSITIONS;
-    let shape = Shape { kv_heads: 1, group: 1, head_size: 32, positions, batch: 1 };
+    let shape = Shape { kv_heads: 1, group: 1, head_size: 32, value_size: 32, positions, batch: 1 };
     let mut problem = Problem::new(Case {
         numbers: [Gaussian, Ties, Ties, Ties],
         ..plain(shape, Element::F16, 6.0)

@@ -1,7 +1,7 @@
 //! Calls that must be refused before anything is written, and odd ones that must not be.
 
 use lowbit::Cpu;
-use lowbit::attention::{Attention, Cache, Inputs, Mask, Pruning, Stats, Visible};
+use lowbit::attention::{Attention, Cache, Inputs, Mask, Pruning, Stats, Strides, Visible};
 use lowbit_vectors::UNWRITTEN;
 
 use crate::support::{assert_refused, cpus};
@@ -29,12 +29,15 @@ fn attempt(change: impl Fn(&mut Inputs<'static>)) -> Result<Stats, lowbit::Error
 #[test]
 fn shapes_outside_the_limits_are_refused() {
     for [heads, kv_heads, head_size] in
-        [[0, 1, 64], [4, 0, 64], [6, 4, 64], [2, 4, 64], [4, 2, 16], [4, 2, 72], [4, 2, 272]]
+        [[0, 1, 64], [4, 0, 64], [6, 4, 64], [2, 4, 64], [4, 2, 0], [4, 2, 70], [4, 2, 580]]
     {
         assert_refused!(Attention::new(Cpu::SCALAR, heads, kv_heads, head_size), Invalid);
     }
     assert_refused!(Attention::new(Cpu::SCALAR, usize::MAX / 64, 1, 64), Overflow);
     let layer = Attention::new(Cpu::SCALAR, 64, 4, 256).unwrap();
+    for size in [0, 70, 580] {
+        assert_refused!(layer.with_value_size(size), Invalid);
+    }
     assert_refused!(layer.scratch_bytes(Attention::MAX_POSITIONS + 1, 1), Invalid);
     assert!(layer.scratch_bytes(Attention::MAX_POSITIONS, usize::MAX).unwrap() < 35_000_000);
     assert_refused!(attempt(|inputs| inputs.positions = usize::MAX), Invalid);
@@ -110,5 +113,29 @@ fn settings_parse_from_what_they_print() {
     assert_eq!("threshold:1e-3".parse(), Ok(Pruning::Threshold(0.001)));
     for bad in ["", "mass", "mass:", "mass:1", "mass:nan", "threshold:-1", "full:1", "top:4"] {
         assert_refused!(bad.parse::<Pruning>(), Invalid);
+    }
+}
+
+#[test]
+fn q8_0_caches_must_be_whole_blocks() {
+    static BLOCKS: [u8; POSITIONS * 2 * 34] = [0; _];
+    assert!(attempt(|inputs| inputs.keys = Cache::q8_0(&BLOCKS, 64, 32)).is_ok());
+    assert_refused!(attempt(|inputs| inputs.keys = Cache::q8_0(&BLOCKS[1..], 64, 32)), TooSmall);
+    assert_refused!(attempt(|inputs| inputs.values = Cache::q8_0(&BLOCKS, 34, 0)), Invalid);
+    assert_refused!(attempt(|inputs| inputs.values = Cache::q8_0(&BLOCKS, 32, 16)), Invalid);
+}
+
+#[test]
+fn sinks_masks_and_strides_must_fit() {
+    assert_refused!(attempt(|inputs| inputs.sinks = Some(&[0.0; 2])), Length);
+    assert_refused!(attempt(|inputs| inputs.mask = Some(Mask::f16(&[0; 9], 5, 0))), TooSmall);
+    let strided =
+        |queries, output| attempt(|inputs| inputs.strides = Some(Strides::new(2, queries, output)));
+    assert!(strided([0, 0], [32, 64]).is_ok());
+    assert_refused!(strided([129, 32], [128, 32]), TooSmall);
+    assert_refused!(strided([128, 32], [128, 33]), TooSmall);
+    assert_refused!(strided([128, usize::MAX], [128, 32]), Overflow);
+    for overlapping in [[0, 32], [128, 31], [127, 32], [32, 63]] {
+        assert_refused!(strided([128, 32], overlapping), Invalid);
     }
 }

@@ -9,7 +9,8 @@ use crate::support::guarded::{Edge, Guard};
 use crate::support::{assert_same_bits, cpus};
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
-const SHAPE: Shape = Shape { kv_heads: 1, group: 2, head_size: 48, positions: 33, batch: 1 };
+const SHAPE: Shape =
+    Shape { kv_heads: 1, group: 2, head_size: 48, value_size: 48, positions: 33, batch: 1 };
 
 /// A problem with a mask of zeros for each cache type and setting.
 fn problems(shape: Shape) -> impl Iterator<Item = Problem> {
@@ -146,7 +147,8 @@ fn scores_near_minus_1e5_make_a_proper_softmax() {
 /// A lone key passes its V row through, which shows each tier's widening on its own.
 #[test]
 fn every_f16_value_is_read_exactly() {
-    let shape = Shape { kv_heads: 256, group: 1, head_size: 256, positions: 1, batch: 1 };
+    let shape =
+        Shape { kv_heads: 256, group: 1, head_size: 256, value_size: 256, positions: 1, batch: 1 };
     let mut problem = Problem::new(plain(shape, Element::F16, 3.0));
     let value = |index: usize| half::f16::from_bits(index as u16).to_f32();
     (0..256).for_each(|head| problem.values.set_row(0, head, |column| value(head * 256 + column)));
@@ -162,5 +164,34 @@ fn caches_and_scratch_may_start_at_any_byte() {
         for edge in (0..16).flat_map(|offset| [Edge::Start(offset), Edge::End(offset)]) {
             assert_eq!(Problem::on(case, Guard::at(edge)).solve(&cpus()), expected);
         }
+    }
+}
+
+#[test]
+fn a_sink_takes_its_share_and_gives_nothing() {
+    let shape = Shape { positions: 1, ..SHAPE };
+    for (sink, share) in
+        [(HIDDEN, 1.0), (0.0, 0.5), (200.0, 0.0), (f32::INFINITY, f32::NAN), (f32::NAN, f32::NAN)]
+    {
+        let mut problem = Problem::new(Case { sinks: true, ..plain(shape, Element::F16, 1.0) });
+        problem.queries.fill(0.0);
+        problem.sinks.copy_from_slice(&[sink, HIDDEN]);
+        let mut expected = v_row_for_both_heads(&problem, 0);
+        expected[..shape.value_size].iter_mut().for_each(|value| *value = *value * share + 0.0);
+        assert_same_bits(&problem.solve(&cpus()).0, &expected, sink);
+    }
+}
+
+/// Two products of -128 and -127 just fit in 16 bits.
+#[test]
+fn the_extreme_levels_of_q8_0_keys_do_not_wrap() {
+    let shape = Shape { head_size: 32, value_size: 32, positions: 2, ..SHAPE };
+    let mut problem = Problem::zeroed(Case { scale: Some(1.0), ..Case::new(shape, Element::Q8_0) });
+    problem.queries.fill(-1.0 / 4096.0);
+    problem.keys.bytes[..34].fill(0x80);
+    problem.keys.bytes[..2].copy_from_slice(&half::f16::ONE.to_le_bytes());
+    problem.values.set_row(0, 0, |_| 127.0);
+    for value in problem.solve(&cpus()).0 {
+        assert!((value / 127.0 - 0.731_059).abs() < 1e-5, "{value}");
     }
 }

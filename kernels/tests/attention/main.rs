@@ -7,4 +7,5 @@ mod accuracy;
 mod equality;
 mod errors;
 mod hard_inputs;
+mod long_rows;
 mod problem;

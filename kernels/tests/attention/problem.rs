@@ -2,8 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use lowbit::Cpu;
 use lowbit::attention::{Element, Stats, Visible};
+use lowbit::{Cpu, Format};
 use lowbit_vectors::attention::{Call, Data, Shape, Sight, Stored};
 use lowbit_vectors::{Attention, Engine};
 use proptest::prelude::*;
@@ -30,18 +30,33 @@ pub trait Rows {
 
 impl Rows for Stored<Guard> {
     fn row(&self, position: usize, head: usize) -> impl Iterator<Item = f32> {
-        self.bytes[self.place(position, head)].chunks(self.width()).map(|bytes| match *bytes {
-            [a, b] => half::f16::from_ne_bytes([a, b]).to_f32(),
-            _ => f32::from_ne_bytes(bytes.try_into().unwrap()),
-        })
+        let bytes = &self.bytes[self.place(position, head)];
+        let half = |&bytes| half::f16::from_ne_bytes(bytes).to_f32();
+        let values: Vec<f32> = match self.element {
+            Element::F16 => bytes.as_chunks().0.iter().map(half).collect(),
+            Element::F32 => bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect(),
+            _ => {
+                let mut values = vec![0.0; bytes.len() / 34 * 32];
+                Format::Q8_0.dequantize(bytes, &mut values).unwrap();
+                values
+            }
+        };
+        values.into_iter()
     }
 
     fn set_row(&mut self, position: usize, head: usize, value: impl Fn(usize) -> f32) {
-        let (row, width) = (self.place(position, head), self.width());
-        for (column, bytes) in self.bytes[row].chunks_mut(width).enumerate() {
-            match width {
-                2 => bytes.copy_from_slice(&half::f16::from_f32(value(column)).to_ne_bytes()),
-                _ => bytes.copy_from_slice(&value(column).to_ne_bytes()),
+        let (row, element) = (self.place(position, head), self.element);
+        let (bytes, mut values) = (&mut self.bytes[row], (0..).map(value));
+        let mut next = || values.next().unwrap();
+        match element {
+            Element::F16 => {
+                bytes.as_chunks_mut().0.fill_with(|| half::f16::from_f32(next()).to_ne_bytes())
+            }
+            Element::F32 => bytes.as_chunks_mut().0.fill_with(|| next().to_ne_bytes()),
+            _ => {
+                for block in bytes.chunks_mut(34) {
+                    Format::Q8_0.quantize(&[(); 32].map(|()| next()), block).unwrap();
+                }
             }
         }
     }
@@ -69,6 +84,14 @@ impl DerefMut for Problem {
 impl Problem {
     pub fn new(case: Attention) -> Self {
         Self::on(case, Guard::at(TIGHT))
+    }
+
+    pub fn zeroed(case: Attention) -> Self {
+        let (guard, fill) = (Guard::at(TIGHT), |data: &mut Data<Guard>| {
+            data.keys.bytes.fill(0);
+            data.values.bytes.fill(0);
+        });
+        Self { data: case.data(&guard, fill).unwrap(), guard }
     }
 
     pub fn on(case: Attention, guard: Guard) -> Self {

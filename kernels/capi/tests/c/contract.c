@@ -175,7 +175,14 @@ static void attending(void) {
      lowbit_attention_run(&attention, &inputs, output, HEAD, buffer, bytes, 0, 1, NULL))
     REFUSED(POINTER, "keys", ATTEND(inputs.keys.data = NULL));
     REFUSED(SIZE, "values", ATTEND(inputs.values.data_bytes--));
-    REFUSED(UNSUPPORTED, "cache type", ATTEND(inputs.keys.ggml_type = Q8_0));
+    REFUSED(UNSUPPORTED, "cache type", ATTEND(inputs.keys.ggml_type = 2));
+    const size_t ranges[] = {0, 2, 2};
+    const uint16_t zeros[2] = {0};
+    REFUSED(SIZE, "even", ATTEND((inputs.visible = LOWBIT_VISIBLE_RANGES, inputs.ranges = ranges, inputs.ranges_len = 3)));
+    REFUSED(INVALID, "not both", ATTEND((inputs.mask = ones, inputs.mask_f16 = zeros, inputs.mask_len = 2)));
+    REFUSED(SIZE, "sinks", ATTEND(inputs.sinks = ones));
+    REFUSED(SIZE, "queries", ATTEND((inputs.batch = 2, inputs.query_strides[0] = 1)));
+    REFUSED(INVALID, "head size", lowbit_attention_set_value_size(&attention, 33));
     REFUSED(UNSUPPORTED, "pruning", ATTEND(inputs.pruning = 9));
     REFUSED(UNSUPPORTED, "visible", ATTEND(inputs.visible = 9));
     REFUSED(SIZE, "ranges", ATTEND(inputs.visible = LOWBIT_VISIBLE_RANGES));
@@ -186,6 +193,16 @@ static void attending(void) {
     CHECK(output[0] == 0);
     OK(ATTEND(inputs.positions = 1));
     CHECK(output[HEAD - 1] == 1);
+    // A caller from before `mask_f16` has other things where the later fields are.
+    OK(ATTEND((inputs.struct_size = offsetof(lowbit_attention_inputs, mask_f16), inputs.sinks_len = 9)));
+
+    uint16_t halves[32];
+    REFUSED(SIZE, "data", lowbit_cache_write(&cpu, LOWBIT_TYPE_F16, ones, 32, halves, 63));
+    REFUSED(UNSUPPORTED, "cache type", lowbit_cache_write(&cpu, 2, ones, 32, halves, 18));
+    OK(lowbit_cache_write(&cpu, LOWBIT_TYPE_F16, ones, 32, halves, 64));
+    CHECK(halves[31] == 0x3c00);
+    OK(lowbit_cache_write(&cpu, LOWBIT_TYPE_Q8_0, ones, 32, halves, 34));
+    CHECK(halves[16] == 0x7f7f && halves[17] == 0x3c00);
 }
 
 static void scoring(void) {

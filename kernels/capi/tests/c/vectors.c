@@ -120,8 +120,8 @@ static void check_matmul(void) {
 struct attention {
     lowbit_attention layer;
     lowbit_attention_inputs inputs;
-    float *output;
-    size_t scratch_bytes;
+    float *output, unwritten;
+    size_t output_len, scratch_bytes;
     lowbit_attention_stats stats[PARTS];
 };
 
@@ -135,20 +135,21 @@ static void attend_part(void *context, size_t part) {
     struct attention *a = context;
     void *scratch = junk(a->scratch_bytes);
     a->stats[part].struct_size = sizeof a->stats[part];
-    OK(lowbit_attention_run(&a->layer, &a->inputs, a->output, a->inputs.queries_len, scratch,
+    OK(lowbit_attention_run(&a->layer, &a->inputs, a->output, a->output_len, scratch,
                             a->scratch_bytes, part, PARTS, &a->stats[part]));
     free(scratch);
 }
 
 static void attend(const char *route, struct attention *a) {
-    a->output = allocate(a->inputs.queries_len * sizeof(float));
+    a->output = allocate(a->output_len * sizeof(float));
+    for (size_t i = 0; i < a->output_len; i++) a->output[i] = a->unwritten;
     in_parallel(attend_part, a);
     lowbit_attention_stats all = {0};
     for (size_t part = 0; part < PARTS; part++) {
         all.visible += a->stats[part].visible, all.kept += a->stats[part].kept;
         if (a->stats[part].dropped_mass > all.dropped_mass) all.dropped_mass = a->stats[part].dropped_mass;
     }
-    uint64_t digest = add_floats(EMPTY, a->output, a->inputs.queries_len);
+    uint64_t digest = add_floats(EMPTY, a->output, a->output_len);
     digest = add_word(add_word(digest, (uint32_t)all.visible), (uint32_t)all.kept);
     compare(route, add_floats(digest, &all.dropped_mass, 1));
 }
@@ -156,18 +157,28 @@ static void attend(const char *route, struct attention *a) {
 static void check_attention(void) {
     struct attention a = {.inputs.struct_size = sizeof a.inputs};
     lowbit_attention_inputs *in = &a.inputs;
-    size_t heads = number(), kv_heads = number(), head_size = number();
+    size_t heads = number(), kv_heads = number(), head_size = number(), value_size = number();
+    size_t batch = number();
     in->positions = number(), in->pruning = number(), in->visible = number(), in->window = number();
     const float *settings = field().data;
     in->scale = settings[0], in->soft_cap = settings[1], in->pruning_share = settings[2];
-    struct field queries = field(), mask = field();
+    struct field queries = field(), mask = field(), halves = field(), sinks = field();
     in->queries = queries.data, in->queries_len = queries.bytes / sizeof(float);
     in->mask = mask.data, in->mask_len = mask.bytes / sizeof(float);
+    if (halves.bytes) in->mask = NULL, in->mask_f16 = halves.data;
     in->mask_query_stride = in->positions;
-    in->keys = read_cache(kv_heads, head_size), in->values = read_cache(kv_heads, head_size);
+    in->sinks = sinks.data, in->sinks_len = sinks.bytes / sizeof(float);
+    a.output_len = number();
+    uint32_t strided = number();
+    a.unwritten = *(float *)field().data;
+    if (strided) {
+        in->batch = batch, in->query_strides[0] = number(), in->query_strides[1] = number();
+        in->output_strides[0] = number(), in->output_strides[1] = number();
+    }
+    in->keys = read_cache(kv_heads, head_size), in->values = read_cache(kv_heads, value_size);
 
-    size_t batch = in->queries_len / (heads * head_size);
     OK(lowbit_attention_init(&a.layer, &cpu, heads, kv_heads, head_size));
+    OK(lowbit_attention_set_value_size(&a.layer, value_size));
     OK(lowbit_attention_scratch_bytes(&a.layer, in->positions, batch, &a.scratch_bytes));
     attend("as given", &a);
 

@@ -2,12 +2,12 @@
 
 mod tiles;
 
-use super::loops::RowLoops;
-use super::numerics::HIDDEN;
+use super::loops::{RowLoops, Table};
+use super::numerics::{FACTOR_SPARE_BITS, HIDDEN};
 use super::picks;
-use crate::simd::Chunk;
 use crate::simd::armv7::Armv7;
 use crate::simd::armv7::chunks::Routine;
+use crate::simd::{CHUNK, Chunk};
 
 /// A routine of `row_loops.s`.
 macro_rules! row_loop {
@@ -59,6 +59,18 @@ impl RowLoops for Armv7 {
         unsafe { self.run_in_place(row_loop!("cap"), scores, floats(2.0 / cap, cap)) };
     }
 
+    fn widen(&self, floats: &mut [Chunk], halves: &[[u16; CHUNK]]) {
+        let (floats, start) = (&mut floats[..halves.len()], halves.as_ptr().cast());
+        let len = floats.len() * CHUNK;
+        // SAFETY: `self` proves the CPU, and both slices have `len` elements.
+        unsafe {
+            if len > 0 && !tiles::widen_normal(&[[start; 2]], len, floats.as_mut_ptr().cast(), len)
+            {
+                self.run_in_place(row_loop!("mend"), floats, [0; 3]);
+            }
+        }
+    }
+
     fn mask(&self, scores: &mut [Chunk], biases: &[Chunk]) -> usize {
         // SAFETY: the routine changes a chunk at a time.
         unsafe { self.run(row_loop!("mask"), scores, biases, floats(HIDDEN, 0.0)) as usize }
@@ -90,10 +102,37 @@ impl RowLoops for Armv7 {
         picks::gather(values, bits, positions)
     }
 
-    fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32) -> f32 {
+    fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32, sums: &mut Chunk) {
         // SAFETY: the routine writes a chunk at a time.
         unsafe { self.run_in_place(row_loop!("weigh"), scores, shortening(best, spare_bits)) };
-        self.sum_below(scores, f32::INFINITY)
+        if !scores.is_empty() {
+            let (sums, start) = (sums.as_mut_ptr().cast(), scores.as_ptr().cast());
+            // SAFETY: `self` proves the CPU, and the routine changes one chunk in all.
+            unsafe { row_loop!("add_up")(sums, start, scores.len(), &mut [0; 3]) };
+        }
+    }
+
+    fn scale_weights(&self, weights: Table<'_>, scales: &[[u16; CHUNK]], factors: Table<'_>) {
+        let (len, words) = (scales.len() * CHUNK, shortening(0.0, FACTOR_SPARE_BITS));
+        self.widen(factors.cells.as_chunks_mut().0, scales);
+        for row in (0..weights.rows).rev() {
+            factors.cells.copy_within(..len, row * factors.stride);
+            let factors = factors.cells[row * factors.stride..][..len].as_chunks_mut::<CHUNK>().0;
+            let weights = weights.cells[row * weights.stride..][..len].as_chunks().0;
+            // SAFETY: the routine changes a chunk at a time.
+            unsafe { self.run(row_loop!("scale"), factors, weights, words) };
+        }
+    }
+
+    fn carry(&self, totals: &mut [Chunk], sums: &mut [Chunk]) {
+        let count = totals.len().min(sums.len());
+        if count > 0 {
+            let (totals, sums) = (totals.as_mut_ptr().cast(), sums.as_mut_ptr().cast());
+            // SAFETY: `self` proves the CPU, and both slices have those chunks, which may be changed.
+            unsafe {
+                row_loop!("carry")(totals, sums, count, &mut [f32::INFINITY.to_bits(), 0, 0])
+            };
+        }
     }
 
     fn normalize(&self, output: &mut [Chunk], sums: &[Chunk], factor: f32) -> bool {

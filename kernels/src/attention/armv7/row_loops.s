@@ -122,6 +122,44 @@
     lowbit_repeat
 .endm
 
+@ Adds every chunk to the one at r0.
+.macro lowbit_add_up
+    lowbit_peek vb
+2:  lowbit_read va
+    lowbit_each vadd.f32, vb, vb, va
+    lowbit_repeat
+    lowbit_write vb
+.endm
+
+.macro lowbit_scale
+2:  lowbit_peek va
+    lowbit_read vb
+    lowbit_each vmul.f32, va, va, vb
+    lowbit_shortened
+    lowbit_write va
+    lowbit_repeat
+.endm
+
+@ vp: infinity. It changes the chunks at r1 too.
+.macro lowbit_carry
+2:  lowbit_peek va
+    lowbit_read vb
+    lowbit_each vadd.f32, vc, va, vb
+    lowbit_write vc
+  .irp i, 0, 1, 2, 3
+    vsub.f32 q3, vc\i, va\i
+    vsub.f32 vc\i, vc\i, q3
+    vsub.f32 vb\i, vb\i, q3
+  .endr
+    lowbit_each vsub.f32, va, va, vc
+    lowbit_each vadd.f32, va, va, vb
+    lowbit_each vacgt.f32, vc, vp, va
+    lowbit_each vand, va, va, vc
+    sub r12, r1, #64
+    vstmia r12, {{d8-d15}}
+    lowbit_repeat
+.endm
+
 @ vp: the factor. vq: zero. The result is zero if every product is finite.
 .macro lowbit_normalize
     lowbit_each vmov, vb, vq

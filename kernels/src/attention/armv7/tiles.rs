@@ -6,53 +6,68 @@
 use super::row_loop;
 use crate::attention::Element;
 use crate::attention::cache::Block;
-use crate::attention::loops::{AHEAD, ProductLoops, Query, STAGE_ROWS, Table};
+use crate::attention::loops::{AHEAD, ProductLoops, STAGE_KEYS, STAGE_ROWS, Table};
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::CHUNK;
 use crate::simd::armv7::Armv7;
 use crate::simd::armv7::neon;
 
 /// The rows that are widened, checked and scored together.
-const QUAD: usize = 4;
+const QUAD: usize = STAGE_KEYS;
 /// How many rows ahead to prefetch. These cores are slow enough for a few to cover a miss.
 const NEAR: usize = AHEAD / 4;
 
 impl ProductLoops for Armv7 {
-    fn score(&self, keys: Block<'_>, queries: &[Query], mut scores: Table<'_>, stage: &mut [f32]) {
-        let (queries, stride) = (&queries[..scores.rows], scores.stride);
-        let scores = scores.start(keys.count.next_multiple_of(QUAD));
+    fn score(
+        &self,
+        keys: Block<'_>,
+        mut queries: Table<'_>,
+        mut scores: Table<'_>,
+        stage: &mut [f32],
+    ) {
+        let (rows, pitch) = (scores.rows, keys.head_size.next_multiple_of(CHUNK));
+        assert!(queries.rows == rows && keys.head_size >= CHUNK);
+        let (steps, strides) =
+            (keys.head_size.div_ceil(DOT_LANES), [queries.stride, scores.stride]);
+        let (queries, scores) =
+            (queries.start(pitch), scores.start(keys.count.next_multiple_of(QUAD)));
         // Rows that the last quad lacks hold stale numbers, whose scores nobody reads.
-        let stage = &mut stage[..QUAD * keys.head_size];
+        let stage = &mut stage[..QUAD * pitch];
+        if keys.head_size < pitch {
+            // The padding must be finite.
+            stage.fill(0.0);
+        }
         for first in (0..keys.count).step_by(QUAD) {
             self.stage(keys, QUAD.min(keys.count - first), |index| first + index, stage);
-            for (pair, queries) in queries.chunks(2).enumerate() {
+            for row in (0..rows).step_by(2) {
                 // SAFETY: `self` proves the CPU, and each query has a row of scores in whole quads.
                 unsafe {
-                    let scores = scores.add(2 * pair * stride + first);
-                    if let [_] = queries {
-                        dots::<1, 0>(stage, queries, scores, stride);
-                        dots::<1, 1>(stage, queries, scores, stride);
+                    let (queries, scores) =
+                        (queries.add(row * strides[0]), scores.add(row * strides[1] + first));
+                    if row + 1 == rows {
+                        dots::<1, 0>(stage, steps, queries, scores, strides);
+                        dots::<1, 1>(stage, steps, queries, scores, strides);
                     } else {
-                        dots::<2, 0>(stage, queries, scores, stride);
-                        dots::<2, 1>(stage, queries, scores, stride);
+                        dots::<2, 0>(stage, steps, queries, scores, strides);
+                        dots::<2, 1>(stage, steps, queries, scores, strides);
                     }
                 }
             }
         }
     }
 
-    fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: &mut [f32], stage: &mut [f32]) {
+    fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, stage: &mut [f32]) {
         let (head_size, stride) = (values.head_size, weights.stride);
         for first in (0..values.count).step_by(STAGE_ROWS) {
             let count = STAGE_ROWS.min(values.count - first);
             self.stage(values, count, |index| first + index, stage);
             for row in (0..weights.rows).step_by(2) {
                 let of = |row: usize| &weights.cells[row * stride + first..][..count];
-                let sums = &mut sums[row * head_size..];
+                let pair = &mut sums.cells[row * sums.stride..];
                 if row + 1 < weights.rows {
-                    self.add_staged(stage, head_size, [of(row), of(row + 1)], sums);
+                    self.add_staged(stage, head_size, [of(row), of(row + 1)], pair, sums.stride);
                 } else {
-                    self.add_staged(stage, head_size, [of(row)], sums);
+                    self.add_staged(stage, head_size, [of(row)], pair, 0);
                 }
             }
         }
@@ -69,13 +84,13 @@ impl ProductLoops for Armv7 {
         for (turn, weights) in weights.chunks(STAGE_ROWS).enumerate() {
             let positions = &positions[turn * STAGE_ROWS..];
             self.stage(values, weights.len(), |index| positions[index] as usize, stage);
-            self.add_staged(stage, values.head_size, [weights], sums);
+            self.add_staged(stage, values.head_size, [weights], sums, 0);
         }
     }
 }
 
 impl Armv7 {
-    /// Widens `count` rows into the stage. `position` names them, and a few more to prefetch.
+    /// Widens `count` rows into the stage, in whole chunks. `position` names them, and a few more to prefetch.
     fn stage(
         self,
         block: Block<'_>,
@@ -83,10 +98,10 @@ impl Armv7 {
         position: impl Fn(usize) -> usize,
         stage: &mut [f32],
     ) {
-        let head_size = block.head_size;
+        let (size, pitch) = (block.head_size, block.head_size.next_multiple_of(CHUNK));
         for first in (0..count).step_by(QUAD) {
             let count = QUAD.min(count - first);
-            let stage = &mut stage[first * head_size..][..count * head_size];
+            let stage = &mut stage[first * pitch..][..count * pitch];
             let mut rows = [[core::ptr::null(); 2]; QUAD];
             for (index, row) in (first..).zip(&mut rows[..count]) {
                 assert!(position(index) < block.count);
@@ -94,18 +109,18 @@ impl Armv7 {
             }
             // SAFETY: `self` proves the CPU, the rows lie in the block, and the stage was just sliced.
             unsafe {
-                match block.element {
-                    Element::F16 => {
-                        if !widen_normal(&rows[..count], head_size, stage.as_mut_ptr()) {
-                            self.run_in_place(row_loop!("mend"), stage.as_chunks_mut().0, [0; 3]);
-                        }
-                    }
-                    Element::F32 => {
-                        for (index, [start, _]) in rows[..count].iter().enumerate() {
-                            let to = stage.as_mut_ptr().add(index * head_size).cast();
-                            row_loop!("copy_floored")(to, *start, head_size / CHUNK, &mut [0; 3]);
-                        }
-                    }
+                let to = stage.as_mut_ptr();
+                let mut normal =
+                    widen(block.element, &rows[..count], size / CHUNK * CHUNK, to, pitch);
+                if size < pitch {
+                    // The last chunk overlaps the one before it.
+                    let offset = block.element.bytes(size - CHUNK);
+                    let rows = rows.map(|row| row.map(|start| start.wrapping_add(offset)));
+                    normal &=
+                        widen(block.element, &rows[..count], CHUNK, to.add(size - CHUNK), pitch);
+                }
+                if !normal {
+                    self.run_in_place(row_loop!("mend"), stage.as_chunks_mut().0, [0; 3]);
                 }
             }
         }
@@ -118,24 +133,87 @@ impl Armv7 {
         head_size: usize,
         weights: [&[f32]; ROWS],
         sums: &mut [f32],
+        stride: usize,
     ) {
         let count = weights[0].len();
         assert!(count > 0 && weights[ROWS - 1].len() == count);
-        let (stage, sums) =
-            (stage[..count * head_size].as_ptr(), sums[..ROWS * head_size].as_mut_ptr());
+        let (stage, sums) = (
+            stage[..count * head_size].as_ptr(),
+            sums[..(ROWS - 1) * stride + head_size].as_mut_ptr(),
+        );
         let mut column = 0;
         while column < head_size {
             // SAFETY: `self` proves the CPU, everything was just sliced, and the chunks fit in a row.
             column += unsafe {
                 let (stage, sums) = (stage.add(column), sums.add(column));
                 if ROWS == 1 && column + 2 * CHUNK <= head_size {
-                    add_tile::<ROWS, 2>(stage, head_size, weights, sums)
+                    add_tile::<ROWS, 2>(stage, head_size, weights, sums, stride)
                 } else {
-                    add_tile::<ROWS, 1>(stage, head_size, weights, sums)
+                    add_tile::<ROWS, 1>(stage, head_size, weights, sums, stride)
                 }
             };
         }
     }
+}
+
+/// Widens rows of any type. The contract and the result are those of [`widen_normal`].
+#[inline(always)]
+unsafe fn widen(
+    element: Element,
+    rows: &[[*const u8; 2]],
+    len: usize,
+    to: *mut f32,
+    pitch: usize,
+) -> bool {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match element {
+            Element::F16 => return widen_normal(rows, len, to, pitch),
+            Element::F32 => {
+                for (index, [start, _]) in rows.iter().enumerate() {
+                    row_loop!("copy_floored")(
+                        to.add(index * pitch).cast(),
+                        *start,
+                        len / CHUNK,
+                        &mut [0; 3],
+                    );
+                }
+            }
+            Element::Q8_0 => {
+                assert!(len == 2 * CHUNK && pitch == len);
+                neon!(
+                    ["2:
+                    ldr {from}, [{rows}], #4
+                    vld1.8 {{q0, q1}}, [{from}]
+                    ldr {from}, [{rows}], #4
+                    vmovl.s8 q2, d0
+                    vmovl.s8 q3, d1
+                    vmovl.s8 q0, d2
+                    vmovl.s8 q1, d3
+                    pld [{from}]
+                    vmovl.s16 q8, d4
+                    vmovl.s16 q9, d5
+                    vmovl.s16 q10, d6
+                    vmovl.s16 q11, d7
+                    vmovl.s16 q12, d0
+                    vmovl.s16 q13, d1
+                    vmovl.s16 q14, d2
+                    vmovl.s16 q15, d3
+                    .irp four, q8, q9, q10, q11, q12, q13, q14, q15
+                        vcvt.f32.s32 \\four, \\four
+                    .endr
+                    subs {count}, {count}, #1
+                    vstmia {to}!, {{d16-d31}}
+                    bne 2b"],
+                    rows = inout(reg) rows.as_ptr() => _,
+                    count = inout(reg) rows.len() => _,
+                    to = inout(reg) to => _,
+                    from = out(reg) _,
+                );
+            }
+        }
+    }
+    true
 }
 
 /// Widens f16 rows as if they held only normal numbers, and tells whether they did. That takes 12
@@ -144,8 +222,13 @@ impl Armv7 {
 /// # Safety
 ///
 /// The CPU must have NEON. There must be at least one row, each given with an address to prefetch and
-/// having `head_size` elements, and room for them all at `to`.
-unsafe fn widen_normal(rows: &[[*const u8; 2]], head_size: usize, to: *mut f32) -> bool {
+/// having `len` elements in whole chunks, and room for them at `to`, `pitch` apart.
+pub(super) unsafe fn widen_normal(
+    rows: &[[*const u8; 2]],
+    len: usize,
+    to: *mut f32,
+    pitch: usize,
+) -> bool {
     let (low, high): (u32, u32);
     // SAFETY: the caller vouches for all that is touched.
     unsafe {
@@ -159,7 +242,7 @@ unsafe fn widen_normal(rows: &[[*const u8; 2]], head_size: usize, to: *mut f32) 
                 "2:",
                 "ldr {from}, [{rows}], #4",
                 "ldr {upcoming}, [{rows}], #4",
-                "mov {left}, {head_size}",
+                "mov {left}, {len}",
                 "3:",
                 "vld1.8 {{q0, q1}}, [{from}]!",
                 "pld [{upcoming}]",
@@ -182,6 +265,7 @@ unsafe fn widen_normal(rows: &[[*const u8; 2]], head_size: usize, to: *mut f32) 
                 "vst2.16 {{d20, d21, d22, d23}}, [{to}]!",
                 "vmin.u8 q15, q15, q2",
                 "bne 3b",
+                "add {to}, {to}, {gap}",
                 "subs {count}, {count}, #1",
                 "bne 2b",
                 "veor q15, q15, q3",
@@ -191,7 +275,8 @@ unsafe fn widen_normal(rows: &[[*const u8; 2]], head_size: usize, to: *mut f32) 
             rows = inout(reg) rows.as_ptr() => _,
             count = inout(reg) rows.len() => _,
             to = inout(reg) to => _,
-            head_size = in(reg) head_size,
+            len = in(reg) len,
+            gap = in(reg) (pitch - len) * size_of::<f32>(),
             left = out(reg) _,
             from = out(reg) low,
             upcoming = out(reg) high,
@@ -205,13 +290,14 @@ unsafe fn widen_normal(rows: &[[*const u8; 2]], head_size: usize, to: *mut f32) 
 ///
 /// # Safety
 ///
-/// The CPU must have NEON. `stage` must be four rows of a head size, and there must be `ROWS` queries
-/// and as many rows of four scores.
+/// The CPU must have NEON. `stage` must be four rows of at least `steps` steps. There must be `ROWS`
+/// queries as long and as many rows of four scores, each at their stride.
 unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
     stage: &[f32],
-    queries: &[Query],
+    steps: usize,
+    queries: *const f32,
     scores: *mut f32,
-    stride: usize,
+    [query_stride, stride]: [usize; 2],
 ) {
     let (pitch, lane) = (size_of_val(stage) / QUAD, SWEEP * DOT_LANES / 2);
     // SAFETY: the caller vouches for all that is touched.
@@ -221,7 +307,6 @@ unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
                 "vmov.i32 q8, #0", "vmov.i32 q9, #0", "vmov.i32 q10, #0", "vmov.i32 q11, #0",
                 "vmov.i32 q12, #0", "vmov.i32 q13, #0", "vmov.i32 q14, #0", "vmov.i32 q15, #0",
                 "2:",
-                "add {second}, {query}, #{query_bytes}",
                 "vld1.32 {{q4}}, [{query}]",
                 "vld1.32 {{q0}}, [{key}], {pitch}",
                 "vld1.32 {{q1}}, [{key}], {pitch}",
@@ -234,6 +319,7 @@ unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
                 "subs {steps}, {steps}, #1",
                 ".if {rows} == 2",
                 "vld1.32 {{q5}}, [{second}]",
+                "add {second}, {second}, #32",
                 ".endif",
                 "vmla.f32 q11, q3, q4",
                 ".if {rows} == 2",
@@ -262,13 +348,12 @@ unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
             ],
             rows = const ROWS,
             sweep = const SWEEP,
-            query_bytes = const size_of::<Query>(),
             key = inout(reg) stage.as_ptr().add(lane) => _,
             pitch = in(reg) pitch,
             back = in(reg) size_of::<[f32; DOT_LANES]>().wrapping_sub(3 * pitch),
-            query = inout(reg) queries.as_ptr().cast::<f32>().add(lane) => _,
-            second = out(reg) _,
-            steps = inout(reg) pitch / size_of::<[f32; DOT_LANES]>() => _,
+            query = inout(reg) queries.add(lane) => _,
+            second = inout(reg) queries.wrapping_add(query_stride + lane) => _,
+            steps = inout(reg) steps => _,
             scores = inout(reg) scores => _,
             stride = in(reg) stride * size_of::<f32>(),
         );
@@ -281,12 +366,13 @@ unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
 /// # Safety
 ///
 /// The CPU must have NEON. Each query must have the same number of weights, at least one. For each of
-/// them `stage` must have `CHUNKS` chunks, and `sums` for each query, both `head_size` apart.
+/// them `stage` must have `CHUNKS` chunks, `head_size` apart, and `sums` for each query, `stride` apart.
 unsafe fn add_tile<const ROWS: usize, const CHUNKS: usize>(
     stage: *const f32,
     head_size: usize,
     weights: [&[f32]; ROWS],
     sums: *mut f32,
+    stride: usize,
 ) -> usize {
     // SAFETY: the caller vouches for all that is touched.
     unsafe {
@@ -330,7 +416,7 @@ unsafe fn add_tile<const ROWS: usize, const CHUNKS: usize>(
             weights0 = inout(reg) weights[0].as_ptr() => _,
             weights1 = inout(reg) weights[ROWS - 1].as_ptr() => _,
             first = in(reg) sums,
-            second = in(reg) sums.wrapping_add(if ROWS == 2 { head_size } else { CHUNK }),
+            second = in(reg) sums.wrapping_add(if ROWS == 2 { stride } else { CHUNK }),
         );
     }
     CHUNKS * CHUNK

@@ -11,16 +11,19 @@ pub(super) fn block<S: Tiling, E: Stored>(
     simd: S,
     values: Block<'_>,
     mut weights: Table<'_>,
-    sums: &mut [f32],
+    mut sums: Table<'_>,
 ) {
     let (rows, stride, count) = (weights.rows, weights.stride, values.count);
-    let (weights, sums) = (weights.start(count), sums[..rows * values.head_size].as_mut_ptr());
+    assert!(sums.rows == rows && values.head_size.is_multiple_of(CHUNK));
+    let (weights, sums_stride, sums) =
+        (weights.start(count), sums.stride, sums.start(values.head_size));
     let mut row = 0;
     while row < rows {
         // SAFETY: the weights and the sums were just sliced, and no arm takes more rows than are left.
         row += unsafe {
-            let (weights, sums) = (weights.add(row * stride), sums.add(row * values.head_size));
-            let tile = Blend { simd, values, list: None, count, weights, stride, sums };
+            let (weights, sums) = (weights.add(row * stride), sums.add(row * sums_stride));
+            let tile =
+                Blend { simd, values, list: None, count, weights, stride, sums, sums_stride };
             match rows - row {
                 6.. if const { S::BLEND_ROWS >= 6 } => tile.rows::<E, 6>(),
                 4.. if const { S::BLEND_ROWS >= 4 } => tile.rows::<E, 4>(),
@@ -43,9 +46,18 @@ pub(super) fn listed<S: Tiling, E: Stored>(
 ) {
     let (count, sums) = (weights.len(), sums[..values.head_size].as_mut_ptr());
     let last = positions[..count].iter().fold(0, |last, &position| position.max(last));
-    assert!(count > 0 && (last as usize) < values.count);
+    assert!(count > 0 && (last as usize) < values.count && values.head_size.is_multiple_of(CHUNK));
     let list = Some(positions[..count + AHEAD].as_ptr());
-    let tile = Blend { simd, values, list, count, weights: weights.as_ptr(), stride: 0, sums };
+    let tile = Blend {
+        simd,
+        values,
+        list,
+        count,
+        weights: weights.as_ptr(),
+        stride: 0,
+        sums,
+        sums_stride: 0,
+    };
     // SAFETY: the list was just checked, and there is one row of weights and of sums.
     unsafe { tile.rows::<E, 1>() };
 }
@@ -61,6 +73,7 @@ pub(super) struct Blend<'a, S> {
     pub weights: *const f32,
     pub stride: usize,
     pub sums: *mut f32,
+    pub sums_stride: usize,
 }
 
 /// Whether the registers hold a tile's sums. A tile can always be one chunk wide.
@@ -117,10 +130,10 @@ impl<S: Tiling> Blend<'_, S> {
                 let position = self.list.map_or(index, |list| *list.add(index) as usize);
                 self.values.row(position).cast::<E>().wrapping_add(column)
             };
-            let (home, head_size) = (self.sums.add(column), self.values.head_size);
+            let home = self.sums.add(column);
             let mut sums = [[self.simd.splat(0.0); CHUNKS]; ROWS];
             for (row, sums) in sums.iter_mut().enumerate() {
-                *sums = Vector::load(home.add(row * head_size));
+                *sums = Vector::load(home.add(row * self.sums_stride));
             }
             for index in 0..self.count {
                 let upcoming = match self.values.stream() {
@@ -130,14 +143,17 @@ impl<S: Tiling> Blend<'_, S> {
                     None => start(index + AHEAD),
                 };
                 prefetch(upcoming.cast(), CHUNKS * CHUNK * size_of::<E>());
-                let loaded: [S::Wide; CHUNKS] = E::load(start(index));
+                let mut loaded = [self.simd.splat(0.0); CHUNKS];
+                for (chunk, loaded) in loaded.iter_mut().enumerate() {
+                    *loaded = E::load(self.simd, start(index).add(chunk * CHUNK));
+                }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let weight = *self.weights.add(row * self.stride + index);
                     *sums = E::accumulate(*sums, loaded, loaded.all(weight));
                 }
             }
             for (row, sums) in sums.iter().enumerate() {
-                sums.store(home.add(row * head_size));
+                sums.store(home.add(row * self.sums_stride));
             }
         }
     }

@@ -11,7 +11,7 @@ mod x86;
 
 use super::Element;
 use super::cache::Block;
-use super::loops::{ProductLoops, Query, Table};
+use super::loops::{ProductLoops, Table};
 use super::numerics::DOT_LANES;
 use crate::math::vector::floored;
 use crate::simd::{Simd, Vector, compiled_for, intrinsics};
@@ -38,7 +38,7 @@ trait Tiling: Simd {
 
     /// [`Score::run`], which a tier may replace. The contract is the same.
     #[inline(always)]
-    unsafe fn score_tile<E: Stored, const ROWS: usize>(tile: &Score<'_, Self, E>) {
+    unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {
         // SAFETY: passed on from the caller.
         unsafe { tile.run::<ROWS>() }
     }
@@ -83,49 +83,66 @@ trait Dot: Vector {
     unsafe fn store_scores(self, to: *mut f32);
 }
 
-/// A type that a cache can hold; `u16` stands for f16.
-///
-/// # Safety
-///
-/// As for [`Vector`] and [`Dot`].
-trait Stored {
-    unsafe fn load<V: Vector>(from: *const Self) -> V;
-    unsafe fn load_keys<D: Dot>(from: [*const Self; 2]) -> D;
+/// A type that a cache can hold; `u16` stands for f16, and `i8` for the levels of Q8_0.
+trait Stored: Copy + Default {
+    /// # Safety
+    ///
+    /// There must be a chunk of elements, at any alignment.
+    unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::Wide;
+
     /// `sum + loaded × factor`, rounded as the reference rounds it.
-    fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V;
+    #[inline(always)]
+    fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V {
+        sum.add_exact_product(loaded, factor)
+    }
+}
+
+/// A type whose keys are scored in floats.
+trait Key: Stored {
+    /// # Safety
+    ///
+    /// As for [`Dot`].
+    unsafe fn load_keys<D: Dot>(from: [*const Self; 2]) -> D;
 }
 
 impl Stored for u16 {
-    intrinsics! {
-        unsafe fn load<V: Vector>(from: *const u16) -> V { V::load_f16(from) }
-        unsafe fn load_keys<D: Dot>(from: [*const u16; 2]) -> D { D::load_keys_f16(from) }
-        fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V {
-            sum.add_exact_product(loaded, factor)
-        }
-    }
+    intrinsics! { unsafe fn load<S: Simd>(_: S, from: *const u16) -> S::Wide { Vector::load_f16(from) } }
+}
+
+impl Key for u16 {
+    intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const u16; 2]) -> D { D::load_keys_f16(from) } }
 }
 
 impl Stored for f32 {
     intrinsics! {
-        unsafe fn load<V: Vector>(from: *const f32) -> V { floored(V::load(from)) }
-        unsafe fn load_keys<D: Dot>(from: [*const f32; 2]) -> D { floored(D::load_keys(from)) }
+        unsafe fn load<S: Simd>(_: S, from: *const f32) -> S::Wide { floored(Vector::load(from)) }
         fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V { sum.add(loaded.mul(factor)) }
     }
 }
 
+impl Key for f32 {
+    intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const f32; 2]) -> D { floored(D::load_keys(from)) } }
+}
+
+impl Stored for i8 {
+    intrinsics! { unsafe fn load<S: Simd>(simd: S, from: *const i8) -> S::Wide { simd.load_bytes(&*from.cast()) } }
+}
+
 impl<S: Tiling> ProductLoops for S {
     compiled_for! {
-        fn score(&self, keys: Block<'_>, queries: &[Query], scores: Table<'_>, _stage: &mut [f32]) {
+        fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, _stage: &mut [f32]) {
             match keys.element {
                 Element::F16 => score::block::<S, u16>(*self, keys, queries, scores),
                 Element::F32 => score::block::<S, f32>(*self, keys, queries, scores),
+                Element::Q8_0 => unreachable!("its scores are sums of integers"),
             }
         }
 
-        fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: &mut [f32], _stage: &mut [f32]) {
+        fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, _stage: &mut [f32]) {
             match values.element {
                 Element::F16 => blend::block::<S, u16>(*self, values, weights, sums),
                 Element::F32 => blend::block::<S, f32>(*self, values, weights, sums),
+                Element::Q8_0 => blend::block::<S, i8>(*self, values, weights, sums),
             }
         }
 
@@ -140,6 +157,7 @@ impl<S: Tiling> ProductLoops for S {
             match values.element {
                 Element::F16 => blend::listed::<S, u16>(*self, values, positions, weights, sums),
                 Element::F32 => blend::listed::<S, f32>(*self, values, positions, weights, sums),
+                Element::Q8_0 => blend::listed::<S, i8>(*self, values, positions, weights, sums),
             }
         }
     }

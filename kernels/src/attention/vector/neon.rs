@@ -4,9 +4,8 @@
 use core::arch::aarch64::*;
 use core::arch::asm;
 
-use super::{Blend, Dot, Score, Stored, Tiling};
-use crate::attention::Element;
-use crate::attention::loops::{AHEAD, Query};
+use super::{Blend, Dot, Key, Score, Stored, Tiling};
+use crate::attention::loops::AHEAD;
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::aarch64::Neon;
 use crate::simd::{Vector, intrinsics};
@@ -18,10 +17,10 @@ impl Tiling for Neon {
     const BLEND_CHUNKS: usize = 4;
 
     #[inline(always)]
-    unsafe fn score_tile<E: Stored, const ROWS: usize>(tile: &Score<'_, Self, E>) {
+    unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {
         // SAFETY: passed on from the caller. The assembly runs only on f16.
         unsafe {
-            if size_of::<E>() != Element::F16.bytes() {
+            if size_of::<E>() != size_of::<u16>() {
                 return tile.run::<ROWS>();
             }
             let [a, b, c, d] = sweep::<E, ROWS>(tile, 0);
@@ -44,7 +43,7 @@ impl Tiling for Neon {
         // SAFETY: passed on from the caller. The assembly runs only on f16.
         unsafe {
             match tile.list {
-                _ if size_of::<E>() != Element::F16.bytes() => tile.run::<E, ROWS, CHUNKS>(column),
+                _ if size_of::<E>() != size_of::<u16>() => tile.run::<E, ROWS, CHUNKS>(column),
                 Some(list) => blend::<ROWS, CHUNKS, 1>(tile, column, list),
                 None => blend::<ROWS, CHUNKS, 0>(tile, column, core::ptr::null()),
             }
@@ -89,13 +88,16 @@ unsafe fn sweep<E, const ROWS: usize>(tile: &Score<'_, Neon, E>, lane: usize) ->
         tile_asm!(
             "score_neon.s",
             rows = const ROWS,
-            query_bytes = const size_of::<Query>(),
             key0 = in(reg) tile.starts[0][0].add(lane),
             key1 = in(reg) tile.starts[0][1].add(lane),
             key2 = in(reg) tile.starts[0][2].add(lane),
             key3 = in(reg) tile.starts[0][3].add(lane),
-            query = inout(reg) tile.queries.as_ptr().cast::<f32>().add(lane) => _,
-            steps = inout(reg) tile.keys.head_size / DOT_LANES => _,
+            query = inout(reg) tile.queries.add(lane) => _,
+            query1 = in(reg) size_of::<f32>() * tile.query_stride,
+            query2 = in(reg) size_of::<f32>() * tile.query_stride * 2,
+            query3 = in(reg) size_of::<f32>() * tile.query_stride + if ROWS <= 2 { 16 } else { 8 * tile.query_stride },
+            size = in(reg) tile.keys.head_size,
+            steps = inout(reg) (tile.keys.head_size + if ROWS <= 2 { 0 } else { 4 - lane }) / DOT_LANES => _,
             upcoming = in(reg) tile.upcoming,
             offset = out(reg) _,
             stride = in(reg) tile.keys.stride,
@@ -133,7 +135,7 @@ unsafe fn blend<const ROWS: usize, const CHUNKS: usize, const LISTED: usize>(
             weights2 = in(reg) size_of::<f32>() * tile.stride * 2,
             weights3 = in(reg) size_of::<f32>() * tile.stride * 3,
             sums = in(reg) tile.sums.add(column),
-            sums_stride = in(reg) size_of::<f32>() * tile.values.head_size,
+            sums_stride = in(reg) size_of::<f32>() * tile.sums_stride,
             row = out(reg) _,
             next = out(reg) _,
             distance = out(reg) _,

@@ -3,10 +3,10 @@
 use core::f32::consts::SQRT_2;
 
 use super::Tiling;
-use crate::attention::loops::RowLoops;
+use crate::attention::loops::{RowLoops, Table};
 use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
 use crate::math::vector::{exp_above, floored, logistic_parts};
-use crate::simd::{Chunk, SIGN, Vector, compiled_for};
+use crate::simd::{CHUNK, Chunk, SIGN, Vector, compiled_for};
 
 #[inline(always)]
 fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {
@@ -54,6 +54,12 @@ impl<S: Tiling> RowLoops for S {
                 let (small, reciprocal) = logistic_parts(x.mul(x.all(2.0 / cap)));
                 let size = x.all(1.0).sub(small).mul(reciprocal).mul(x.all(cap));
                 *chunk = self.floats(size.or_bits(x.and_bits(x.all_bits(SIGN))));
+            }
+        }
+
+        fn widen(&self, floats: &mut [Chunk], halves: &[[u16; CHUNK]]) {
+            for (floats, halves) in floats.iter_mut().zip(halves) {
+                *floats = self.floats(self.load_halves(halves));
             }
         }
 
@@ -110,14 +116,42 @@ impl<S: Tiling> RowLoops for S {
             self.compress(values, bits, positions)
         }
 
-        fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32) -> f32 {
-            let mut sums = self.splat(0.0);
+        fn weigh(&self, scores: &mut [Chunk], best: f32, spare_bits: u32, lanes: &mut Chunk) {
+            let mut sums = self.load(lanes);
             let mut rest = scores;
             if S::UNROLL_EXP {
                 rest = weigh::<S, 4>(*self, rest, best, spare_bits, &mut sums);
             }
             weigh::<S, 1>(*self, rest, best, spare_bits, &mut sums);
-            fixed::fold(self.floats(sums), |a, b| a + b)
+            *lanes = self.floats(sums);
+        }
+
+        fn scale_weights(&self, weights: Table<'_>, scales: &[[u16; CHUNK]], factors: Table<'_>) {
+            let (mut weights, mut factors, len) = (weights, factors, scales.len() * CHUNK);
+            let (rows, strides) = (weights.rows.min(factors.rows), [weights.stride, factors.stride]);
+            let (weights, factors) = (weights.start(len), factors.start(len));
+            for (chunk, scales) in scales.iter().enumerate() {
+                let scales = self.load_halves(scales);
+                for row in 0..rows {
+                    let [from, to] = strides.map(|stride| row * stride + chunk * CHUNK);
+                    // SAFETY: `self` proves the CPU, and both tables were just sliced.
+                    unsafe {
+                        let products = scales.mul(Vector::load(weights.add(from)));
+                        shortened(products, fixed::FACTOR_SPARE_BITS).store(factors.add(to));
+                    }
+                }
+            }
+        }
+
+        fn carry(&self, totals: &mut [Chunk], sums: &mut [Chunk]) {
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                let (a, b) = (self.load(total), self.load(sum));
+                let both = a.add(b);
+                let from_b = both.sub(a);
+                let lost = a.sub(both.sub(from_b)).add(b.sub(from_b));
+                *total = self.floats(both);
+                *sum = self.floats(lost.abs().if_less(a.all(f32::INFINITY), lost, a.all(0.0)));
+            }
         }
 
         fn normalize(&self, output: &mut [Chunk], sums: &[Chunk], factor: f32) -> bool {

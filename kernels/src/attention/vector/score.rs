@@ -1,20 +1,23 @@
 //! Queries times keys, in tiles that stay in registers. Keys are widened as they are loaded.
 
-use super::{Dot, Stored, Tiling};
+use super::{Dot, Key, Tiling};
 use crate::attention::cache::Block;
-use crate::attention::loops::{AHEAD, Query, Table};
+use crate::attention::loops::{AHEAD, Table};
 use crate::attention::numerics::DOT_LANES;
-use crate::simd::{Vector, prefetch};
+use crate::simd::{CHUNK, Vector, prefetch};
 
 /// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`.
 #[inline(always)]
-pub(super) fn block<S: Tiling, E: Stored>(
+pub(super) fn block<S: Tiling, E: Key>(
     simd: S,
     keys: Block<'_>,
-    queries: &[Query],
+    mut queries: Table<'_>,
     mut scores: Table<'_>,
 ) {
-    let (queries, stride, width) = (&queries[..scores.rows], scores.stride, 4 * S::Dot::KEYS);
+    let (rows, stride, width) = (scores.rows, scores.stride, 4 * S::Dot::KEYS);
+    assert!(queries.rows == rows && keys.head_size >= CHUNK);
+    let query_stride = queries.stride;
+    let queries = queries.start(keys.head_size.next_multiple_of(CHUNK)).cast_const();
     let scores = scores.start(keys.count.next_multiple_of(width));
     for first in (0..keys.count).step_by(width) {
         let mut starts = [[core::ptr::null::<E>(); 4]; 2];
@@ -24,12 +27,23 @@ pub(super) fn block<S: Tiling, E: Stored>(
         }
         let (upcoming, scores) = (keys.row(first + AHEAD).cast(), scores.wrapping_add(first));
         let stream = keys.stream().map(|at| at.cast::<E>().wrapping_add(first * keys.head_size));
-        let mut tile = Score { simd, keys, starts, upcoming, stream, queries, scores, stride };
+        let mut tile = Score {
+            simd,
+            keys,
+            starts,
+            upcoming,
+            stream,
+            rows,
+            queries,
+            query_stride,
+            scores,
+            stride,
+        };
         // SAFETY: the keys lie in the block, each query has a row of scores, and no arm takes more
         // queries than are left.
         unsafe {
             loop {
-                match tile.queries.len() {
+                match tile.rows {
                     4.. if const { S::SCORE_ROWS >= 4 } => tile.advance::<4>(),
                     3.. if const { S::SCORE_ROWS >= 3 } => tile.advance::<3>(),
                     2.. => tile.advance::<2>(),
@@ -53,18 +67,21 @@ pub(super) struct Score<'a, S, E> {
     pub upcoming: *const E,
     /// This tile's part of [`Block::stream`], which takes the place of `upcoming`.
     stream: Option<*const E>,
-    pub queries: &'a [Query],
+    rows: usize,
+    pub queries: *const f32,
+    pub query_stride: usize,
     pub scores: *mut f32,
     pub stride: usize,
 }
 
-impl<S: Tiling, E: Stored> Score<'_, S, E> {
+impl<S: Tiling, E: Key> Score<'_, S, E> {
     /// Scores `ROWS` queries and moves past them. The contract is that of [`Score::run`].
     #[inline(always)]
     unsafe fn advance<const ROWS: usize>(&mut self) {
         // SAFETY: passed on from the caller.
         unsafe { S::score_tile::<E, ROWS>(self) };
-        self.queries = &self.queries[ROWS..];
+        self.rows -= ROWS;
+        self.queries = self.queries.wrapping_add(ROWS * self.query_stride);
         self.scores = self.scores.wrapping_add(ROWS * self.stride);
     }
 
@@ -77,7 +94,6 @@ impl<S: Tiling, E: Stored> Score<'_, S, E> {
     /// many rows of scores with room for all the keys.
     #[inline(always)]
     pub unsafe fn run<const ROWS: usize>(&self) {
-        let queries = &self.queries[..ROWS];
         // SAFETY: `simd` proves the CPU, and every offset stays within what the caller vouches for.
         unsafe {
             let zero = S::Dot::splat(0.0);
@@ -87,17 +103,10 @@ impl<S: Tiling, E: Stored> Score<'_, S, E> {
                 for step in 0..self.keys.head_size / DOT_LANES {
                     self.prefetch(step);
                     let column = step * DOT_LANES + sweep * S::Dot::LANES;
-                    let mut factors = [zero; ROWS];
-                    for (factor, query) in factors.iter_mut().zip(queries) {
-                        *factor = Dot::load_keys([query.as_ptr().add(column); 2]);
-                    }
-                    for key in 0..4 {
-                        let [first, second] = [self.starts[0][key], self.starts[1][key]];
-                        let loaded = E::load_keys([first.add(column), second.add(column)]);
-                        for (sums, &factor) in sums.iter_mut().zip(&factors) {
-                            sums[key] = E::accumulate(sums[key], loaded, factor);
-                        }
-                    }
+                    self.step(&mut sums, column, &self.starts, column);
+                }
+                if sweep == 0 && !self.keys.head_size.is_multiple_of(DOT_LANES) {
+                    self.half_step(&mut sums);
                 }
                 for (folded, &sums) in folded.iter_mut().zip(&sums) {
                     *folded =
@@ -107,6 +116,45 @@ impl<S: Tiling, E: Stored> Score<'_, S, E> {
             for (row, folded) in folded.iter().enumerate() {
                 folded.store_scores(self.scores.add(row * self.stride));
             }
+        }
+    }
+
+    /// Multiplies the queries from `column` on by the keys from `offset` on.
+    #[inline(always)]
+    unsafe fn step<const ROWS: usize>(
+        &self,
+        sums: &mut [[S::Dot; 4]; ROWS],
+        column: usize,
+        [firsts, seconds]: &[[*const E; 4]; 2],
+        offset: usize,
+    ) {
+        // SAFETY: the caller vouches for a step of each query and of each key.
+        unsafe {
+            let mut factors = [sums[0][0]; ROWS];
+            for (row, factor) in factors.iter_mut().enumerate() {
+                *factor = Dot::load_keys([self.queries.add(row * self.query_stride + column); 2]);
+            }
+            for key in 0..4 {
+                let loaded = E::load_keys([firsts[key].add(offset), seconds[key].add(offset)]);
+                for (sums, &factor) in sums.iter_mut().zip(&factors) {
+                    sums[key] = E::accumulate(sums[key], loaded, factor);
+                }
+            }
+        }
+    }
+
+    /// Takes the last four columns, from copies that are padded as the queries are.
+    #[inline(always)]
+    unsafe fn half_step<const ROWS: usize>(&self, sums: &mut [[S::Dot; 4]; ROWS]) {
+        let column = self.keys.head_size - DOT_LANES / 2;
+        let (mut copies, mut starts) = ([[[E::default(); DOT_LANES / 2]; 2]; 8], self.starts);
+        // SAFETY: the caller vouches for the keys and the queries, and a copy is a whole step.
+        unsafe {
+            for (copy, start) in copies.iter_mut().zip(starts.as_flattened_mut()) {
+                copy[0] = start.add(column).cast::<[E; DOT_LANES / 2]>().read_unaligned();
+                *start = copy.as_ptr().cast();
+            }
+            self.step(sums, column, &starts, 0);
         }
     }
 

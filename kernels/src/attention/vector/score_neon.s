@@ -26,8 +26,8 @@
     ldr q3, [{key3}, {offset}]
     madd {turn}, {turn}, {stride}, {upcoming}
   .if {rows} == 2
-    ldr q14, [{query}, #{query_bytes}]
-    ldr q15, [{query}, #{query_bytes} + 16]
+    ldr q14, [{query}, {query1}]
+    ldr q15, [{query}, {query3}]
   .endif
     ldr q13, [{query}, #16]
 .else
@@ -38,10 +38,10 @@
     ldr d3, [{key3}, {offset}]
     madd {turn}, {turn}, {stride}, {upcoming}
   .if {rows} == 4
-    ldr q15, [{query}, #3 * {query_bytes}]
+    ldr q15, [{query}, {query3}]
   .endif
-    ldr q14, [{query}, #2 * {query_bytes}]
-    ldr q13, [{query}, #{query_bytes}]
+    ldr q14, [{query}, {query2}]
+    ldr q13, [{query}, {query1}]
 .endif
     add {offset}, {offset}, #16
     ldr q12, [{query}]
@@ -70,6 +70,26 @@
   .endif
 .endif
     b.ne 2b
+
+.if {rows} <= 2
+    // Half a step may be left.
+    tbz {size}, #2, 3f
+    ldr d0, [{key0}, {offset}]
+    ldr d1, [{key1}, {offset}]
+    ldr d2, [{key2}, {offset}]
+    ldr d3, [{key3}, {offset}]
+    ldr q12, [{query}]
+    fcvtl v4.4s, v0.4h
+    fcvtl v5.4s, v1.4h
+    fcvtl v6.4s, v2.4h
+    fcvtl v7.4s, v3.4h
+    lowbit_meet 12, 4, 5, 6, 7, 16, 17, 18, 19
+  .if {rows} == 2
+    ldr q14, [{query}, {query1}]
+    lowbit_meet 14, 4, 5, 6, 7, 24, 25, 26, 27
+  .endif
+3:
+.endif
 
     faddp v4.4s, v16.4s, v17.4s
     faddp v5.4s, v18.4s, v19.4s

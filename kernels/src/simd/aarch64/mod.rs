@@ -5,7 +5,7 @@ pub(crate) mod in_order;
 use core::arch::aarch64::*;
 use core::arch::asm;
 
-use super::{Simd, Vector};
+use super::{CHUNK, Simd, Vector};
 
 token!(Neon);
 token!(Dotprod, "dotprod");
@@ -21,6 +21,16 @@ impl Simd for Neon {
             let low = vandq_u16(vuzp1q_u16(less(0), less(1)), places);
             let high = vandq_u16(vuzp1q_u16(less(2), less(3)), vshlq_n_u16::<8>(places));
             vaddvq_u16(vorrq_u16(low, high))
+        }
+        fn load_bytes(self, bytes: &[i8; CHUNK]) -> Self::Wide {
+            let bytes = vld1q_s8(bytes.as_ptr());
+            let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
+            [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+                .map(|four| vcvtq_f32_s32(four))
+        }
+        fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK] {
+            let [a, b, c, d] = values.map(|four| vreinterpretq_s8_s32(vcvtq_s32_f32(four)));
+            core::mem::transmute::<int8x16_t, [i8; CHUNK]>(vuzp1q_s8(vuzp1q_s8(a, b), vuzp1q_s8(c, d)))
         }
     }
 }

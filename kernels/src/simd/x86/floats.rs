@@ -1,9 +1,10 @@
 //! Vectors of floats.
 
 use core::arch::x86_64::*;
+use core::mem::transmute;
 
 use super::{Avx2, Avx512};
-use crate::simd::{Simd, Vector};
+use crate::simd::{CHUNK, Simd, Vector};
 
 impl Simd for Avx2 {
     type Wide = [__m256; 2];
@@ -14,6 +15,16 @@ impl Simd for Avx2 {
             let high = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(values[1], limit[1]));
             (low | high << 8) as u16
         }
+        fn load_bytes(self, bytes: &[i8; CHUNK]) -> Self::Wide {
+            let low = _mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes.as_ptr().cast()));
+            let high = _mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes.as_ptr().add(8).cast()));
+            [_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)]
+        }
+        fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK] {
+            let words = _mm256_packs_epi32(_mm256_cvttps_epi32(values[0]), _mm256_cvttps_epi32(values[1]));
+            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+            transmute::<__m128i, [i8; CHUNK]>(_mm_shuffle_epi32::<0b11_01_10_00>(bytes))
+        }
     }
 }
 
@@ -22,6 +33,12 @@ impl Simd for Avx512 {
 
     intrinsics! {
         fn less_bits(self, values: __m512, limit: __m512) -> u16 { _mm512_cmplt_ps_mask(values, limit) }
+        fn load_bytes(self, bytes: &[i8; CHUNK]) -> __m512 {
+            _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes.as_ptr().cast())))
+        }
+        fn truncate_to_bytes(self, values: __m512) -> [i8; CHUNK] {
+            transmute::<__m128i, [i8; CHUNK]>(_mm512_cvtepi32_epi8(_mm512_cvttps_epi32(values)))
+        }
     }
 }
 

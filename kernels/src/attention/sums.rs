@@ -1,0 +1,199 @@
+//! Weighted sums of V rows of any size and type, from loops that know only whole chunks.
+
+use core::ops::Range;
+
+use super::Element;
+use super::cache::{Block, Padded};
+use super::loops::{BLEND_BLOCK, Loops, Table};
+use super::numerics::RUN;
+use super::scratch::Sums;
+use crate::math::Q8_0_LEN;
+use crate::simd::{CHUNK, Chunk};
+
+/// The position at which a row's next run starts.
+#[derive(Clone, Copy)]
+pub(super) struct Runs(usize);
+
+impl Runs {
+    /// For a row that is one sum.
+    pub const NONE: Self = Self(usize::MAX);
+}
+
+/// The rows of a block that one query adds, and how many: see `ProductLoops::blend_listed`.
+type List<'a> = Option<(&'a [u32], usize)>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Adder {
+    pub loops: &'static dyn Loops,
+}
+
+fn chunks(sums: &mut [f32], stride: usize, row: usize) -> &mut [Chunk] {
+    sums[row * stride..][..stride].as_chunks_mut().0
+}
+
+impl Adder {
+    /// Clears a row's sums.
+    pub fn begin(
+        self,
+        sums: &mut Sums<'_>,
+        row: usize,
+        seen: &Range<usize>,
+        in_runs: bool,
+    ) -> Runs {
+        chunks(sums.running, sums.stride, row).fill([0.0; CHUNK]);
+        if !in_runs {
+            return Runs::NONE;
+        }
+        chunks(sums.totals, sums.stride, row).fill([0.0; CHUNK]);
+        Runs(seen.start + RUN)
+    }
+
+    /// Makes the run of `position` the one in hand, and returns its end. Carrying twice changes
+    /// nothing, so runs without a key can be passed over.
+    #[inline(always)]
+    pub fn reach(self, sums: &mut Sums<'_>, row: usize, runs: &mut Runs, position: usize) -> usize {
+        if position >= runs.0 {
+            self.carry(sums, row);
+            runs.0 += ((position - runs.0) / RUN + 1) * RUN;
+        }
+        runs.0
+    }
+
+    fn carry(self, sums: &mut Sums<'_>, row: usize) {
+        let totals = chunks(sums.totals, sums.stride, row);
+        self.loops.carry(totals, chunks(sums.running, sums.stride, row));
+    }
+
+    /// Writes a row's sums times `factor`, and tells whether they are all finite.
+    pub fn finish(
+        self,
+        sums: &mut Sums<'_>,
+        row: usize,
+        in_runs: bool,
+        factor: f32,
+        output: &mut [f32],
+    ) -> bool {
+        if in_runs {
+            self.carry(sums, row);
+        }
+        let sums = chunks(if in_runs { sums.totals } else { sums.running }, sums.stride, row);
+        let (whole, last) = sums.split_at(output.len() / CHUNK);
+        let mut finite = self.loops.normalize(output.as_chunks_mut().0, whole, factor);
+        if !last.is_empty() {
+            let mut chunk = [[0.0; CHUNK]];
+            finite &= self.loops.normalize(&mut chunk, last, factor);
+            let start = output.len().saturating_sub(CHUNK);
+            let end = &mut output[start..];
+            end.copy_from_slice(&chunk[0][..end.len()]);
+        }
+        finite
+    }
+
+    /// Adds the rows of `values`, or the listed ones, to the sums of the queries from `row` on.
+    ///
+    /// Where the size is no whole number of chunks, the last chunk of the sums is that of the last 16
+    /// columns, some of which are thus added up twice.
+    #[inline(always)]
+    pub fn add(
+        self,
+        sums: &mut Sums<'_>,
+        row: usize,
+        values: Block<'_>,
+        mut weights: Table<'_>,
+        list: List<'_>,
+    ) {
+        let (size, start) = (values.head_size, row * sums.stride);
+        if values.element == Element::Q8_0 {
+            return self.add_q8_0(sums, start, values, weights, list);
+        } else if size < CHUNK {
+            return self.add_padded(sums, start, values, weights, list);
+        }
+        let whole = size / CHUNK * CHUNK;
+        let mut add = |columns, home: usize| {
+            let (values, weights) = (values.columns(columns), weights.from(0));
+            self.blend(
+                values,
+                weights,
+                list,
+                &mut sums.running[start + home..],
+                sums.stride,
+                sums.stage,
+            );
+        };
+        add(0..whole, 0);
+        if whole < size {
+            add(size - CHUNK..size, whole);
+        }
+    }
+
+    #[inline(always)]
+    fn blend(
+        self,
+        values: Block<'_>,
+        weights: Table<'_>,
+        list: List<'_>,
+        sums: &mut [f32],
+        stride: usize,
+        stage: &mut [f32],
+    ) {
+        if let Some((list, count)) = list {
+            self.loops.blend_listed(values, list, &weights.cells[..count], sums, stage);
+        } else {
+            let sums = Table { cells: sums, rows: weights.rows, stride };
+            self.loops.blend(values, weights, sums, stage);
+        }
+    }
+
+    /// A block's scale goes into the weight, so that the levels need only be widened.
+    #[inline(never)]
+    fn add_q8_0(
+        self,
+        sums: &mut Sums<'_>,
+        start: usize,
+        values: Block<'_>,
+        mut weights: Table<'_>,
+        list: List<'_>,
+    ) {
+        let total = list.map_or(values.count, |(_, count)| count);
+        let mut scales = [0; BLEND_BLOCK];
+        for first in (0..total).step_by(BLEND_BLOCK) {
+            let count = BLEND_BLOCK.min(total - first);
+            let list = list.map(|(list, _)| (&list[first..], count));
+            let values = if list.is_some() { values } else { values.rows(first..first + count) };
+            for column in (0..values.head_size).step_by(Q8_0_LEN) {
+                match list {
+                    Some((list, _)) => values.scales(
+                        column,
+                        list.iter().map(|&key| key as usize),
+                        &mut scales[..count],
+                    ),
+                    None => values.scales(column, 0..count, &mut scales[..count]),
+                }
+                let mut factors =
+                    Table { cells: sums.factors, rows: weights.rows, stride: BLEND_BLOCK };
+                let scales = &scales.as_chunks().0[..count.div_ceil(CHUNK)];
+                self.loops.scale_weights(weights.from(first), scales, factors.from(0));
+                let running = &mut sums.running[start + column..];
+                self.blend(values.levels(column), factors, list, running, sums.stride, sums.stage);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_padded(
+        self,
+        sums: &mut Sums<'_>,
+        start: usize,
+        values: Block<'_>,
+        mut weights: Table<'_>,
+        list: List<'_>,
+    ) {
+        let total = list.map_or(values.count, |(_, count)| count);
+        for first in (0..total).step_by(Padded::ROWS) {
+            let indexes = first..total.min(first + Padded::ROWS);
+            let rows = indexes.map(|index| list.map_or(index, |(list, _)| list[index] as usize));
+            let (padded, running) = (Padded::new(values, rows), &mut sums.running[start..]);
+            self.blend(padded.block(), weights.from(first), None, running, sums.stride, sums.stage);
+        }
+    }
+}
