@@ -13,7 +13,7 @@ use crate::model::{self, HeadChoice};
 
 const DEFAULT_CONTEXT: usize = 512;
 
-/// Measure what pruned attention and a pruned head cost in quality
+/// Measure what pruned attention, a q8_0 cache and a pruned head cost in quality
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The text is cut into windows of --context tokens. The first half of each is the prompt, and the
@@ -64,6 +64,7 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         tokens: &tokens,
         window: context.min(count),
         attention: settings.attention,
+        cache: settings.cache,
         head: settings.head(&tokenizer.vocabulary)?,
         limits: Limits { kl: args.max_kl, changed: args.max_changed },
     };

@@ -7,6 +7,7 @@ use lowbit::attention::Pruning;
 use lowbit::{Cpu, Format, Tier};
 
 use crate::commands::options::{HeadSetting, cpu_at, format_parser, threads_parser, tier_parser};
+use crate::decoder::CacheType;
 use crate::io::text::read_ids;
 use crate::measure::pool::{Pool, cores};
 use crate::model::{HeadChoice, Vocabulary};
@@ -33,6 +34,9 @@ pub struct Settings {
     /// full, threshold:EPS or mass:DELTA
     #[arg(long, value_name = "A", default_value_t)]
     pub attention: Pruning,
+    /// The type of the KV cache
+    #[arg(long, value_name = "T", ignore_case = true, value_enum, default_value_t)]
+    pub cache: CacheType,
     /// full, subset:FILE or shortlist:N
     #[arg(long, value_name = "H", default_value_t)]
     head: HeadSetting,

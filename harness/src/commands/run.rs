@@ -154,7 +154,7 @@ impl Generator<'_> {
         // The last token is never fed back, so it needs no room.
         let room = model.config.context - prompt.len() + 1;
         let limit = args.max_tokens.get().min(room);
-        let mut decoder = Decoder::new(model, pool, prompt.len() + limit - 1)?;
+        let mut decoder = Decoder::new(model, pool, args.settings.cache, prompt.len() + limit - 1)?;
         decoder.pruning = args.settings.attention;
         if args.profile {
             decoder.profile = Profile::enabled();

@@ -13,6 +13,24 @@ impl Decoder<'_> {
         self.check(None, &[("token_embd", &self.hidden)])
     }
 
+    /// A key that the cache holds as an infinity can score -∞, and would vanish without a trace.
+    pub(super) fn check_cache(&self, layer: usize) -> Result<()> {
+        let (cache, limit) = self.cache.kind.limit();
+        let outputs: [(_, &[f32]); 3] =
+            [("attn_q", &self.queries), ("attn_k", &self.keys), ("attn_v", &self.values)];
+        for (step, values) in &outputs[1..] {
+            if !values.iter().fold(true, |fits, value| fits & (value.abs() < limit)) {
+                all_finite(&format!("blk.{layer}."), &outputs)?;
+                let largest = values.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+                bail!(
+                    "blk.{layer}.{step} gives {largest:.2e}, which overflows the {cache} cache: it \
+                     holds values below {limit}"
+                );
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn check_attention(&self, layer: usize) -> Result<()> {
         let outputs: [(_, &[f32]); 5] = [
             ("attn_q", &self.queries),
@@ -36,13 +54,7 @@ impl Decoder<'_> {
             return Ok(());
         }
         let block = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
-        let is_bad = |values: &[f32]| values.iter().any(|value| !value.is_finite());
-        if let Some((step, _)) = outputs.iter().find(|(_, values)| is_bad(values)) {
-            bail!(
-                "the logits are not numbers: {block}{step} is the first to give a NaN or an \
-                 infinity, so its weights are damaged or its input is too large for f32"
-            );
-        }
+        all_finite(&block, outputs)?;
         // The next norm would turn such a state into zeros, and the model would go on.
         let step = outputs.last().map_or("", |(step, _)| step);
         bail!(
@@ -50,4 +62,15 @@ impl Decoder<'_> {
              overflow f32, so some weight up to there is far too large"
         )
     }
+}
+
+fn all_finite(block: &str, outputs: &[(&str, &[f32])]) -> Result<()> {
+    let is_bad = |values: &[f32]| values.iter().any(|value| !value.is_finite());
+    if let Some((step, _)) = outputs.iter().find(|(_, values)| is_bad(values)) {
+        bail!(
+            "the logits are not numbers: {block}{step} is the first to give a NaN or an \
+             infinity, so its weights are damaged or its input is too large for f32"
+        );
+    }
+    Ok(())
 }

@@ -19,6 +19,7 @@ use lowbit::math;
 
 use crate::measure::pool::Pool;
 use crate::model::{Layer, Model};
+pub use attention::CacheType;
 use attention::KvCache;
 
 use matmul::Multiplier;
@@ -59,12 +60,17 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     /// An empty sequence with room for `capacity` tokens.
-    pub fn new(model: &'a Model, pool: &'a Pool, capacity: usize) -> Result<Self> {
+    pub fn new(
+        model: &'a Model,
+        pool: &'a Pool,
+        cache: CacheType,
+        capacity: usize,
+    ) -> Result<Self> {
         Ok(Self {
             model,
             pool,
             multiplier: Multiplier::new(pool),
-            cache: KvCache::new(model, capacity, pool.threads())?,
+            cache: KvCache::new(model, cache, capacity, pool.threads())?,
             position: 0,
             hidden: Vec::new(),
             branch: Vec::new(),
@@ -115,6 +121,7 @@ impl<'a> Decoder<'a> {
         self.check_embedding()?;
         for (index, layer) in layers.iter().enumerate() {
             self.project_heads(index, layer)?;
+            self.check_cache(index)?;
             if index + 1 == layers.len() {
                 // Later tokens need only this layer's keys and values.
                 let unwanted = tokens.len() - outputs;

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use lowbit::attention::Pruning;
 
+use crate::decoder::CacheType;
 use crate::io::output::progress;
 use crate::measure::pool::Pool;
 use crate::model::{Head, HeadChoice, Model, Tokenizer, Vocabulary};
@@ -50,6 +51,7 @@ pub struct Plan<'a> {
     /// The tokens in a window: at least [`MIN_WINDOW`], and at most all of them.
     pub window: usize,
     pub attention: Pruning,
+    pub cache: CacheType,
     /// Taken as it is, so that a list is judged as another runtime would use it.
     pub head: HeadChoice,
     pub limits: Limits,
@@ -70,7 +72,7 @@ pub fn run(
     let mut pair = Pair::new(
         model,
         pruned_head,
-        plan.attention,
+        (plan.attention, plan.cache),
         pool,
         vocabulary,
         capacity.min(model.config.context),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use lowbit::Cpu;
 use lowbit::attention::{Pruning, Stats};
 
-use crate::decoder::{DEFAULT_BATCH, Decoder, Profile, Scorer};
+use crate::decoder::{CacheType, DEFAULT_BATCH, Decoder, Profile, Scorer};
 use crate::measure::pool::Pool;
 use crate::model::{Head, Model, Vocabulary};
 
@@ -28,7 +28,7 @@ pub struct Pair<'a> {
     model: &'a Model,
     vocabulary: &'a Vocabulary,
     decoder: Decoder<'a>,
-    /// Absent if attention is not pruned: the baseline's decoder then serves both sides.
+    /// Absent if attention is the baseline's: the baseline's decoder then serves both sides.
     pruned: Option<Decoder<'a>>,
     full_head: Scorer<'a>,
     /// Absent if nothing is pruned: the baseline's logits then serve both sides.
@@ -41,22 +41,23 @@ impl<'a> Pair<'a> {
     pub fn new(
         model: &'a Model,
         pruned_head: Option<&'a Head>,
-        attention: Pruning,
+        attention: (Pruning, CacheType),
         pool: &'a Pool,
         vocabulary: &'a Vocabulary,
         capacity: usize,
     ) -> Result<Self> {
-        let decoder = |pruning| {
-            let mut decoder = Decoder::new(model, pool, capacity)?;
+        let decoder = |(pruning, cache)| {
+            let mut decoder = Decoder::new(model, pool, cache, capacity)?;
             decoder.pruning = pruning;
             anyhow::Ok(decoder)
         };
-        let pruned = (attention != Pruning::Full).then(|| decoder(attention)).transpose()?;
+        let baseline = (Pruning::Full, CacheType::F16);
+        let pruned = (attention != baseline).then(|| decoder(attention)).transpose()?;
         let chosen_head = pruned_head.or(pruned.as_ref().map(|_| &model.head));
         Ok(Self {
             model,
             vocabulary,
-            decoder: decoder(Pruning::Full)?,
+            decoder: decoder(baseline)?,
             pruned,
             full_head: Scorer::new(&model.head, pool),
             chosen_head: chosen_head.map(|head| Scorer::new(head, pool)),

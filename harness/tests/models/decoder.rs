@@ -19,7 +19,7 @@ pub fn logits(path: &str) -> Vec<f32> {
         .0
         .load(Cpu::detect(), None, &HeadChoice::Full, &pool)
         .unwrap();
-    let mut decoder = Decoder::new(&model, &pool, TOKENS.len()).unwrap();
+    let mut decoder = Decoder::new(&model, &pool, Default::default(), TOKENS.len()).unwrap();
     let states = decoder.forward(&TOKENS, TOKENS.len()).unwrap();
     let (mut head, mut logits) = (Scorer::new(&model.head, &pool), Vec::new());
     head.logits(&states, &mut logits, &mut decoder.profile).unwrap();

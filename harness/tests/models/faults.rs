@@ -36,3 +36,14 @@ fn a_cache_that_cannot_be_allocated_is_an_error() {
     let message = crate::with_memory(90, &line, 2);
     assert!(message.contains("a context of 131072 tokens needs 100 MB"), "{message}");
 }
+
+#[test]
+fn a_key_that_overflows_the_cache_is_named() {
+    let (scratch, mut tiny) = (Scratch::new(), Tiny::random("llama"));
+    tiny.tensor("blk.1.attn_k").values.iter_mut().for_each(|value| *value *= 2e5);
+    let line = format!("run --prompt a -n 2 --model {}", scratch.model(&tiny));
+    assert_refused(&line, "blk.1.attn_k gives");
+    assert_refused(&line, "overflows the f16 cache");
+    // Its scales give Q8_0 a wider range.
+    crate::stdout(&format!("{line} --cache q8_0"), 0);
+}

@@ -43,6 +43,10 @@ fn unpruned_settings_cost_nothing_and_harsh_ones_fail() {
     assert_eq!(mild["baseline_perplexity"], full["baseline_perplexity"]);
     assert!(mild["keys_kept"].as_f64() < Some(1.0) && mild["kl"].as_f64() > Some(0.0));
 
+    let lean = report(&format!("{line} --context 32 --cache q8_0"), 0);
+    assert_eq!(lean["baseline_perplexity"], full["baseline_perplexity"]);
+    assert!(lean["keys_kept"] == 1.0 && lean["kl"].as_f64() > Some(0.0));
+
     let harsh = report(&format!("{line} --attention threshold:0.99"), 1);
     assert!(failed_checks(&harsh).contains(&"kl") && harsh["passed"] == false);
 }
