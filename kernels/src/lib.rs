@@ -6,6 +6,7 @@
 pub mod attention;
 mod cpu;
 mod error;
+pub mod experts;
 mod formats;
 pub mod head;
 pub mod math;

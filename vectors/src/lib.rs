@@ -23,6 +23,7 @@ pub mod attention;
 mod bits;
 mod case;
 mod error;
+pub mod experts;
 mod generate;
 pub mod head;
 pub mod matmul;
@@ -40,6 +41,7 @@ pub use attention::Attention;
 pub use bits::{Bits, first_difference};
 pub use case::{Engine, Platform, Run, UNWRITTEN};
 pub use error::Error;
+pub use experts::Experts;
 pub use generate::{Input, Weights};
 pub use head::Head;
 use matmul::Loading;
@@ -60,6 +62,7 @@ pub const FILES: &[(&str, &str)] = &[
     ("attention.txt", include_str!("../data/attention.txt")),
     ("attention-options.txt", include_str!("../data/attention-options.txt")),
     ("head.txt", include_str!("../data/head.txt")),
+    ("experts.txt", include_str!("../data/experts.txt")),
 ];
 
 /// Every vector.
@@ -134,6 +137,7 @@ impl<'a> Vector<'a> {
         let (arena, recipe) = (&Arena::new(buffer), self.recipe);
         let loaded: &mut dyn Run<_> = match self.kernel() {
             "attention" => &mut Attention::parse(recipe)?.load(engine, arena)?,
+            "experts" => &mut Experts::parse(recipe)?.load(engine, arena)?,
             "head" => &mut Head::parse(recipe)?.load(engine, arena)?,
             _ => &mut Matmul { loading, ..Matmul::parse(recipe)? }.load(engine, arena)?,
         };

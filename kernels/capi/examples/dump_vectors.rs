@@ -8,10 +8,11 @@ use std::io::Write;
 
 use bytemuck::Pod;
 use lowbit::attention::{Element, Pruning, Visible};
+use lowbit::experts::Scoring;
 use lowbit::head::{Selection, Sketch};
 use lowbit_vectors::attention::{Data, Shape};
 use lowbit_vectors::head::Blank;
-use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, Head, Matmul};
+use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, Experts, Head, Matmul};
 
 type Result = std::result::Result<(), Box<dyn Error>>;
 
@@ -95,6 +96,20 @@ impl Fields {
         Ok(())
     }
 
+    fn experts(&mut self, case: Experts) {
+        let ([weights, hidden, bias], router) = (case.lengths(), case.router);
+        let (mut weights, mut hidden, mut bias) =
+            (vec![0; weights], vec![0.0; hidden], vec![0.0; bias]);
+        case.fill(&mut weights, &mut hidden, &mut bias);
+        self.numbers(&[case.ty.ggml_type() as usize, case.cols, case.batch, case.slots]);
+        self.numbers(&[router.experts, router.used, router.groups, router.groups_used]);
+        self.numbers(&[(router.scoring == Scoring::Sigmoid).into(), router.normalize.into()]);
+        self.array(&[router.scale, router.resident_bias]);
+        self.array(&weights);
+        self.array(&hidden);
+        self.array(&bias);
+    }
+
     fn head(&mut self, case: Head<'_>) -> Result {
         let (mut ids, mut extra) = (vec![0; case.lists[1]], vec![0; case.extra]);
         self.matmul(case.matmul, |weights, hidden| {
@@ -123,6 +138,7 @@ fn main() -> Result {
         fields.array(&[vector.expected()?.digest]);
         match vector.kernel() {
             "attention" => fields.attention(Attention::parse(vector.recipe())?)?,
+            "experts" => fields.experts(Experts::parse(vector.recipe())?),
             "head" => fields.head(Head::parse(vector.recipe())?)?,
             _ => {
                 let case = Matmul::parse(vector.recipe())?;

@@ -65,6 +65,24 @@
 // The `candidates` tokens that a sketch of `sketch_bits` (1 or 2) bits a weight ranks highest.
 #define LOWBIT_SELECT_SHORTLIST 3
 
+// A softmax over all the experts.
+#define LOWBIT_SCORING_SOFTMAX 0
+
+// The sigmoid of each logit.
+#define LOWBIT_SCORING_SIGMOID 1
+
+// No slot is to be had, or there is nothing to read.
+#define LOWBIT_SLOT_NONE 0
+
+// The slot holds the expert.
+#define LOWBIT_SLOT_READY 1
+
+// Wait for the read that has begun.
+#define LOWBIT_SLOT_READING 2
+
+// Read the expert into the slot, then call lowbit_slot_cache_finish_read.
+#define LOWBIT_SLOT_MISSING 3
+
 // LOWBIT_OK, or why a call was refused. Later versions may add codes.
 typedef int32_t lowbit_status;
 
@@ -254,6 +272,57 @@ typedef struct lowbit_token {
     uint32_t id;
     float logit;
 } lowbit_token;
+
+// Rows of F32, F16 or BF16 weights, used where they lie. Nothing is rounded, as a router needs.
+typedef struct lowbit_float_matrix {
+    uint64_t opaque[16];
+} lowbit_float_matrix;
+
+// How a layer chooses its experts. An expert's merit is its score, plus its selection bias, plus
+// `resident_bias` if it is resident. The highest merits are chosen, and among equals the lowest index.
+// Weights come from the scores alone.
+typedef struct lowbit_router {
+    size_t struct_size;
+    size_t experts;
+    // How many of them a token uses.
+    size_t used;
+    // One of `LOWBIT_SCORING_*`.
+    uint32_t scoring;
+    // Unless zero, the chosen scores are divided by their sum.
+    uint32_t normalize;
+    // The last factor on every weight; zero means 1.
+    float scale;
+    float resident_bias;
+    // A value for each expert, or none.
+    const float *selection_bias;
+    size_t selection_bias_len;
+    // The experts form `groups` equal runs, at most 64, of which only the `groups_used` with the largest
+    // sums of two merits are chosen from. For both, zero means 1.
+    size_t groups;
+    size_t groups_used;
+} lowbit_router;
+
+// The bookkeeping for one layer's slots, each of which holds one expert in memory of yours. Its resident
+// set, which the router's bias sees, follows from the recorded choices alone, and evicts by a count of
+// uses that decays by 5% a token. One thread at a time calls it, while any others fill slots and
+// multiply. Copies of the handle share their state.
+typedef struct lowbit_slot_cache {
+    uint64_t opaque[12];
+} lowbit_slot_cache;
+
+// An expert that a token uses, and the factor on its output.
+typedef struct lowbit_choice {
+    uint32_t expert;
+    float weight;
+} lowbit_choice;
+
+// Where an expert is, or is to go.
+typedef struct lowbit_placement {
+    // One of `LOWBIT_SLOT_*`.
+    uint32_t content;
+    uint32_t expert;
+    size_t slot;
+} lowbit_placement;
 
 #define LOWBIT_OK 0
 
@@ -583,6 +652,88 @@ lowbit_status lowbit_top_k(const struct lowbit_cpu *cpu,
                            struct lowbit_token *top,
                            size_t top_len,
                            size_t *found);
+
+// `ggml_type` is 0 for F32, 1 for F16 or 30 for BF16. The matrix borrows `weights`.
+lowbit_status lowbit_float_matrix_init(struct lowbit_float_matrix *matrix,
+                                       const struct lowbit_cpu *cpu,
+                                       uint32_t ggml_type,
+                                       size_t rows,
+                                       size_t cols,
+                                       const void *weights,
+                                       size_t weights_bytes);
+
+// As lowbit_mul, for the whole tokens in `input`, which need no preparing.
+lowbit_status lowbit_float_mul(const struct lowbit_float_matrix *matrix,
+                               const float *input,
+                               size_t input_len,
+                               float *output,
+                               size_t output_len,
+                               size_t stride,
+                               size_t part,
+                               size_t parts);
+
+// Writes one row's weights: the lookup of an embedding.
+lowbit_status lowbit_float_dequantize_row(const struct lowbit_float_matrix *matrix,
+                                          size_t row,
+                                          float *values,
+                                          size_t values_len);
+
+// Replaces one token's `logits`, which must be finite, by their scores, and fills `used` choices, the
+// highest merit first. `cache` may be null, and then no expert is resident.
+lowbit_status lowbit_route(const struct lowbit_cpu *cpu,
+                           const struct lowbit_router *router,
+                           float *logits,
+                           size_t logits_len,
+                           const struct lowbit_slot_cache *cache,
+                           struct lowbit_choice *choices,
+                           size_t choices_len);
+
+// Fills `order`, which is as long as a batch's `choices`, with their indices, so that those of one expert
+// are neighbours and ascend. Index `i` belongs to token `i / used`. With a `cache` that has recorded the
+// batch, the experts come in the order in which to acquire them; it may be null.
+lowbit_status lowbit_group(const struct lowbit_choice *choices,
+                           size_t choices_len,
+                           const struct lowbit_slot_cache *cache,
+                           uint32_t *order,
+                           size_t order_len);
+
+// The storage that lowbit_slot_cache_init needs. There are 1 to `experts` slots.
+lowbit_status lowbit_slot_cache_storage_bytes(size_t experts, size_t slots, size_t *bytes);
+
+// A cache whose slots are all empty. It keeps its state in `storage`.
+lowbit_status lowbit_slot_cache_init(struct lowbit_slot_cache *cache,
+                                     size_t experts,
+                                     size_t slots,
+                                     void *storage,
+                                     size_t storage_bytes);
+
+// Moves the resident set on by one token, after it is routed. Unless it is null, `outside` gets the
+// number of its choices that were not resident.
+lowbit_status lowbit_slot_cache_record(struct lowbit_slot_cache *cache,
+                                       const struct lowbit_choice *choices,
+                                       size_t choices_len,
+                                       size_t *outside);
+
+// Holds a slot for `expert` until it is released. LOWBIT_SLOT_NONE means that every slot is held or
+// being read: release or finish one, and ask again.
+lowbit_status lowbit_slot_cache_acquire(struct lowbit_slot_cache *cache,
+                                        uint32_t expert,
+                                        struct lowbit_placement *placement);
+
+// Says what to read ahead, given the next token's `likely` choices, best first: LOWBIT_SLOT_MISSING, with
+// a slot that is not held. Call it until it gives LOWBIT_SLOT_NONE. The resident set does not change.
+lowbit_status lowbit_slot_cache_hint(struct lowbit_slot_cache *cache,
+                                     const struct lowbit_choice *likely,
+                                     size_t likely_len,
+                                     struct lowbit_placement *placement);
+
+// Ends the read into `slot`. If `succeeded` is zero the slot is left empty; if held, it still is.
+lowbit_status lowbit_slot_cache_finish_read(struct lowbit_slot_cache *cache,
+                                            size_t slot,
+                                            uint32_t succeeded);
+
+// Ends one hold on `slot`.
+lowbit_status lowbit_slot_cache_release(struct lowbit_slot_cache *cache, size_t slot);
 
 #ifdef __cplusplus
 }  // extern "C"

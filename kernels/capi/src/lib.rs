@@ -26,5 +26,9 @@ mod head;
 
 mod scoring;
 
+mod routing;
+
+mod slots;
+
 mod arguments;
 mod handle;

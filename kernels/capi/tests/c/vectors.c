@@ -230,6 +230,52 @@ static void check_head(void) {
     }
 }
 
+struct routing {
+    lowbit_float_matrix matrix;
+    struct field hidden;
+    float *logits;
+    size_t experts, batch;
+};
+
+static void run_router_part(void *context, size_t part) {
+    struct routing *r = context;
+    OK(lowbit_float_mul(&r->matrix, r->hidden.data, r->hidden.bytes / sizeof(float), r->logits,
+                        r->batch * r->experts, r->experts, part, PARTS));
+}
+
+static void check_experts(void) {
+    lowbit_router router = {.struct_size = sizeof router};
+    uint32_t type = number();
+    size_t cols = number(), batch = number(), slots = number(), experts = number(), bytes;
+    router.experts = experts, router.used = number();
+    router.groups = number(), router.groups_used = number();
+    router.scoring = number(), router.normalize = number();
+    const float *settings = field().data;
+    router.scale = settings[0], router.resident_bias = settings[1];
+    struct field weights = field(), hidden = field(), bias = field();
+    router.selection_bias = bias.data, router.selection_bias_len = bias.bytes / sizeof(float);
+
+    struct routing r = {.hidden = hidden, .experts = experts, .batch = batch};
+    r.logits = allocate(batch * experts * sizeof *r.logits);
+    OK(lowbit_float_matrix_init(&r.matrix, &cpu, type, experts, cols, weights.data, weights.bytes));
+    in_parallel(run_router_part, &r);
+    uint64_t digest = add_floats(EMPTY, r.logits, batch * experts);
+
+    lowbit_slot_cache cache;
+    OK(lowbit_slot_cache_storage_bytes(experts, slots, &bytes));
+    OK(lowbit_slot_cache_init(&cache, experts, slots, allocate(bytes), bytes));
+    lowbit_choice *choices = allocate(router.used * sizeof *choices);
+    for (size_t token = 0; token < batch; token++) {
+        memset(choices, 0, router.used * sizeof *choices);
+        float *logits = r.logits + token * experts;
+        if (lowbit_route(&cpu, &router, logits, experts, &cache, choices, router.used) == LOWBIT_OK)
+            OK(lowbit_slot_cache_record(&cache, choices, router.used, NULL));
+        for (size_t i = 0; i < router.used; i++)
+            digest = add_floats(add_word(digest, choices[i].expert), &choices[i].weight, 1);
+    }
+    compare("on threads", digest);
+}
+
 static int is_for(const char *kernel) { return strncmp(recipe, kernel, strlen(kernel)) == 0; }
 
 int main(int argc, char **argv) {
@@ -243,6 +289,7 @@ int main(int argc, char **argv) {
         for (uint32_t left = number(); left > 0; left--) {
             recipe = field().data, expected = *(uint64_t *)field().data, failures = 0;
             if (is_for("head ")) check_head();
+            else if (is_for("experts ")) check_experts();
             else if (is_for("attention ")) check_attention();
             else check_matmul();
             ++*(failures ? &failed : &passed);

@@ -1,0 +1,168 @@
+//! The float product's inner loop, for every tier with vectors in Rust.
+
+use super::FloatType;
+use crate::simd::{CHUNK, Chunk, Simd, Vector, prefetch};
+
+/// How far ahead in each row the weights are prefetched, in bytes.
+const LOOKAHEAD: usize = 512;
+
+/// A [`FloatType`] as a type.
+pub(super) trait Element {
+    const TYPE: FloatType;
+    const CHUNK_BYTES: usize = CHUNK * Self::TYPE.bytes();
+
+    /// # Safety
+    ///
+    /// `from` must be valid for a chunk of weights, at any alignment.
+    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide;
+
+    /// Up to a chunk of weights, followed by zeros.
+    #[inline(always)]
+    fn load_part<S: Simd>(simd: S, bytes: &[u8]) -> S::Wide {
+        let mut padded = [0; size_of::<Chunk>()];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        // SAFETY: no type is wider than f32.
+        unsafe { Self::load(simd, padded.as_ptr()) }
+    }
+}
+
+pub(super) struct F32;
+pub(super) struct F16;
+pub(super) struct Bf16;
+
+/// Evaluates an expression with `$element` as the [`Element`] of a [`FloatType`].
+macro_rules! with_element {
+    ($ty:expr, $element:ident => $body:expr) => {
+        with_element!($ty, $element => $body, F32 F16 Bf16)
+    };
+    ($ty:expr, $element:ident => $body:expr, $($name:ident)+) => {
+        match $ty {$(
+            $crate::experts::FloatType::$name => {
+                type $element = $crate::experts::floats::vector::$name;
+                $body
+            }
+        )+}
+    };
+}
+pub(super) use with_element;
+
+/// A chunk of stored values, decoded. It compiles to plain vector loads.
+///
+/// # Safety
+///
+/// `from` must be valid for that many.
+#[inline(always)]
+unsafe fn decoded<T: Copy + Default, const SIZE: usize>(
+    from: *const u8,
+    decode: impl Fn([u8; SIZE]) -> T,
+) -> [T; CHUNK] {
+    let mut values = [T::default(); CHUNK];
+    for (lane, value) in values.iter_mut().enumerate() {
+        // SAFETY: the caller vouches for the bytes, which need no alignment.
+        *value = decode(unsafe { from.cast::<[u8; SIZE]>().add(lane).read() });
+    }
+    values
+}
+
+impl Element for F32 {
+    const TYPE: FloatType = FloatType::F32;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide {
+        // SAFETY: passed on from the caller.
+        simd.load(&unsafe { decoded(from, f32::from_le_bytes) })
+    }
+}
+
+impl Element for F16 {
+    const TYPE: FloatType = FloatType::F16;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(_: S, from: *const u8) -> S::Wide {
+        // SAFETY: the caller vouches for `from`, and the token proves the CPU.
+        unsafe { Vector::load_f16(decoded(from, u16::from_le_bytes).as_ptr()) }
+    }
+}
+
+impl Element for Bf16 {
+    const TYPE: FloatType = FloatType::Bf16;
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide {
+        let widen = |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16);
+        // SAFETY: passed on from the caller.
+        simd.load(&unsafe { decoded(from, widen) })
+    }
+}
+
+/// The product of each row with each input, all of one length. A chunk costs `R` conversions, and
+/// `R × T` multiplies and adds: fusing them would change the bits on ARMv7.
+pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
+    simd: S,
+    rows: [&[u8]; R],
+    inputs: [&[f32]; T],
+) -> [[f32; T]; R] {
+    let cols = inputs[0].len();
+    assert!(inputs.iter().all(|input| input.len() == cols));
+    assert!(rows.iter().all(|row| row.len() == cols * E::TYPE.bytes()));
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let mut sums = [[simd.splat(0.0); T]; R];
+            for chunk in 0..cols / CHUNK {
+                for (row, sums) in rows.iter().zip(&mut sums) {
+                    let from = row.as_ptr().wrapping_add(chunk * E::CHUNK_BYTES);
+                    if T == 1 {
+                        prefetch(from.wrapping_add(LOOKAHEAD), 1);
+                    }
+                    // SAFETY: every row has this chunk, as asserted.
+                    let weights = unsafe { E::load(simd, from) };
+                    for (input, sum) in inputs.iter().zip(sums) {
+                        // SAFETY: so has every input, and `simd` proves the CPU.
+                        let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
+                        *sum = sum.add(weights.mul(values));
+                    }
+                }
+            }
+            let mut results = [[0.0; T]; R];
+            for row in 0..R {
+                for token in 0..T {
+                    let sums = simd.floats(sums[row][token]);
+                    results[row][token] = finish::<S, E>(simd, sums, rows[row], inputs[token]);
+                }
+            }
+            results
+        },
+    )
+}
+
+/// Adds the columns after the last whole chunk to `sums`, and folds them.
+#[inline(always)]
+pub(super) fn finish<S: Simd, E: Element>(
+    simd: S,
+    mut sums: Chunk,
+    row: &[u8],
+    input: &[f32],
+) -> f32 {
+    let (chunks, rest) = input.as_chunks::<CHUNK>();
+    if !rest.is_empty() {
+        add_rest::<S, E>(simd, &mut sums, &row[chunks.len() * E::CHUNK_BYTES..], rest);
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            sums[lane] += sums[lane + half];
+        }
+    }
+    sums[0]
+}
+
+#[inline(never)]
+fn add_rest<S: Simd, E: Element>(simd: S, sums: &mut Chunk, weights: &[u8], input: &[f32]) {
+    let weights = simd.enter(
+        #[inline(always)]
+        || simd.floats(E::load_part(simd, weights)),
+    );
+    for ((sum, weight), value) in sums.iter_mut().zip(weights).zip(input) {
+        *sum += weight * value;
+    }
+}
