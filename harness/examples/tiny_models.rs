@@ -1,4 +1,4 @@
-//! Writes the tests' two random models to a folder, for comparing logits between machines.
+//! Writes the tests' random models to a folder, for comparing logits between machines.
 
 #[path = "../tests/models/tiny.rs"]
 #[allow(dead_code, reason = "the rest serves the tests")]
@@ -6,8 +6,9 @@ mod tiny;
 
 fn main() {
     let folder = std::env::args_os().nth(1).expect("usage: tiny_models FOLDER");
-    for architecture in ["llama", "qwen3"] {
-        let path = std::path::Path::new(&folder).join(format!("{architecture}.gguf"));
-        tiny::Tiny::random(architecture).save(&path);
+    let path = |name: &str| std::path::Path::new(&folder).join(format!("{name}.gguf"));
+    for architecture in ["llama", "qwen3", "qwen3moe"] {
+        tiny::Tiny::random(architecture).save(&path(architecture));
     }
+    tiny::Tiny::save_huge(&path("huge"));
 }

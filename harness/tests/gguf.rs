@@ -30,6 +30,11 @@ fn sample(version: u32, alignment: u32) -> Writer {
     writer
 }
 
+fn data(tensor: lowbit_harness::gguf::Tensor<'_>) -> Vec<u8> {
+    let mut bytes = vec![0; tensor.bytes as usize];
+    tensor.read_at(0, &mut bytes).map(|()| bytes).unwrap()
+}
+
 #[test]
 fn opens_every_version_and_alignment() {
     for (version, alignment) in [(2, 32), (3, 16), (3, 32), (3, 64)] {
@@ -43,9 +48,9 @@ fn opens_every_version_and_alignment() {
         assert_eq!(copy, [3; 200]);
         assert!(experts.read_at(5, &mut copy).is_err());
         model.release();
-        assert_eq!(experts.data, [3; 6 * 34]);
-        assert_eq!(model.tensor("norm").unwrap().data, [1; 12]);
-        assert!(model.tensor("future").unwrap().data.starts_with(&[2; 9]));
+        assert_eq!(data(experts), [3; 6 * 34]);
+        assert_eq!(data(model.tensor("norm").unwrap()), [1; 12]);
+        assert!(data(model.tensor("future").unwrap()).starts_with(&[2; 9]));
         assert!(model.tensor("absent").is_none());
     }
 }
@@ -87,7 +92,8 @@ fn any_part_of_a_split_model_opens_all_of_it() {
     assert_refused(first(&split_part(0, "a", 2)), "my-model-00002-of-00002.gguf");
     for model in [second(&split_part(1, "b", 2)), first(&split_part(0, "a", 2))] {
         let model = model.unwrap();
-        let tensors: Vec<_> = model.tensors().map(|tensor| (tensor.name, tensor.data[0])).collect();
+        let tensors: Vec<_> =
+            model.tensors().map(|tensor| (tensor.name, data(tensor)[0])).collect();
         assert_eq!(tensors, [("a", 0), ("b", 1)]);
     }
     assert_refused(first(&split_part(0, "a", 3)), "2 of 3 tensors");
@@ -183,7 +189,7 @@ fn tells_the_two_layouts_of_type_42_apart() {
             }
             writer.to_bytes()
         };
-        assert_eq!(open(&file(36)).unwrap().tensor("t").unwrap().data.len(), 65 * 36);
+        assert_eq!(open(&file(36)).unwrap().tensor("t").unwrap().bytes, 65 * 36);
         assert_refused(open(&file(34)), "blocks of 128 weights");
     }
 }
@@ -198,7 +204,7 @@ fn a_damaged_header_is_refused_or_stays_inside_the_file() {
     {
         let file = patched(whole.clone(), offset, value);
         let Ok(header) = Header::parse(&file) else { continue };
-        assert!(header.tensors().iter().all(|tensor| file.get(tensor.bytes.clone()).is_some()));
+        assert!(header.tensors().iter().all(|tensor| tensor.bytes.end <= file.len() as u64));
         for key in header.keys() {
             let value = header.get(&file, key).unwrap();
             assert!(value.as_array().is_none_or(|array| array.len() == array.count()), "{key}");

@@ -13,7 +13,7 @@ use crate::model::{self, HeadChoice};
 
 const DEFAULT_CONTEXT: usize = 512;
 
-/// Measure what pruned attention, a q8_0 cache and a pruned head cost in quality
+/// Measure what pruning, a q8_0 cache and steered experts cost in quality
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The text is cut into windows of --context tokens. The first half of each is the prompt, and the
@@ -21,7 +21,8 @@ second half is scored against the unpruned model. Exits with 1 if a check fails.
 
 Examples:
   lowbit gate --text book.txt --attention threshold:1e-3
-  lowbit gate --model model.gguf --text chats.txt --context 1024 --head subset:ids.txt")]
+  lowbit gate --model model.gguf --text chats.txt --context 1024 --head subset:ids.txt
+  lowbit gate --model granite.gguf --text book.txt --expert-slots 10 --routing-bias 0.005")]
 pub struct Args {
     /// A text like those that the model will see
     #[arg(long, value_name = "FILE")]
@@ -66,10 +67,11 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         attention: settings.attention,
         cache: settings.cache,
         head: settings.head(&tokenizer.vocabulary)?,
+        steering: settings.steering(&checkpoint.config)?,
         limits: Limits { kl: args.max_kl, changed: args.max_changed },
     };
 
-    let model = checkpoint.load(cpu, settings.quant, &HeadChoice::Full, &pool)?;
+    let model = checkpoint.load(cpu, &settings.residence.loading(HeadChoice::Full), &pool)?;
     let pruned_head = match &plan.head {
         HeadChoice::Full => None,
         choice => Some(checkpoint.load_head(&model, choice, &pool)?),

@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Verdict;
 use super::model_options::Settings;
-use crate::decoder::{DEFAULT_BATCH, Decoder, Profile, Scorer, Step, best_token};
+use crate::decoder::{
+    DEFAULT_BATCH, Decoder, Profile, Scorer, Steering, Step, Traffic, best_token,
+};
 use crate::host::peak_rss_bytes;
 use crate::io::output::{Table, note, print, progress, warn};
 use crate::measure::pool::Pool;
@@ -21,7 +23,8 @@ use crate::model::{self, HeadChoice, Model, TextStream, Tokenizer, Vocabulary};
 Examples:
   lowbit run --prompt 'Why is the sky blue?'
   lowbit run --model bonsai-q1_0.gguf --raw --prompt 'Once upon a time' --profile
-  lowbit run --prompt 'Hello' --attention threshold:1e-3 --head shortlist:1024")]
+  lowbit run --prompt 'Hello' --attention threshold:1e-3 --head shortlist:1024
+  lowbit run --model granite-q4_k_m.gguf --expert-slots 10 --prompt 'Hello'")]
 pub struct Args {
     /// What the user says; with --raw, the text to continue
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -54,6 +57,9 @@ struct Report {
     stopped_by: Stop,
     tier: &'static str,
     threads: usize,
+    /// Absent for a dense model.
+    #[serde(flatten)]
+    experts: Option<Traffic>,
     prompt_ids: Vec<u32>,
     ids: Vec<u32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -93,9 +99,14 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         prompt.len()
     );
     let choice = with_stop_tokens(settings.head(&vocabulary)?, &vocabulary);
-    let model = checkpoint.load(cpu, settings.quant, &choice, &pool)?;
+    let steering = settings.steering(&checkpoint.config)?;
+    let model = checkpoint.load(cpu, &settings.residence.loading(choice), &pool)?;
+    drop(checkpoint);
+    if let Some(&stop) = vocabulary.stops().iter().find(|&&stop| !model.head.has_row(stop)) {
+        warn(format!("the model's head was cut without the stop token {}", vocabulary.show(stop)));
+    }
 
-    let generator = Generator { args, pool: &pool, vocabulary: &vocabulary, launched };
+    let generator = Generator { args, pool: &pool, vocabulary: &vocabulary, steering, launched };
     let report =
         generator.generate(&model, prompt, |text| if json { Ok(()) } else { print(text) })?;
     if json {
@@ -139,6 +150,7 @@ struct Generator<'a> {
     args: &'a Args,
     pool: &'a Pool,
     vocabulary: &'a Vocabulary,
+    steering: Steering,
     launched: Instant,
 }
 
@@ -150,12 +162,13 @@ impl Generator<'_> {
         prompt: Vec<u32>,
         emit: impl Fn(&str) -> Result<()>,
     ) -> Result<Report> {
-        let Self { args, pool, vocabulary, launched } = *self;
+        let Self { args, pool, vocabulary, steering, launched } = *self;
         // The last token is never fed back, so it needs no room.
         let room = model.config.context - prompt.len() + 1;
         let limit = args.max_tokens.get().min(room);
         let mut decoder = Decoder::new(model, pool, args.settings.cache, prompt.len() + limit - 1)?;
         decoder.pruning = args.settings.attention;
+        decoder.steer(steering);
         if args.profile {
             decoder.profile = Profile::enabled();
         }
@@ -208,6 +221,7 @@ impl Generator<'_> {
         report.decode_tok_s = (decoded > 0).then(|| decoded as f64 / decode_time.as_secs_f64());
         report.logits_digest = format!("{:016x}", digest.digest());
         report.peak_rss_bytes = peak_rss_bytes();
+        report.experts = decoder.mixture.as_ref().map(|mixture| mixture.traffic);
         report.profile = profile_rows(&report, &prompt_steps, &decoder.profile.take());
         Ok(report)
     }
@@ -273,12 +287,17 @@ fn summary(report: &Report) -> String {
     };
     let memory =
         report.peak_rss_bytes.map_or(String::new(), |bytes| format!(", {} MB", bytes / 1_000_000));
+    let paging = report.experts.filter(|traffic| traffic.bytes_read > 0).map(|traffic| {
+        let Traffic { hits, misses, bytes_read, .. } = traffic;
+        format!("; experts: {hits} hits, {misses} misses, {} MB read", bytes_read / 1_000_000)
+    });
     format!(
-        "[prompt: {} tokens at {:.1}/s; reply: {} tokens{rate}{ending}; {}, threads: {}{memory}]",
+        "[prompt: {} tokens at {:.1}/s; reply: {} tokens{rate}{ending}; {}, threads: {}{memory}{}]",
         report.prompt_ids.len(),
         report.prompt_tok_s,
         report.ids.len(),
         report.tier,
         report.threads,
+        paging.unwrap_or_default(),
     )
 }

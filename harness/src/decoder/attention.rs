@@ -91,6 +91,7 @@ pub struct KvCache {
     pub kind: CacheType,
     cpu: Cpu,
     attention: Attention,
+    scale: Option<f32>,
     query_width: usize,
     kv_heads: usize,
     head_size: usize,
@@ -117,6 +118,7 @@ impl KvCache {
             kind,
             cpu,
             attention: Attention::new(cpu, config.heads, config.kv_heads, config.head_size)?,
+            scale: config.scales.attention,
             query_width: config.query_width(),
             kv_heads: config.kv_heads,
             head_size: config.head_size,
@@ -175,6 +177,7 @@ impl KvCache {
         let mut inputs = Inputs::new(queries, keys, values, positions);
         inputs.visible = Visible::Causal;
         inputs.pruning = pruning;
+        inputs.scale = self.scale;
 
         output.resize(queries.len(), 0.0);
         let batch = queries.len() / self.query_width;

@@ -43,8 +43,9 @@ impl Decoder<'_> {
     }
 
     pub(super) fn check_feed_forward(&self, layer: usize) -> Result<()> {
+        let last = if self.mixture.is_some() { "ffn_*_exps" } else { "ffn_down" };
         let outputs: [(_, &[f32]); 3] =
-            [("ffn_up", &self.up), ("ffn_gate", &self.gate), ("ffn_down", &self.branch)];
+            [("ffn_up", &self.up), ("ffn_gate", &self.gate), (last, &self.branch)];
         self.check(Some(layer), &outputs)
     }
 

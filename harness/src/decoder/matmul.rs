@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use lowbit::experts::FloatProduct;
 use lowbit::{Activations, Layout, Preparation, PreparationPart, Product, Tokens};
 
 use super::Profile;
@@ -21,36 +22,47 @@ pub fn parts(pool: &Pool) -> usize {
 }
 
 /// Multiplies, and owns the buffer that activations are prepared in.
-#[derive(Debug)]
-pub struct Multiplier<'a> {
-    pool: &'a Pool,
+#[derive(Debug, Default)]
+pub struct Multiplier {
     prepared: Vec<u8>,
 }
 
-impl<'a> Multiplier<'a> {
-    pub fn new(pool: &'a Pool) -> Self {
-        Self { pool, prepared: Vec::new() }
-    }
-
+impl Multiplier {
     /// Multiplies one batch by each named matrix, and sizes each output to fit. The batch is prepared
     /// once for all neighbours that can share it.
     pub fn multiply<const N: usize>(
         &mut self,
+        pool: &Pool,
         input: &[f32],
-        mut products: [(&'static str, Weights, &mut Vec<f32>); N],
+        mut products: [(&'static str, Weights<'_>, &mut Vec<f32>); N],
         profile: &mut Profile,
     ) -> Result<()> {
-        for group in products.chunk_by_mut(|a, b| a.1.layout().shares_activations(&b.1.layout())) {
-            let (start, layout) = (Instant::now(), group[0].1.layout());
-            let tokens = Tokens::new(input, input.len() / layout.cols(), layout.cols());
-            let activations = prepare(self.pool, layout, tokens, &mut self.prepared)?;
-            profile.record("activations", Some(layout.kernel().name()), start);
+        let share = |a: Weights<'_>, b: Weights<'_>| {
+            a.layout().zip(b.layout()).is_some_and(|(a, b)| a.shares_activations(&b))
+        };
+        for group in products.chunk_by_mut(|a, b| share(a.1, b.1)) {
+            let (start, first) = (Instant::now(), group[0].1);
+            let tokens = Tokens::new(input, input.len() / first.cols(), first.cols());
+            let mut activations = None;
+            if let Some(layout) = first.layout() {
+                activations = Some(prepare(pool, layout, tokens, &mut self.prepared)?);
+                profile.record("activations", Some(first.kernel()), start);
+            }
             for (name, weights, output) in group {
-                let start = Instant::now();
-                output.resize(tokens.batch() * weights.rows(), 0.0);
-                let product = weights.product(&activations, output, weights.rows())?;
-                self.pool.for_each(product.split(parts(self.pool)), Product::run);
-                profile.record(name, Some(weights.layout().kernel().name()), start);
+                let (start, rows) = (Instant::now(), weights.rows());
+                output.resize(tokens.batch() * rows, 0.0);
+                match &*weights {
+                    Weights::Blocks(matrix) => {
+                        let activations = activations.context("the batch is not prepared")?;
+                        let product = matrix.product(&activations, output, rows)?;
+                        pool.for_each(product.split(parts(pool)), Product::run);
+                    }
+                    Weights::Floats(matrix) => {
+                        let product = matrix.product(input, output, rows)?;
+                        pool.for_each(product.split(parts(pool)), FloatProduct::run);
+                    }
+                }
+                profile.record(name, Some(weights.kernel()), start);
             }
         }
         Ok(())

@@ -6,6 +6,7 @@
 mod attention;
 mod faults;
 mod matmul;
+mod mixture;
 mod norm;
 mod profile;
 mod scorer;
@@ -13,16 +14,17 @@ mod scorer;
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lowbit::attention::{Pruning, Stats};
 use lowbit::math;
 
 use crate::measure::pool::Pool;
-use crate::model::{Layer, Model};
+use crate::model::{FeedForward, Layer, Model, Weights};
 pub use attention::CacheType;
 use attention::KvCache;
 
 use matmul::Multiplier;
+pub use mixture::{Mixture, READERS, Steering, Traffic};
 use norm::{rms_norm, rms_norm_in_place};
 pub use profile::{Profile, Step};
 pub use scorer::{Scorer, best_token};
@@ -35,7 +37,7 @@ pub const DEFAULT_BATCH: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 pub struct Decoder<'a> {
     model: &'a Model,
     pool: &'a Pool,
-    multiplier: Multiplier<'a>,
+    multiplier: Multiplier,
     cache: KvCache,
     /// The tokens that the cache holds.
     position: usize,
@@ -50,6 +52,8 @@ pub struct Decoder<'a> {
     attended: Vec<f32>,
     gate: Vec<f32>,
     up: Vec<f32>,
+    /// Absent in a dense model.
+    pub mixture: Option<Mixture<'a>>,
     /// Which keys attention keeps.
     pub pruning: Pruning,
     /// What pruning has done so far.
@@ -69,7 +73,7 @@ impl<'a> Decoder<'a> {
         Ok(Self {
             model,
             pool,
-            multiplier: Multiplier::new(pool),
+            multiplier: Multiplier::default(),
             cache: KvCache::new(model, cache, capacity, pool.threads())?,
             position: 0,
             hidden: Vec::new(),
@@ -81,10 +85,20 @@ impl<'a> Decoder<'a> {
             attended: Vec::new(),
             gate: Vec::new(),
             up: Vec::new(),
+            mixture: model
+                .config
+                .mixture
+                .map(|shape| Mixture::new(model, shape, pool))
+                .transpose()?,
             pruning: Pruning::Full,
             stats: Stats::default(),
             profile: Profile::default(),
         })
+    }
+
+    /// Sets how a mixture departs from the model's own choice of experts.
+    pub fn steer(&mut self, steering: Steering) {
+        self.mixture.iter_mut().for_each(|mixture| mixture.steering = steering);
     }
 
     /// Forgets the sequence.
@@ -131,13 +145,14 @@ impl<'a> Decoder<'a> {
             if !self.hidden.is_empty() {
                 self.attend(index, layer, self.position + tokens.len())?;
                 self.check_attention(index)?;
-                self.feed_forward(layer)?;
+                self.feed_forward(index, layer)?;
                 self.check_feed_forward(index)?;
             }
         }
         self.position += tokens.len();
         self.normalize(&self.model.output_norm);
-        Ok(self.branch.clone())
+        // The head is linear, so dividing its input divides the logits.
+        Ok(self.branch.iter().map(|value| value / config.scales.logits).collect())
     }
 
     fn embed(&mut self, tokens: &[u32]) -> Result<()> {
@@ -146,6 +161,7 @@ impl<'a> Decoder<'a> {
         for (&token, row) in tokens.iter().zip(self.hidden.chunks_mut(config.width)) {
             self.model.embed(token, row)?;
         }
+        self.hidden.iter_mut().for_each(|value| *value *= config.scales.embedding);
         self.angles.resize(tokens.len() * config.head_size, 0.0);
         for (position, angles) in (self.position..).zip(self.angles.chunks_mut(config.head_size)) {
             rotation.angles(position, angles);
@@ -162,7 +178,7 @@ impl<'a> Decoder<'a> {
             ("attn_k", layer.attn_k, &mut self.keys),
             ("attn_v", layer.attn_v, &mut self.values),
         ];
-        self.multiplier.multiply(&self.branch, products, &mut self.profile)?;
+        self.multiplier.multiply(self.pool, &self.branch, products, &mut self.profile)?;
 
         let (start, Model { config, rotation, .. }) = (Instant::now(), self.model);
         let queries = self.queries.chunks_mut(config.query_width());
@@ -198,26 +214,36 @@ impl<'a> Decoder<'a> {
         self.profile.record("attention", Some("attention"), start);
 
         let product = [("attn_output", layer.attn_output, &mut self.branch)];
-        self.multiplier.multiply(&self.attended, product, &mut self.profile)?;
+        self.multiplier.multiply(self.pool, &self.attended, product, &mut self.profile)?;
         self.add_branch();
         Ok(())
     }
 
-    fn feed_forward(&mut self, layer: &Layer) -> Result<()> {
+    fn feed_forward(&mut self, index: usize, layer: &Layer) -> Result<()> {
         self.normalize(&layer.ffn_norm);
-        let products =
-            [("ffn_gate", layer.ffn_gate, &mut self.gate), ("ffn_up", layer.ffn_up, &mut self.up)];
-        self.multiplier.multiply(&self.branch, products, &mut self.profile)?;
+        match &layer.ffn {
+            FeedForward::Dense(weights) => self.feed_dense(*weights)?,
+            FeedForward::Mixture { router, experts } => {
+                let mixture = self.mixture.as_mut().context("the model has no experts")?;
+                let (hidden, branch) = (&self.hidden, &mut self.branch);
+                mixture.run(index, (*router, experts), hidden, branch, &mut self.profile)?;
+            }
+        }
+        self.add_branch();
+        Ok(())
+    }
+
+    fn feed_dense(&mut self, [gate, up, down]: [Weights<'_>; 3]) -> Result<()> {
+        let products = [("ffn_gate", gate, &mut self.gate), ("ffn_up", up, &mut self.up)];
+        self.multiplier.multiply(self.pool, &self.branch, products, &mut self.profile)?;
 
         let (start, cpu, width) = (Instant::now(), self.model.cpu, self.model.config.ffn_width);
         let tokens = self.gate.chunks_mut(width).zip(self.up.chunks(width));
         self.pool.try_for_each(tokens, |_, (gate, up)| math::swiglu(cpu, gate, up))?;
         self.profile.record("SwiGLU", None, start);
 
-        let product = [("ffn_down", layer.ffn_down, &mut self.branch)];
-        self.multiplier.multiply(&self.gate, product, &mut self.profile)?;
-        self.add_branch();
-        Ok(())
+        let product = [("ffn_down", down, &mut self.branch)];
+        self.multiplier.multiply(self.pool, &self.gate, product, &mut self.profile)
     }
 
     /// Starts a branch from the hidden state.
@@ -232,8 +258,11 @@ impl<'a> Decoder<'a> {
     }
 
     fn add_branch(&mut self) {
-        let start = Instant::now();
-        self.hidden.iter_mut().zip(&self.branch).for_each(|(hidden, branch)| *hidden += branch);
+        let (start, scale) = (Instant::now(), self.model.config.scales.residual);
+        self.hidden
+            .iter_mut()
+            .zip(&self.branch)
+            .for_each(|(hidden, branch)| *hidden += scale * branch);
         self.profile.record("norms, residuals", None, start);
     }
 }

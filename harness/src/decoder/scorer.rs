@@ -7,7 +7,7 @@ use lowbit::Cpu;
 use lowbit::head::{Part, Query, Token, top_k};
 
 use super::Profile;
-use super::matmul::parts;
+use super::matmul::{Multiplier, parts};
 use crate::measure::pool::Pool;
 use crate::model::Head;
 
@@ -27,7 +27,7 @@ impl<'a> Scorer<'a> {
 
     /// Sets the tokens that a pruned head scores beside its own: a reply repeats words of its prompt.
     pub fn also_score(&mut self, ids: &[u32]) {
-        self.extra = ids.to_vec();
+        self.extra = ids.iter().copied().filter(|&id| self.head.has_row(id)).collect();
         self.extra.sort_unstable();
         self.extra.dedup();
     }
@@ -39,10 +39,17 @@ impl<'a> Scorer<'a> {
         logits: &mut Vec<f32>,
         profile: &mut Profile,
     ) -> Result<()> {
-        let (start, Head { rows, layout }) = (Instant::now(), self.head);
+        let (start, rows, layout) = match self.head {
+            Head::Blocks { rows, layout, .. } => (Instant::now(), rows, layout),
+            &Head::Floats(matrix) => {
+                let product = [("head", matrix, logits)];
+                return Multiplier::default().multiply(self.pool, states, product, profile);
+            }
+        };
         self.scratch.resize(rows.scratch_bytes(self.extra.len())?, 0);
-        logits.resize(states.len() / layout.cols() * layout.rows(), 0.0);
-        for (state, logits) in states.chunks(layout.cols()).zip(logits.chunks_mut(layout.rows())) {
+        let size = rows.vocabulary();
+        logits.resize(states.len() / layout.cols() * size, 0.0);
+        for (state, logits) in states.chunks(layout.cols()).zip(logits.chunks_mut(size)) {
             let mut query = Query::new(state);
             query.extra = &self.extra;
             let mut job = rows.job(&query, &mut self.scratch)?;

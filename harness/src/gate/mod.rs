@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use lowbit::attention::Pruning;
 
-use crate::decoder::CacheType;
+use crate::decoder::{CacheType, Steering};
 use crate::io::output::progress;
 use crate::measure::pool::Pool;
 use crate::model::{Head, HeadChoice, Model, Tokenizer, Vocabulary};
@@ -54,6 +54,7 @@ pub struct Plan<'a> {
     pub cache: CacheType,
     /// Taken as it is, so that a list is judged as another runtime would use it.
     pub head: HeadChoice,
+    pub steering: Steering,
     pub limits: Limits,
 }
 
@@ -72,7 +73,7 @@ pub fn run(
     let mut pair = Pair::new(
         model,
         pruned_head,
-        (plan.attention, plan.cache),
+        (plan.attention, plan.cache, plan.steering),
         pool,
         vocabulary,
         capacity.min(model.config.context),
@@ -80,7 +81,7 @@ pub fn run(
 
     let dead_rows = dead_rows::check(&mut pair, model, vocabulary, &plan.head)?;
     let (tally, times) = score_text(&mut pair, tokenizer.first_token, plan)?;
-    let stats = pair.stats();
+    let (stats, experts) = (pair.stats(), pair.experts());
     let stop = stop::check(&mut pair, vocabulary, &plan.head, &chats)?;
 
     let (kl, limits) = (tally.kl / tally.scored as f64, plan.limits);
@@ -110,6 +111,7 @@ pub fn run(
         keys_kept: stats.kept as f64 / stats.visible as f64,
         dropped_mass: stats.dropped_mass,
         time_saved: 1.0 - times.chosen.div_duration_f64(times.baseline),
+        experts,
         context: plan.window,
         text_tokens: plan.tokens.len(),
         scored_tokens: tally.scored,

@@ -6,7 +6,8 @@ use anyhow::Result;
 use lowbit::Cpu;
 use lowbit::attention::{Pruning, Stats};
 
-use crate::decoder::{CacheType, DEFAULT_BATCH, Decoder, Profile, Scorer};
+use super::report::ExpertCounts;
+use crate::decoder::{CacheType, DEFAULT_BATCH, Decoder, Profile, Scorer, Steering};
 use crate::measure::pool::Pool;
 use crate::model::{Head, Model, Vocabulary};
 
@@ -28,7 +29,7 @@ pub struct Pair<'a> {
     model: &'a Model,
     vocabulary: &'a Vocabulary,
     decoder: Decoder<'a>,
-    /// Absent if attention is the baseline's: the baseline's decoder then serves both sides.
+    /// Absent if the settings leave the decoder alone: the baseline's decoder then serves both sides.
     pruned: Option<Decoder<'a>>,
     full_head: Scorer<'a>,
     /// Absent if nothing is pruned: the baseline's logits then serve both sides.
@@ -41,18 +42,19 @@ impl<'a> Pair<'a> {
     pub fn new(
         model: &'a Model,
         pruned_head: Option<&'a Head>,
-        attention: (Pruning, CacheType),
+        chosen: (Pruning, CacheType, Steering),
         pool: &'a Pool,
         vocabulary: &'a Vocabulary,
         capacity: usize,
     ) -> Result<Self> {
-        let decoder = |(pruning, cache)| {
+        let decoder = |(pruning, cache, steering)| {
             let mut decoder = Decoder::new(model, pool, cache, capacity)?;
             decoder.pruning = pruning;
+            decoder.steer(steering);
             anyhow::Ok(decoder)
         };
-        let baseline = (Pruning::Full, CacheType::F16);
-        let pruned = (attention != baseline).then(|| decoder(attention)).transpose()?;
+        let baseline = (Pruning::Full, CacheType::F16, Steering::default());
+        let pruned = (chosen != baseline).then(|| decoder(chosen)).transpose()?;
         let chosen_head = pruned_head.or(pruned.as_ref().map(|_| &model.head));
         Ok(Self {
             model,
@@ -78,6 +80,15 @@ impl<'a> Pair<'a> {
     /// What the chosen attention has kept so far.
     pub fn stats(&self) -> Stats {
         self.pruned.as_ref().unwrap_or(&self.decoder).stats
+    }
+
+    /// How often the experts were resident so far, if the model has any.
+    pub fn experts(&self) -> Option<ExpertCounts> {
+        let counts =
+            |decoder: &Decoder<'_>| decoder.mixture.as_ref().map(|mixture| mixture.residency);
+        let [expert_hits, expert_misses] = counts(self.pruned.as_ref().unwrap_or(&self.decoder))?;
+        let [_, baseline_expert_misses] = counts(&self.decoder)?;
+        Some(ExpertCounts { expert_hits, expert_misses, baseline_expert_misses })
     }
 
     /// Starts a sequence with the first `count` tokens of a prompt.

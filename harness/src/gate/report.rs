@@ -17,6 +17,8 @@ pub struct Report {
     pub keys_kept: f64,
     pub dropped_mass: f32,
     pub time_saved: f64,
+    #[serde(flatten)]
+    pub experts: Option<ExpertCounts>,
     pub context: usize,
     pub text_tokens: usize,
     pub scored_tokens: usize,
@@ -24,6 +26,14 @@ pub struct Report {
     pub outside_subset: usize,
     pub outside_tokens: Vec<OutsideToken>,
     pub checks: Vec<Check>,
+}
+
+/// The text's choices of experts, as if its tokens were generated one at a time with no prefetching.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ExpertCounts {
+    pub expert_hits: u64,
+    pub expert_misses: u64,
+    pub baseline_expert_misses: u64,
 }
 
 /// A token of the text that the subset lacks.
@@ -79,6 +89,15 @@ impl Display for Report {
                 format!("{} of a token at the end of a window", percent(self.time_saved)),
             ),
         ];
+        if let Some(counts) = self.experts.filter(|counts| counts.expert_misses > 0) {
+            let ExpertCounts { expert_hits: hits, expert_misses: misses, .. } = counts;
+            let (share, baseline) =
+                (percent(misses as f64 / (hits + misses) as f64), counts.baseline_expert_misses);
+            lines.push((
+                "expert misses",
+                format!("{misses}, {share} of choices (baseline {baseline})"),
+            ));
+        }
         if self.unreachable_tokens > 0 {
             let count = self.unreachable_tokens;
             lines.push((

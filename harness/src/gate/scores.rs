@@ -71,12 +71,17 @@ impl Tally {
         let gap: f64 = terms.map(|(&weight, (a, b))| f64::from(weight) * f64::from(a - b)).sum();
         self.kl += (gap / sum + (baseline_total - total)).max(0.0);
 
-        let baseline_loss = baseline_total - f64::from(baseline[target as usize]);
+        let blind_guess = (baseline.len() as f64).ln();
+        let baseline_loss = match baseline[target as usize] {
+            // The file's own head is cut down.
+            f32::NEG_INFINITY => blind_guess,
+            logit => baseline_total - f64::from(logit),
+        };
         self.baseline_loss += baseline_loss;
         self.loss += if scores.is_unreachable(target) {
             // Its true loss is infinite, and skipping it would reward a head for losing hard tokens.
             self.unreachable += 1;
-            baseline_loss.max((baseline.len() as f64).ln())
+            baseline_loss.max(blind_guess)
         } else {
             total - f64::from(chosen[target as usize])
         };

@@ -12,7 +12,7 @@ use super::{TensorType, Value};
 const MAX_KEYS: u64 = 1 << 14;
 const MAX_TENSORS: u64 = 1 << 16;
 const MAX_NAME_BYTES: usize = 256;
-const MAX_HEADER_BYTES: usize = 256 << 20;
+pub(super) const MAX_HEADER_BYTES: usize = 256 << 20;
 const MAX_DIMS: u32 = 4;
 /// The least that a key (an empty name and one byte) and a tensor (no dimensions) take up.
 const LEAST_KEY_BYTES: u64 = 13;
@@ -25,6 +25,8 @@ pub struct Header {
     /// The type and the offset of each value.
     keys: BTreeMap<String, (u32, usize)>,
     tensors: Vec<TensorInfo>,
+    /// Its own length.
+    pub(super) len: usize,
 }
 
 /// A tensor that is known to lie inside its file.
@@ -33,15 +35,20 @@ pub struct TensorInfo {
     pub name: String,
     pub ty: TensorType,
     pub dims: Vec<usize>,
-    pub bytes: Range<usize>,
+    pub bytes: Range<u64>,
 }
 
 impl Header {
     /// Parses the whole of `file`, without touching its tensors' data.
     pub fn parse(file: &[u8]) -> Result<Self> {
-        check_magic(file)?;
-        Self::parse_fields(file).map_err(|error| {
-            if error.is::<Exhausted>() && file.len() > MAX_HEADER_BYTES {
+        Self::parse_start(file, file.len() as u64)
+    }
+
+    /// Parses a file of `len` bytes from its `start`, which is all of it or as long as a header may be.
+    pub(super) fn parse_start(start: &[u8], len: u64) -> Result<Self> {
+        check_magic(start)?;
+        Self::parse_fields(start, len).map_err(|error| {
+            if error.is::<Exhausted>() && start.len() >= MAX_HEADER_BYTES {
                 anyhow!(
                     "the header is damaged, or longer than the limit of {} MiB",
                     MAX_HEADER_BYTES >> 20
@@ -52,15 +59,15 @@ impl Header {
         })
     }
 
-    fn parse_fields(file: &[u8]) -> Result<Self> {
+    fn parse_fields(file: &[u8], len: u64) -> Result<Self> {
         let end = file.len().min(MAX_HEADER_BYTES);
         let mut cursor = Cursor { rest: &file[4..end] };
         check_version(cursor.u32()?)?;
         let (tensor_count, key_count) = (cursor.u64()?, cursor.u64()?);
-        check_count("tensors", tensor_count, LEAST_TENSOR_BYTES, MAX_TENSORS, file)?;
-        check_count("metadata keys", key_count, LEAST_KEY_BYTES, MAX_KEYS, file)?;
+        check_count("tensors", tensor_count, LEAST_TENSOR_BYTES, MAX_TENSORS, len)?;
+        check_count("metadata keys", key_count, LEAST_KEY_BYTES, MAX_KEYS, len)?;
 
-        let mut header = Self { keys: BTreeMap::new(), tensors: Vec::new() };
+        let mut header = Self { keys: BTreeMap::new(), tensors: Vec::new(), len: 0 };
         for _ in 0..key_count {
             let (key, ty) = (read_name(&mut cursor)?, cursor.u32()?);
             let offset = end - cursor.rest.len();
@@ -79,8 +86,9 @@ impl Header {
                 .filter(|alignment| alignment.is_power_of_two())
                 .context("general.alignment is not a power of two")?,
         };
-        let start = ((end - cursor.rest.len()) as u64).next_multiple_of(alignment);
-        let data = Data::new(start, file.len() as u64, alignment, &entries);
+        header.len = end - cursor.rest.len();
+        let start = (header.len as u64).next_multiple_of(alignment);
+        let data = Data::new(start, len, alignment, &entries);
         header.tensors =
             entries.into_iter().map(|entry| data.place(entry)).collect::<Result<_>>()?;
         Ok(header)
@@ -132,8 +140,7 @@ fn check_version(version: u32) -> Result<()> {
     Ok(())
 }
 
-fn check_count(what: &str, count: u64, least_bytes: u64, limit: u64, file: &[u8]) -> Result<()> {
-    let len = file.len() as u64;
+fn check_count(what: &str, count: u64, least_bytes: u64, limit: u64, len: u64) -> Result<()> {
     ensure!(
         count <= len / least_bytes,
         "the file is cut short or damaged: {len} bytes cannot hold {count} {what}"
@@ -210,8 +217,8 @@ impl Data {
         } else {
             let size =
                 self.checked_size(&entry).with_context(|| format!("tensor {:?}", entry.name))?;
-            let first = (self.start + entry.offset) as usize;
-            first..first + size as usize
+            let first = self.start + entry.offset;
+            first..first + size
         };
         Ok(TensorInfo { name: entry.name, ty: entry.ty, dims: entry.dims, bytes })
     }

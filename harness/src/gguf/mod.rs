@@ -1,4 +1,4 @@
-//! GGUF files, mapped and never copied.
+//! GGUF files. The header is mapped and the tensors are read, so a file may exceed the address space.
 //!
 //! The reader is written here because it has to open version 2 and files with tensor types that it
 //! has never heard of, and to name what is wrong with a broken download in bounded memory.
@@ -10,14 +10,13 @@ mod value;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
+use crate::io::data_file::DataFile;
 pub use header::{Header, TensorInfo};
 pub use tensor_type::TensorType;
 pub use value::{Array, Value};
@@ -32,7 +31,7 @@ pub struct Gguf {
 }
 
 impl Gguf {
-    /// Maps `path` and checks its structure. Any part of a split model opens the whole of it.
+    /// Opens `path` and checks its structure. Any part of a split model opens the whole of it.
     pub fn open(path: &Path) -> Result<Self> {
         let gguf = Self::open_unchecked(path)?;
         gguf.ensure_plain_blocks().with_context(|| path.display().to_string())?;
@@ -41,10 +40,19 @@ impl Gguf {
 
     /// Like [`Gguf::open`], but does not check that the tensors hold what their types say.
     pub fn open_unchecked(path: &Path) -> Result<Self> {
-        let given = Part::open(path)?;
+        Self::open_parts(path, Part::open)
+    }
+
+    /// Like [`Gguf::open_unchecked`], but also takes a file that ends anywhere after its header.
+    pub fn open_header(path: &Path) -> Result<Self> {
+        Self::open_parts(path, Part::open_header)
+    }
+
+    fn open_parts(path: &Path, open: fn(&Path) -> Result<Part>) -> Result<Self> {
+        let given = open(path)?;
         let parts =
             match given.unsigned("split.count").with_context(|| path.display().to_string())? {
-                Some(count @ 2..) => open_split(path, count)?,
+                Some(count @ 2..) => open_split(path, count, open)?,
                 _ => vec![given],
             };
         let mut names = BTreeMap::new();
@@ -97,16 +105,18 @@ impl Gguf {
     }
 }
 
-/// A tensor where it lies in the mapping.
+/// A tensor where it lies in its file.
 #[derive(Clone, Copy)]
 pub struct Tensor<'a> {
     pub name: &'a str,
     pub ty: TensorType,
     /// The sizes as stored: columns, then rows, then experts.
     pub dims: &'a [usize],
-    /// The raw blocks. For an unknown type, all the bytes up to the next tensor.
-    pub data: &'a [u8],
-    part: &'a Part,
+    pub file: &'a Arc<DataFile>,
+    /// Where its raw blocks start.
+    pub start: u64,
+    /// Their length. For an unknown type, that of all the bytes up to the next tensor.
+    pub bytes: u64,
 }
 
 impl Tensor<'_> {
@@ -130,15 +140,15 @@ impl Tensor<'_> {
         self.dims.iter().map(|&size| size as u64).product()
     }
 
-    /// Fills `out` from byte `offset` of [`Tensor::data`] on. It reads the file and not the
-    /// mapping, so that the process holds only the copy.
+    /// Fills `out` from byte `offset` of its raw blocks on.
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        let source = self.data.get(offset..).and_then(|rest| rest.get(..out.len()));
-        let source = source.with_context(|| format!("a read leaves tensor {:?}", self.name))?;
-        let position = source.as_ptr().addr() - self.part.map.as_ptr().addr();
-        let mut file = self.part.file.lock().unwrap_or_else(PoisonError::into_inner);
-        (file.seek(SeekFrom::Start(position as u64)).and_then(|_| file.read_exact(out)))
-            .with_context(|| format!("cannot read tensor {:?}", self.name))
+        let (offset, name) = (offset as u64, self.name);
+        ensure!(
+            offset.saturating_add(out.len() as u64) <= self.bytes,
+            "a read leaves tensor {name:?}"
+        );
+        let read = self.file.read_at(self.start + offset, out);
+        read.with_context(|| format!("cannot read tensor {name:?}"))
     }
 }
 
@@ -150,16 +160,30 @@ impl std::fmt::Debug for Tensor<'_> {
 
 #[derive(Debug)]
 struct Part {
-    file: Mutex<File>,
+    file: Arc<DataFile>,
+    /// Just the header.
     map: Mmap,
     header: Header,
 }
 
 impl Part {
     fn open(path: &Path) -> Result<Self> {
-        let (file, map) = open_mapped(path)?;
-        let header = Header::parse(&map).with_context(|| path.display().to_string())?;
-        Ok(Self { file: Mutex::new(file), map, header })
+        Self::open_as(path, DataFile::size)
+    }
+
+    fn open_header(path: &Path) -> Result<Self> {
+        Self::open(path).or_else(|error| Self::open_as(path, |_| 1 << 60).map_err(|_| error))
+    }
+
+    fn open_as(path: &Path, size: fn(&DataFile) -> u64) -> Result<Self> {
+        let file = DataFile::open(path)?;
+        let parse = || {
+            let header =
+                Header::parse_start(&file.map_start(header::MAX_HEADER_BYTES)?, size(&file))?;
+            anyhow::Ok((file.map_start(header.len)?, header))
+        };
+        let (map, header) = parse().with_context(|| path.display().to_string())?;
+        Ok(Self { file: Arc::new(file), map, header })
     }
 
     fn get(&self, key: &str) -> Option<Value<'_>> {
@@ -173,35 +197,18 @@ impl Part {
     }
 
     fn tensor<'a>(&'a self, info: &'a TensorInfo) -> Tensor<'a> {
-        let data = &self.map[info.bytes.clone()];
-        Tensor { name: &info.name, ty: info.ty, dims: &info.dims, data, part: self }
+        let TensorInfo { name, ty, dims, bytes } = info;
+        let (start, bytes) = (bytes.start, bytes.end - bytes.start);
+        Tensor { name, ty: *ty, dims, file: &self.file, start, bytes }
     }
 }
 
-/// Maps a whole file, read-only.
-pub fn map_file(path: &Path) -> Result<Mmap> {
-    open_mapped(path).map(|(_, map)| map)
-}
-
-fn open_mapped(path: &Path) -> Result<(File, Mmap)> {
-    let name = path.display();
-    // Checked first, because opening a pipe would wait for a writer.
-    let metadata = path.metadata().with_context(|| format!("cannot open {name}"))?;
-    ensure!(!metadata.is_dir(), "{name} is a folder, not a file");
-    ensure!(metadata.is_file(), "{name} is not a regular file, so it cannot be mapped");
-    let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
-    // SAFETY: the mapping is only read. As with any mapped file, another process must not change
-    // it meanwhile; the manual says so.
-    let map = unsafe { Mmap::map(&file) };
-    Ok((file, map.with_context(|| format!("cannot map the {} bytes of {name}", metadata.len()))?))
-}
-
-fn open_split(path: &Path, count: u64) -> Result<Vec<Part>> {
+fn open_split(path: &Path, count: u64, open: fn(&Path) -> Result<Part>) -> Result<Vec<Part>> {
     let open = |index: u64| {
         let number = index + 1;
         let path = part_path(path, number, count)?;
-        let part = Part::open(&path)
-            .with_context(|| format!("part {number} of {count} of a split model"))?;
+        let part =
+            open(&path).with_context(|| format!("part {number} of {count} of a split model"))?;
         let claimed = (part.unsigned("split.no")?, part.unsigned("split.count")?);
         ensure!(
             claimed == (Some(index), Some(count)),

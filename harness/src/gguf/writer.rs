@@ -1,5 +1,9 @@
 //! Builds small GGUF files in memory, for tests and generated models.
 
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
+
 use super::TensorType;
 use super::header::DEFAULT_ALIGNMENT;
 use super::value::{ARRAY, STRING};
@@ -82,6 +86,8 @@ pub struct Writer {
     tensor_count: u64,
     tensors: Vec<u8>,
     data: Vec<u8>,
+    /// Runs of zeros that `data` leaves out: the place of each, and its length.
+    holes: Vec<(usize, u64)>,
 }
 
 impl Default for Writer {
@@ -101,6 +107,7 @@ impl Writer {
             tensor_count: 0,
             tensors: Vec::new(),
             data: Vec::new(),
+            holes: Vec::new(),
         };
         if u64::from(alignment) != DEFAULT_ALIGNMENT {
             writer.set("general.alignment", alignment);
@@ -119,6 +126,19 @@ impl Writer {
 
     /// Adds a tensor. `dims` are columns, then rows, then experts.
     pub fn tensor(&mut self, name: &str, ty: TensorType, dims: &[usize], data: &[u8]) -> &mut Self {
+        self.sparse_tensor(name, ty, dims, 0, data)
+    }
+
+    /// Adds a tensor that starts with `zeros` bytes, a multiple of the alignment, which only
+    /// [`Writer::save`] writes.
+    pub fn sparse_tensor(
+        &mut self,
+        name: &str,
+        ty: TensorType,
+        dims: &[usize],
+        zeros: u64,
+        data: &[u8],
+    ) -> &mut Self {
         self.tensor_count += 1;
         let out = &mut self.tensors;
         name.encode(out);
@@ -126,9 +146,22 @@ impl Writer {
         dims.iter().for_each(|&size| (size as u64).encode(out));
         ty.0.encode(out);
         self.data.resize(self.data.len().next_multiple_of(self.alignment), 0);
-        (self.data.len() as u64).encode(out);
+        (self.data.len() as u64 + self.holes.iter().map(|hole| hole.1).sum::<u64>()).encode(out);
+        self.holes.push((self.data.len(), zeros));
         self.data.extend(data);
         self
+    }
+
+    /// Writes the file, with holes that take no room on the disk.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let (bytes, mut file, mut written) = (self.to_bytes(), File::create(path)?, 0);
+        for &(place, zeros) in &self.holes {
+            let place = bytes.len() - self.data.len() + place;
+            file.write_all(&bytes[written..place])?;
+            file.seek(SeekFrom::Current(zeros.cast_signed()))?;
+            written = place;
+        }
+        file.write_all(&bytes[written..])
     }
 
     /// The whole file.

@@ -1,4 +1,5 @@
-//! The user's text files and terminal.
+//! The user's files and terminal.
 
+pub mod data_file;
 pub mod output;
 pub mod text;

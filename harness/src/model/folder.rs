@@ -2,28 +2,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use safetensors::{Dtype, SafeTensors};
+use lowbit::experts::FloatType;
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::config::{Architecture, Config};
+use super::checkpoint::Checkpoint;
+use super::config::{Architecture, Config, MixtureShape, Scales};
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
-use super::tensor::{Encoding, Place, Tensor};
+use super::tensor::{Encoding, Tensor};
 use super::tokenizer::Tokenizer;
-use super::weights::Checkpoint;
-use crate::gguf::map_file;
+use crate::io::data_file::DataFile;
 use crate::io::text::read_text;
 
 /// The file that holds all the weights.
 const WEIGHTS: &str = "model.safetensors";
 /// The file that lists the shards, when there are several.
 const INDEX: &str = "model.safetensors.index.json";
+/// As in the safetensors library.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The parts of a tensor's name, and what GGUF files call them.
-const GGUF_NAMES: [(&str, &str); 15] = [
+const GGUF_NAMES: [(&str, &str); 21] = [
     ("model.embed_tokens.", "token_embd."),
     ("model.norm.", "output_norm."),
     ("lm_head.", "output."),
@@ -39,6 +44,12 @@ const GGUF_NAMES: [(&str, &str); 15] = [
     (".mlp.gate_proj.", ".ffn_gate."),
     (".mlp.up_proj.", ".ffn_up."),
     (".mlp.down_proj.", ".ffn_down."),
+    (".mlp.gate.", ".ffn_gate_inp."),
+    (".mlp.experts.gate_up_proj", ".ffn_gate_up_exps.weight"),
+    (".mlp.experts.down_proj", ".ffn_down_exps.weight"),
+    (".block_sparse_moe.router.layer.", ".ffn_gate_inp."),
+    (".block_sparse_moe.input_linear.", ".ffn_gate_up_exps."),
+    (".block_sparse_moe.output_linear.", ".ffn_down_exps."),
 ];
 
 /// Where a model's files come from.
@@ -90,7 +101,7 @@ pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
             "the head is not tied, yet lm_head is missing"
         );
     }
-    Ok((Checkpoint::new(config, tensors)?, tokenizer))
+    Ok((Checkpoint::new(config, tensors.into_values())?, tokenizer))
 }
 
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -104,6 +115,10 @@ pub(super) fn typed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<Opti
     Option::deserialize(&json[key]).with_context(|| format!("{key} has an unsupported value"))
 }
 
+fn needed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<T> {
+    typed(json, key)?.with_context(|| format!("{key} is missing"))
+}
+
 fn config(json: &Value) -> Result<Config> {
     let architecture: Architecture =
         json["model_type"].as_str().context("no model_type")?.parse()?;
@@ -113,6 +128,8 @@ fn config(json: &Value) -> Result<Config> {
         ("partial_rotary_factor", 1.0.into()),
         ("rope_interleaved", false.into()),
         ("quantization_config", Value::Null),
+        ("decoder_sparse_step", 1.into()),
+        ("mlp_only_layers", Value::Array(Vec::new())),
     ] {
         ensure!(json[key].is_null() || json[key] == supported, "unsupported {key}: {}", json[key]);
     }
@@ -122,7 +139,12 @@ fn config(json: &Value) -> Result<Config> {
         architecture,
         layers: sizes.num_hidden_layers,
         width: sizes.hidden_size,
-        ffn_width: sizes.intermediate_size,
+        ffn_width: match architecture {
+            Architecture::Qwen3Moe => needed(json, "moe_intermediate_size")?,
+            _ => sizes.intermediate_size,
+        },
+        mixture: architecture.has_experts().then(|| mixture(json, architecture)).transpose()?,
+        scales: if architecture == Architecture::GraniteMoe { scales(json)? } else { Scales::NONE },
         heads,
         kv_heads: sizes.num_key_value_heads.unwrap_or(heads),
         head_size: sizes.head_dim.unwrap_or(sizes.hidden_size / heads.max(1)),
@@ -132,6 +154,26 @@ fn config(json: &Value) -> Result<Config> {
         rope: rope(json, sizes.max_position_embeddings)?,
     }
     .checked()
+}
+
+fn mixture(json: &Value, architecture: Architecture) -> Result<MixtureShape> {
+    let count = if json["num_experts"].is_null() { "num_local_experts" } else { "num_experts" };
+    Ok(MixtureShape {
+        experts: needed(json, count)?,
+        used: needed(json, "num_experts_per_tok")?,
+        normalize: architecture == Architecture::GraniteMoe
+            || typed(json, "norm_topk_prob")?.unwrap_or(false),
+    })
+}
+
+fn scales(json: &Value) -> Result<Scales> {
+    let scale = |key| anyhow::Ok(typed(json, key)?.unwrap_or(1.0));
+    Ok(Scales {
+        embedding: scale("embedding_multiplier")?,
+        residual: scale("residual_multiplier")?,
+        attention: Some(scale("attention_multiplier")?),
+        logits: scale("logits_scaling")?,
+    })
 }
 
 fn rope(json: &Value, context: usize) -> Result<Rope> {
@@ -186,27 +228,45 @@ fn shards(files: &dyn Files) -> Result<BTreeSet<String>> {
 }
 
 fn list_tensors(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    let file = map_file(path)?;
+    let file = Arc::new(DataFile::open(path)?);
+    let mut opening = [0; size_of::<u64>()];
+    file.read_at(0, &mut opening)?;
+    ensure!(&opening != b"version ", "it is a Git LFS pointer; run git lfs pull");
+    let header_bytes = u64::from_le_bytes(opening);
     ensure!(
-        !file.starts_with(b"version https://git-lfs"),
-        "it is a Git LFS pointer; run git lfs pull"
+        header_bytes <= MAX_HEADER_BYTES.min(file.size()),
+        "its header is damaged or cut short"
     );
-    let (header_bytes, header) = SafeTensors::read_metadata(&file)?;
+    let (mut header, data_start) =
+        (vec![0; header_bytes as usize], opening.len() as u64 + header_bytes);
+    file.read_at(opening.len() as u64, &mut header)?;
+    let header: Metadata = serde_json::from_slice(&header)?;
+    let (size, needed) = (file.size(), data_start.saturating_add(header.data_len() as u64));
+    ensure!(size == needed, "it has {size} bytes, but its tensors need {needed}");
+
     let stored =
         header.tensors().into_iter().filter(|(name, _)| !name.ends_with("rotary_emb.inv_freq"));
-    let tensors = stored.map(|(name, info)| {
-        let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
-        let tensor = Tensor {
-            place: Place::File(path.to_owned(), start as u64),
-            shape: info.shape.clone(),
-            encoding: match info.dtype {
-                Dtype::F32 => Encoding::F32,
-                Dtype::F16 => Encoding::F16,
-                Dtype::BF16 => Encoding::Bf16,
-                other => Encoding::Unsupported(other.to_string()),
-            },
-        };
-        (GGUF_NAMES.iter().fold(name, |name, (from, to)| name.replace(from, to)), tensor)
+    let tensors = stored.map(|(name, info)| Tensor {
+        name: gguf_name(name),
+        file: Arc::clone(&file),
+        start: data_start + info.data_offsets.0 as u64,
+        shape: info.shape.clone(),
+        encoding: match info.dtype {
+            Dtype::F32 => Encoding::Floats(FloatType::F32),
+            Dtype::F16 => Encoding::Floats(FloatType::F16),
+            Dtype::BF16 => Encoding::Floats(FloatType::Bf16),
+            other => Encoding::Unsupported(other.to_string()),
+        },
     });
-    Ok(tensors.collect())
+    Ok(tensors.map(|tensor| (tensor.name.clone(), tensor)).collect())
+}
+
+fn gguf_name(name: String) -> String {
+    let name = GGUF_NAMES.iter().fold(name, |name, (from, to)| name.replace(from, to));
+    let of_one_expert = || {
+        let (block, rest) = name.split_once(".mlp.experts.")?;
+        let (expert, part) = rest.strip_suffix("_proj.weight")?.split_once('.')?;
+        Some(format!("{block}.ffn_{part}.{expert}.weight"))
+    };
+    of_one_expert().unwrap_or(name)
 }

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use lowbit::Format;
+use lowbit::experts::FloatType;
 
-use super::config::{Architecture, Config};
+use super::checkpoint::Checkpoint;
+use super::config::{Architecture, Config, MixtureShape, Scales};
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
-use super::tensor::{Encoding, Place, Tensor};
+use super::tensor::{Encoding, Tensor};
 use super::tokenizer::Tokenizer;
-use super::weights::Checkpoint;
-use crate::gguf::{Gguf, TensorType, Value};
+use crate::gguf::{Gguf, Value};
 
 pub(super) fn open(path: &Path) -> Result<(Checkpoint, Tokenizer)> {
-    let gguf = Arc::new(Gguf::open(path)?);
+    let gguf = Gguf::open(path)?;
     let read = || {
         gguf.ensure_plain_weights()?;
-        let checkpoint = Checkpoint::new(config(&gguf)?, tensors(&gguf).collect())?;
+        let checkpoint = Checkpoint::new(config(&gguf)?, tensors(&gguf))?;
         let tokenizer = Tokenizer::from_gguf(&gguf)?;
         gguf.release();
         anyhow::Ok((checkpoint, tokenizer))
@@ -59,7 +60,6 @@ fn config(gguf: &Gguf) -> Result<Config> {
         ("attention.value_length", head_size),
         ("rope.dimension_count", head_size),
         ("attention.sliding_window", 0),
-        ("expert_count", 0),
     ] {
         let found = keys.optional(key, integer)?.unwrap_or(supported);
         ensure!(
@@ -67,13 +67,23 @@ fn config(gguf: &Gguf) -> Result<Config> {
             "unsupported {name}.{key}: it must be {supported}, not {found}"
         );
     }
+    let mixture = mixture(&keys, architecture)?;
     let context = keys.required("context_length", integer)?;
     let embedding = gguf.tensor("token_embd.weight");
     Config {
         architecture,
         layers: keys.required("block_count", integer)?,
         width,
-        ffn_width: keys.required("feed_forward_length", integer)?,
+        ffn_width: match (architecture, keys.optional("expert_feed_forward_length", integer)?) {
+            (Architecture::Qwen3Moe, Some(width)) => width,
+            _ => keys.required("feed_forward_length", integer)?,
+        },
+        mixture,
+        scales: if architecture == Architecture::GraniteMoe {
+            scales(&keys)?
+        } else {
+            Scales::NONE
+        },
         heads,
         kv_heads: keys.optional("attention.head_count_kv", integer)?.unwrap_or(heads),
         head_size,
@@ -82,14 +92,49 @@ fn config(gguf: &Gguf) -> Result<Config> {
         norm_epsilon: keys.required("attention.layer_norm_rms_epsilon", Value::as_f64)? as f32,
         rope: Rope {
             base: keys.optional("rope.freq_base", Value::as_f64)?.unwrap_or(1e4),
-            pairing: match architecture {
-                Architecture::Llama => Pairing::Adjacent,
-                Architecture::Qwen3 => Pairing::Halves,
-            },
+            pairing: if architecture.is_qwen() { Pairing::Halves } else { Pairing::Adjacent },
             scaling: rope_scaling(&keys, context)?,
         },
     }
     .checked()
+}
+
+fn mixture(keys: &Keys<'_>, architecture: Architecture) -> Result<Option<MixtureShape>> {
+    let at_most = |key: &str, most: u64| {
+        let (name, found) = (keys.prefix, keys.optional(key, integer)?.unwrap_or(0));
+        ensure!(found <= most, "unsupported {name}.{key}: it must be at most {most}, not {found}");
+        Ok(())
+    };
+    if !architecture.has_experts() {
+        return at_most("expert_count", 0).map(|()| None);
+    }
+    at_most("expert_group_count", 1)?;
+    // 1 is the softmax.
+    at_most("expert_gating_func", 1)?;
+    Ok(Some(MixtureShape {
+        experts: keys.required("expert_count", integer)?,
+        used: keys.required("expert_used_count", integer)?,
+        normalize: keys.optional("expert_weights_norm", Value::as_bool)?.unwrap_or(true),
+    }))
+}
+
+fn scales(keys: &Keys<'_>) -> Result<Scales> {
+    ensure!(
+        keys.optional("rope.scaling.finetuned", Value::as_bool)? != Some(false),
+        "unsupported {}.rope.scaling.finetuned: false means that the model has no RoPE",
+        keys.prefix
+    );
+    // Zero stands for none.
+    let scale = |key| {
+        let found = keys.optional(key, Value::as_f64)?;
+        anyhow::Ok(found.map(|scale| scale as f32).filter(|&scale| scale != 0.0))
+    };
+    Ok(Scales {
+        embedding: scale("embedding_scale")?.unwrap_or(1.0),
+        residual: scale("residual_scale")?.unwrap_or(1.0),
+        attention: scale("attention.scale")?,
+        logits: keys.required("logit_scale", Value::as_f64)? as f32,
+    })
 }
 
 /// Llama 3's scaling is not here: GGUF files hold it as the tensor `rope_freqs`.
@@ -123,17 +168,14 @@ fn rope_scaling(keys: &Keys<'_>, context: usize) -> Result<Scaling> {
     })
 }
 
-fn tensors(gguf: &Arc<Gguf>) -> impl Iterator<Item = (String, Tensor)> {
-    gguf.tensors().map(|tensor| {
-        let encoding = match (tensor.ty, Format::from_ggml_type(tensor.ty.0)) {
-            (_, Some(format)) => Encoding::Blocks(format),
-            (TensorType::F32, _) => Encoding::F32,
-            (TensorType::F16, _) => Encoding::F16,
-            (TensorType::BF16, _) => Encoding::Bf16,
-            (other, _) => Encoding::Unsupported(other.to_string()),
-        };
-        let place = Place::Gguf(Arc::clone(gguf), tensor.name.to_owned());
-        let shape = tensor.dims.iter().rev().copied().collect();
-        (tensor.name.to_owned(), Tensor { place, shape, encoding })
+fn tensors(gguf: &Gguf) -> impl Iterator<Item = Tensor> {
+    gguf.tensors().map(|tensor| Tensor {
+        name: tensor.name.to_owned(),
+        file: Arc::clone(tensor.file),
+        start: tensor.start,
+        shape: tensor.dims.iter().rev().copied().collect(),
+        encoding: (Format::from_ggml_type(tensor.ty.0).map(Encoding::Blocks))
+            .or_else(|| FloatType::from_ggml_type(tensor.ty.0).map(Encoding::Floats))
+            .unwrap_or_else(|| Encoding::Unsupported(tensor.ty.to_string())),
     })
 }

@@ -3,12 +3,15 @@
 //! [`open`] reads only metadata and names whatever is unsupported. [`Checkpoint::load`] then reads
 //! the weights.
 
+mod checkpoint;
 mod config;
+mod experts;
 mod folder;
 mod gguf_file;
 mod head;
 #[cfg(feature = "hub")]
 mod hub;
+mod matrix;
 mod operands;
 mod rope;
 mod tensor;
@@ -22,11 +25,14 @@ use anyhow::{Context, Result};
 #[cfg(feature = "hub")]
 use hub::open as download;
 
-pub use config::Config;
+pub use checkpoint::Checkpoint;
+pub use config::{Config, MixtureShape};
+pub use experts::{EmptySlot, Experts, FullSlot, PagedExperts};
 pub use head::{Head, HeadChoice};
+pub use matrix::{Floats, Weights};
 pub use operands::Operand;
 pub use tokenizer::{Kind, TextStream, Tokenizer, Vocabulary};
-pub use weights::{Checkpoint, Layer, Model, Weights};
+pub use weights::{FeedForward, Layer, Loading, Model};
 
 /// Opens a file, a folder or, failing both, a name on the Hub.
 pub fn open(model: &Path) -> Result<(Checkpoint, Tokenizer)> {

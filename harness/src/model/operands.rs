@@ -1,9 +1,11 @@
 //! The matrices that a token is multiplied by, for timing them apart from the decoder.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use lowbit::{Cpu, Format};
 
-use super::Checkpoint;
+use super::checkpoint::{Checkpoint, is_router};
+use super::matrix::{Floats, Planned};
+use super::tensor::{Source, Tensor};
 use crate::gguf::Gguf;
 
 /// Writes the raw blocks of the matrix with this index.
@@ -49,19 +51,25 @@ impl<'a> Operand<'a> {
     /// Those that [`Checkpoint::load`] would make, with floats quantized as it does.
     pub fn loaded(model: &'a Checkpoint, quant: Option<Format>) -> Result<Vec<Self>> {
         let tied = !model.matrices.contains_key("output.weight");
-        let mut layouts = model.layouts(Cpu::SCALAR, quant)?;
-        layouts.retain(|&(name, _)| !is_lookup(name, tied));
-        layouts.sort_by_key(|&(name, _)| name);
-        Ok(Vec::from_iter(layouts.into_iter().map(|(name, layout)| {
-            let (tensor, format) = (&model.matrices[name], layout.kernel().format());
+        let floats = quant.map_or(Floats::Default, Floats::Quantized);
+        model.check_floats(floats)?;
+        let operand = |tensor: &'a Tensor| {
+            let floats = if is_router(&tensor.name) { Floats::Kept } else { floats };
+            let layout = Planned::new(tensor, Cpu::SCALAR, floats)?.layout();
+            let format = layout.map(|layout| layout.kernel().format());
             let read = move |_, raw: &mut [u8]| {
-                tensor
-                    .read_blocks(format, raw)
-                    .with_context(|| format!("cannot read tensor {name}"))
+                tensor.blame(match format {
+                    Some(format) => tensor.read_blocks(Source::File, format, raw),
+                    None => tensor.read(Source::File, 0, raw),
+                })
             };
-            let (rows, cols) = (layout.rows(), layout.cols());
-            Self { name, format: Some(format), rows, cols, used: 1, read: Box::new(read) }
-        })))
+            let (name, rows, cols) = (&tensor.name, tensor.shape[0], tensor.shape[1]);
+            Ok(Self { name, format, rows, cols, used: 1, read: Box::new(read) })
+        };
+        let used = model.config.mixture.map_or(0, |shape| shape.used);
+        let experts = model.experts.iter().flat_map(|experts| experts[..used].iter().flatten());
+        let others = model.matrices.values().filter(|tensor| !is_lookup(&tensor.name, tied));
+        others.chain(experts).map(operand).collect()
     }
 }
 

@@ -2,59 +2,126 @@
 //!
 //! They are read, not mapped: mapped pages would count as resident beside the packed copy.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use lowbit::Format;
+use lowbit::experts::FloatType;
 
-use crate::gguf::Gguf;
+use crate::io::data_file::DataFile;
 
 /// The values that are converted at a time: whole blocks of any format.
 const CHUNK: usize = 1 << 15;
 
 /// How a tensor's elements are stored.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
-    F32,
-    F16,
-    Bf16,
+    Floats(FloatType),
     Blocks(Format),
     /// A type without a kernel, by its name.
     Unsupported(String),
 }
 
-/// Where a tensor's bytes are.
-#[derive(Debug)]
-pub(super) enum Place {
-    /// Under a name in a GGUF file.
-    Gguf(Arc<Gguf>, String),
-    /// At an offset in any file.
-    File(PathBuf, u64),
-}
-
 /// A tensor that its file is known to hold whole.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Tensor {
-    pub place: Place,
-    /// Rows, then columns.
+    /// As GGUF files have it.
+    pub name: String,
+    pub file: Arc<DataFile>,
+    pub start: u64,
+    /// Any experts, then rows, then columns.
     pub shape: Vec<usize>,
     pub encoding: Encoding,
 }
 
+/// Where a tensor's bytes are taken from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    File,
+    /// All of them, read beforehand.
+    Memory(&'a [u8]),
+}
+
 impl Tensor {
+    pub fn ensure_shape(&self, shape: &[usize]) -> Result<()> {
+        let Self { name, shape: found, .. } = self;
+        ensure!(
+            found == shape,
+            "tensor {name} has the shape {found:?}, but the model's dimensions give {shape:?}"
+        );
+        Ok(())
+    }
+
+    /// The stored size of `rows` of its rows.
+    pub fn bytes_of(&self, rows: usize) -> Result<u64> {
+        let cols = self.shape.last().copied().unwrap_or(1);
+        let row_bytes = match &self.encoding {
+            Encoding::Floats(ty) => cols * ty.bytes(),
+            Encoding::Blocks(format) => format.row_bytes(cols)?,
+            Encoding::Unsupported(name) => bail!("unsupported tensor type {name}"),
+        };
+        Ok(rows as u64 * row_bytes as u64)
+    }
+
+    /// The matrix of `rows` rows from row `first` on, counted through all stacked matrices.
+    pub fn rows(&self, first: usize, rows: usize) -> Result<Self> {
+        let shape = [rows].into_iter().chain(self.shape.last().copied()).collect();
+        Ok(Self { start: self.start + self.bytes_of(first)?, shape, ..self.clone() })
+    }
+
+    /// Names the tensor in an error.
+    pub fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        result.with_context(|| format!("cannot read tensor {}", self.name))
+    }
+
+    /// The whole of a vector of floats.
+    pub fn read_vector(&self) -> Result<Vec<f32>> {
+        let mut values = vec![0.0; self.shape[0]];
+        self.blame(self.read_floats(Source::File, 0, &mut values)).map(|()| values)
+    }
+
+    /// The whole of a vector of 32-bit integers.
+    pub fn read_ids(&self) -> Result<Vec<u32>> {
+        self.blame(self.elements(Source::File, 0..self.shape[0], u32::from_le_bytes))
+    }
+
+    /// Fills `blocks` with the tensor in `format`, quantizing it if it holds floats.
+    pub fn read_blocks(&self, source: Source<'_>, format: Format, blocks: &mut [u8]) -> Result<()> {
+        if self.encoding == Encoding::Blocks(format) {
+            return self.read(source, 0, blocks);
+        }
+        let mut values = vec![0.0; CHUNK];
+        for (index, blocks) in blocks.chunks_mut(format.row_bytes(CHUNK)?).enumerate() {
+            let values = &mut values[..blocks.len() / format.block_bytes() * format.block_len()];
+            self.read_floats(source, index * CHUNK, values)?;
+            format.quantize(values, blocks)?;
+        }
+        Ok(())
+    }
+
+    /// Fills `bytes` with the tensor's own, from `offset` on.
+    pub fn read(&self, source: Source<'_>, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        match source {
+            Source::File => self.file.read_at(self.start + offset, bytes)?,
+            Source::Memory(all) => bytes.copy_from_slice(&all[offset as usize..][..bytes.len()]),
+        }
+        Ok(())
+    }
+
     /// Fills `values` from element `first` on, in a tensor of floats.
-    pub fn read_floats(&self, first: usize, values: &mut [f32]) -> Result<()> {
+    fn read_floats(&self, source: Source<'_>, first: usize, values: &mut [f32]) -> Result<()> {
         let range = first..first + values.len();
         match self.encoding {
-            Encoding::F32 => values.copy_from_slice(&self.elements(range, f32::from_le_bytes)?),
-            Encoding::F16 => self.elements(range, f16::from_le_bytes)?.convert_to_f32_slice(values),
-            Encoding::Bf16 => {
-                self.elements(range, bf16::from_le_bytes)?.convert_to_f32_slice(values)
+            Encoding::Floats(FloatType::F32) => {
+                values.copy_from_slice(&self.elements(source, range, f32::from_le_bytes)?)
+            }
+            Encoding::Floats(FloatType::F16) => {
+                self.elements(source, range, f16::from_le_bytes)?.convert_to_f32_slice(values)
+            }
+            Encoding::Floats(FloatType::Bf16) => {
+                self.elements(source, range, bf16::from_le_bytes)?.convert_to_f32_slice(values)
             }
             _ => bail!("it must hold floats"),
         }
@@ -64,40 +131,14 @@ impl Tensor {
         Ok(())
     }
 
-    /// Fills `blocks` with the tensor in `format`, quantizing it if it holds floats.
-    pub fn read_blocks(&self, format: Format, blocks: &mut [u8]) -> Result<()> {
-        if self.encoding == Encoding::Blocks(format) {
-            return self.read(0, blocks);
-        }
-        let mut values = vec![0.0; CHUNK];
-        for (index, blocks) in blocks.chunks_mut(format.row_bytes(CHUNK)?).enumerate() {
-            let values = &mut values[..blocks.len() / format.block_bytes() * format.block_len()];
-            self.read_floats(index * CHUNK, values)?;
-            format.quantize(values, blocks)?;
-        }
-        Ok(())
-    }
-
     fn elements<T, const SIZE: usize>(
         &self,
+        source: Source<'_>,
         range: std::ops::Range<usize>,
         decode: impl Fn([u8; SIZE]) -> T,
     ) -> Result<Vec<T>> {
         let mut elements = vec![[0; SIZE]; range.len()];
-        self.read(range.start * SIZE, elements.as_flattened_mut())?;
+        self.read(source, range.start as u64 * SIZE as u64, elements.as_flattened_mut())?;
         Ok(elements.into_iter().map(decode).collect())
-    }
-
-    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        match &self.place {
-            Place::Gguf(gguf, name) => {
-                gguf.tensor(name).context("it is gone")?.read_at(offset, bytes)
-            }
-            Place::File(path, start) => {
-                let mut file = File::open(path)?;
-                file.seek(SeekFrom::Start(start + offset as u64))?;
-                Ok(file.read_exact(bytes)?)
-            }
-        }
     }
 }

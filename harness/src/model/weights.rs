@@ -1,43 +1,51 @@
-//! Checks a model's tensors against its shape, then reads and packs them.
+//! A model in memory, and loading one from its checkpoint.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
-use lowbit::{Cpu, Format, Kernel, Layout, Matrix};
+use anyhow::{Context, Result, ensure};
+use lowbit::Cpu;
 use memmap2::MmapMut;
 
-use super::config::{Architecture, Config};
+use super::checkpoint::{Checkpoint, is_router};
+use super::config::Config;
+use super::experts::{Experts, PagedExperts};
 use super::head::{Head, HeadChoice};
+use super::matrix::{Floats, Planned, Stored, Weights};
 use super::rope::Rotation;
-use super::tensor::{Encoding, Tensor};
+use super::tensor::{Encoding, Source, Tensor};
 use crate::host::ensure_room;
 use crate::io::output::{progress, warn};
 use crate::measure::pool::{Pool, lock};
 
-/// Packed weights. They stay for the rest of the process, which keeps lifetimes out of the decoder.
-pub type Weights = Matrix<&'static [u8]>;
-
 /// Matrices start on a cache line.
-const ALIGN: usize = 64;
+const ALIGN: u64 = 64;
 const MISSING: &str = "a tensor is missing";
 
-/// Packed matrices by name.
-type Packed = BTreeMap<String, Matrix<&'static mut [u8]>>;
-
-/// One transformer block. The fields have the names of the GGUF tensors.
+/// One transformer block. The fields have the names of the GGUF tensors. The weights stay for the rest
+/// of the process, which keeps lifetimes out of the decoder.
 #[derive(Debug)]
 pub struct Layer {
     pub attn_norm: Vec<f32>,
-    pub attn_q: Weights,
-    pub attn_k: Weights,
-    pub attn_v: Weights,
+    pub attn_q: Weights<'static>,
+    pub attn_k: Weights<'static>,
+    pub attn_v: Weights<'static>,
     pub attn_q_norm: Option<Vec<f32>>,
     pub attn_k_norm: Option<Vec<f32>>,
-    pub attn_output: Weights,
+    pub attn_output: Weights<'static>,
     pub ffn_norm: Vec<f32>,
-    pub ffn_gate: Weights,
-    pub ffn_up: Weights,
-    pub ffn_down: Weights,
+    pub ffn: FeedForward,
+}
+
+#[derive(Debug)]
+pub enum FeedForward {
+    /// The gate, up and down matrices.
+    Dense([Weights<'static>; 3]),
+    Mixture {
+        router: Weights<'static>,
+        experts: Experts,
+    },
 }
 
 /// A model in memory.
@@ -47,10 +55,13 @@ pub struct Model {
     pub cpu: Cpu,
     pub rotation: Rotation,
     /// Absent if the head is tied, and so serves as the embedding too.
-    token_embd: Option<Weights>,
+    token_embd: Option<Weights<'static>>,
     pub layers: Vec<Layer>,
     pub output_norm: Vec<f32>,
     pub head: Head,
+    /// How many experts of each layer a decoder holds, if they are paged.
+    pub expert_slots: Option<usize>,
+    floats: Floats,
 }
 
 impl Model {
@@ -58,85 +69,90 @@ impl Model {
     pub fn embed(&self, token: u32, values: &mut [f32]) -> Result<(), lowbit::Error> {
         match self.token_embd {
             Some(matrix) => matrix.dequantize_row(token as usize, values),
-            None => self.head.rows.dequantize_row(token, values),
+            None => self.head.dequantize_row(token, values),
         }
     }
 }
 
-/// A model whose tensors are all known to be present, supported and of the right shape.
-#[derive(Debug)]
-pub struct Checkpoint {
-    pub config: Config,
-    vectors: BTreeMap<String, Tensor>,
-    pub(super) matrices: BTreeMap<String, Tensor>,
+/// How to load a model.
+#[derive(Clone, Debug, Default)]
+pub struct Loading {
+    pub floats: Floats,
+    pub head: HeadChoice,
+    /// With these, the experts stay in the file. More than there are experts means one for each.
+    pub expert_slots: Option<usize>,
 }
 
 impl Checkpoint {
-    /// Takes the tensors by their GGUF names.
-    pub(super) fn new(config: Config, mut tensors: BTreeMap<String, Tensor>) -> Result<Self> {
-        refuse_unsupported_types(&tensors)?;
-        let mut expected = required_shapes(&config);
-        let optional = [
-            ("output.weight".to_owned(), vec![config.vocabulary, config.width]),
-            ("rope_freqs.weight".to_owned(), vec![config.head_size / 2]),
-        ];
-        expected.extend(optional.into_iter().filter(|(name, _)| tensors.contains_key(name)));
-        // Running without a bias or an expert that the file has would give wrong text in silence.
-        if let Some(name) = tensors.keys().find(|name| !expected.contains_key(*name)) {
-            bail!("unsupported tensor {name}: this decoder has no biases, experts or other extras");
-        }
-        let (mut vectors, mut matrices) = (BTreeMap::new(), BTreeMap::new());
-        for (name, shape) in expected {
-            let tensor =
-                tensors.remove(&name).with_context(|| format!("tensor {name} is missing"))?;
-            ensure!(
-                tensor.shape == shape,
-                "tensor {name} has the shape {:?}, but the model's dimensions give {shape:?}",
-                tensor.shape
-            );
-            if shape.len() == 1 { &mut vectors } else { &mut matrices }.insert(name, tensor);
-        }
-        Ok(Self { config, vectors, matrices })
-    }
+    /// Reads the weights, and packs them for `cpu`.
+    pub fn load(&self, cpu: Cpu, loading: &Loading, pool: &Pool) -> Result<Model> {
+        let (config, floats) = (self.config.clone(), loading.floats);
+        let expert_slots = match loading.expert_slots {
+            Some(slots) => Some(slots.min(config.mixture_for("--expert-slots")?.experts)),
+            None => None,
+        };
+        self.check_floats(floats)?;
+        let plan = |parts: &[Tensor; 3]| {
+            let [gate, up, down] = parts.each_ref().map(|part| Planned::new(part, cpu, floats));
+            anyhow::Ok([gate?, up?, down?])
+        };
+        let experts = self.experts.iter().map(|experts| experts.iter().map(plan).collect());
+        let experts: Vec<Vec<_>> = experts.collect::<Result<_>>()?;
+        let others = self.matrices.values().filter(|tensor| tensor.name != self.head().name);
+        let others = others.map(|tensor| {
+            Planned::new(tensor, cpu, if is_router(&tensor.name) { Floats::Kept } else { floats })
+        });
+        let others: Vec<_> = others.collect::<Result<_>>()?;
 
-    /// Reads the weights, quantizing floats to `quant` (Q8_0 if `None`), and packs them for `cpu`.
-    pub fn load(
-        &self,
-        cpu: Cpu,
-        quant: Option<Format>,
-        head: &HeadChoice,
-        pool: &Pool,
-    ) -> Result<Model> {
-        let mut matrices = self.pack(&self.layouts(cpu, quant)?, pool)?;
-        let head = Head::new(matrices.remove(self.head_name()).context(MISSING)?, head)?;
-        let matrices: &'static _ = Box::leak(Box::new(matrices));
-        let mut vectors = BTreeMap::new();
-        for (name, tensor) in &self.vectors {
-            let mut values = vec![0.0; tensor.shape[0]];
-            tensor
-                .read_floats(0, &mut values)
-                .with_context(|| format!("cannot read tensor {name}"))?;
-            vectors.insert(name.as_str(), values);
+        let mut planned = Vec::from_iter(&others);
+        if expert_slots.is_none() {
+            planned.extend(experts.iter().flatten().flatten());
         }
-        let mut vector = |name: &str| vectors.remove(format!("{name}.weight").as_str());
-        let matrix = |name: &str| matrices.get(format!("{name}.weight").as_str()).map(Matrix::view);
+        let head = self.plan_head(cpu, floats, &loading.head)?;
+        planned.push(&head);
+        let hint = if config.mixture.is_some() { ", without --expert-slots," } else { "" };
+        let what = format!("the model{}", if expert_slots.is_none() { hint } else { "" });
+        let mut stored = pack(&what, &planned, pool)?;
+        let head = self.build_head(stored.pop().context(MISSING)?, &loading.head)?;
+
+        let views: Vec<_> = stored.leak().iter().map(Stored::view).collect::<Result<_>>()?;
+        let (named, resident) = views.split_at(others.len());
+        let names = others.iter().map(|planned| planned.tensor.name.as_str());
+        let matrices = BTreeMap::from_iter(names.zip(named.iter().copied()));
+        let mut resident = resident.as_chunks().0.iter().copied();
+        let mut experts = experts.into_iter().enumerate().map(|(layer, own)| match expert_slots {
+            Some(_) => Experts::Paged(Arc::new(PagedExperts::new(layer, own))),
+            None => Experts::Resident(resident.by_ref().take(own.len()).collect()),
+        });
+
+        let vectors = self.vectors.iter().map(|(name, tensor)| Ok((name, tensor.read_vector()?)));
+        let mut vectors: BTreeMap<_, _> = vectors.collect::<Result<_>>()?;
+        let mut vector = |name: &str| vectors.remove(&format!("{name}.weight"));
+        let matrix = |name: &str| matrices.get(format!("{name}.weight").as_str()).copied();
         let mut layer = |index| {
             let name = |part| format!("blk.{index}.{part}");
+            let matrix = |part| matrix(&name(part));
             Some(Layer {
                 attn_norm: vector(&name("attn_norm"))?,
-                attn_q: matrix(&name("attn_q"))?,
-                attn_k: matrix(&name("attn_k"))?,
-                attn_v: matrix(&name("attn_v"))?,
+                attn_q: matrix("attn_q")?,
+                attn_k: matrix("attn_k")?,
+                attn_v: matrix("attn_v")?,
                 attn_q_norm: vector(&name("attn_q_norm")),
                 attn_k_norm: vector(&name("attn_k_norm")),
-                attn_output: matrix(&name("attn_output"))?,
+                attn_output: matrix("attn_output")?,
                 ffn_norm: vector(&name("ffn_norm"))?,
-                ffn_gate: matrix(&name("ffn_gate"))?,
-                ffn_up: matrix(&name("ffn_up"))?,
-                ffn_down: matrix(&name("ffn_down"))?,
+                ffn: match experts.next() {
+                    Some(experts) => {
+                        FeedForward::Mixture { router: matrix("ffn_gate_inp")?, experts }
+                    }
+                    None => FeedForward::Dense([
+                        matrix("ffn_gate")?,
+                        matrix("ffn_up")?,
+                        matrix("ffn_down")?,
+                    ]),
+                },
             })
         };
-        let config = self.config.clone();
         let layers = (0..config.layers).map(&mut layer).collect::<Option<_>>().context(MISSING)?;
 
         Ok(Model {
@@ -146,47 +162,43 @@ impl Checkpoint {
             layers,
             output_norm: vector("output_norm").context(MISSING)?,
             head,
+            expert_slots,
+            floats,
             config,
         })
     }
 
     /// Reads a second copy of `model`'s head, to compare with the first.
     pub fn load_head(&self, model: &Model, choice: &HeadChoice, pool: &Pool) -> Result<Head> {
-        let mut matrices = self.pack(&[(self.head_name(), model.head.layout)], pool)?;
-        Head::new(matrices.remove(self.head_name()).context(MISSING)?, choice)
+        let planned = self.plan_head(model.cpu, model.floats, choice)?;
+        self.build_head(pack("a second head", &[&planned], pool)?.pop().context(MISSING)?, choice)
     }
 
-    fn head_name(&self) -> &'static str {
-        if self.matrices.contains_key("output.weight") {
-            "output.weight"
-        } else {
-            "token_embd.weight"
-        }
+    /// Only a whole head can stay in floats.
+    fn plan_head(&self, cpu: Cpu, floats: Floats, choice: &HeadChoice) -> Result<Planned> {
+        let (is_full, is_cut) = (*choice == HeadChoice::Full, self.head_ids.is_some());
+        ensure!(is_full || !is_cut, "--head must be full: this model's head is cut down already");
+        let is_quantized = floats == Floats::Kept && (is_cut || !is_full);
+        Planned::new(self.head(), cpu, if is_quantized { Floats::Default } else { floats })
     }
 
-    pub(super) fn layouts(&self, cpu: Cpu, quant: Option<Format>) -> Result<Vec<(&str, Layout)>> {
-        let wanted = quant.unwrap_or(Format::Q8_0);
-        let (mut layouts, mut quantized, mut too_narrow) = (Vec::new(), 0, 0);
-        for (name, tensor) in &self.matrices {
-            let (rows, cols) = (tensor.shape[0], tensor.shape[1]);
-            let format = match tensor.encoding {
-                Encoding::Blocks(format) => format,
-                _ if cols.is_multiple_of(wanted.block_len()) => {
-                    quantized += 1;
-                    wanted
-                }
-                _ => {
-                    too_narrow += 1;
-                    Format::Q8_0
-                }
-            };
-            let layout = Layout::new(cpu, Kernel::for_format(format), rows, cols);
-            let layout = layout.with_context(|| format!("cannot use tensor {name} as {format}"))?;
-            layouts.push((name.as_str(), layout));
-        }
-        let block = wanted.block_len();
+    fn build_head(&self, matrix: Stored<&'static mut [u8]>, choice: &HeadChoice) -> Result<Head> {
+        Head::new(matrix, choice, self.head_ids.as_deref(), self.config.vocabulary)
+    }
+
+    /// Refuses a format that would change nothing, and warns of one that fits only some matrices.
+    pub(super) fn check_floats(&self, floats: Floats) -> Result<()> {
+        let Floats::Quantized(wanted) = floats else { return Ok(()) };
+        let all = self.matrices.values().chain(self.experts.iter().flatten().flatten());
+        let (quantized, too_narrow): (Vec<_>, Vec<_>) = all
+            .filter(|tensor| {
+                matches!(tensor.encoding, Encoding::Floats(_)) && !is_router(&tensor.name)
+            })
+            .partition(|tensor| floats.format(tensor.shape[1]) == Some(wanted));
+        let (quantized, too_narrow, block) =
+            (quantized.len(), too_narrow.len(), wanted.block_len());
         ensure!(
-            quant.is_none() || quantized > 0,
+            quantized > 0,
             "--quant {wanted} has nothing to quantize: it needs float matrices whose rows are a \
              multiple of {block} long"
         );
@@ -196,88 +208,36 @@ impl Checkpoint {
                  not a multiple of {block} long"
             ));
         }
-        // The largest go first, so that no thread is left with one at the end.
-        layouts.sort_by_key(|(_, layout)| std::cmp::Reverse(layout.raw_bytes()));
-        Ok(layouts)
+        Ok(())
     }
+}
 
-    /// Reads each matrix into its place and packs it there, so that there is never a second copy.
-    fn pack(&self, layouts: &[(&str, Layout)], pool: &Pool) -> Result<Packed> {
-        let size = |layout: &Layout| layout.packed_bytes().next_multiple_of(ALIGN);
-        let total = layouts.iter().map(|(_, layout)| size(layout) as u64).sum();
-        let mut free = &mut Box::leak(Box::new(allocate(total)?))[..];
-        let places = layouts.iter().map_while(|(_, layout)| free.split_off_mut(..size(layout)));
+/// Loads the matrices into one piece of memory, and gives them in the same order.
+fn pack(what: &str, planned: &[&Planned], pool: &Pool) -> Result<Vec<Stored<&'static mut [u8]>>> {
+    let size = |planned: &Planned| planned.bytes().next_multiple_of(ALIGN);
+    let total = planned.iter().map(|planned| size(planned)).sum();
+    let mut free = &mut Box::leak(Box::new(allocate(what, total)?))[..];
+    let places = planned.iter().map_while(|planned| free.split_off_mut(..size(planned) as usize));
+    let mut jobs = Vec::from_iter(planned.iter().zip(places).enumerate());
+    // The largest go first, so that no thread is left with one at the end.
+    jobs.sort_by_key(|(_, (_, place))| Reverse(place.len()));
 
-        let bar = progress("loading", total as usize);
-        let packed = std::sync::Mutex::new(BTreeMap::new());
-        pool.try_for_each(layouts.iter().zip(places), |_, (&(name, layout), place)| {
-            self.matrices[name]
-                .read_blocks(layout.kernel().format(), &mut place[..layout.raw_bytes()])
-                .with_context(|| format!("cannot read tensor {name}"))?;
-            let matrix =
-                Matrix::pack_in_place(layout, place, &mut vec![0; layout.scratch_bytes()])?;
-            lock(&packed).insert(name.to_owned(), matrix);
-            bar.inc(size(&layout) as u64);
-            anyhow::Ok(())
-        })?;
-        Ok(std::mem::take(&mut *lock(&packed)))
-    }
+    let (bar, stored) = (progress("loading", total as usize), Mutex::new(BTreeMap::new()));
+    pool.try_for_each(jobs.into_iter(), |_, (index, (planned, place))| {
+        let matrix = planned.tensor.blame(planned.load(Source::File, place))?;
+        lock(&stored).insert(index, matrix);
+        bar.inc(size(planned));
+        anyhow::Ok(())
+    })?;
+    Ok(std::mem::take(&mut *lock(&stored)).into_values().collect())
 }
 
 /// Zeroed memory, or an error that says how much was wanted. Huge pages, where the system has them,
 /// save most of the page faults of loading and the TLB misses of streaming the weights.
-fn allocate(bytes: u64) -> Result<MmapMut> {
-    ensure_room("the model", bytes)?;
+fn allocate(what: &str, bytes: u64) -> Result<MmapMut> {
+    ensure_room(what, bytes)?;
     let map = MmapMut::map_anon(usize::try_from(bytes)?).context("no memory for the model")?;
     #[cfg(target_os = "linux")]
     let _ = map.advise(memmap2::Advice::HugePage);
     Ok(map)
-}
-
-fn refuse_unsupported_types(tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    let mut by_type = BTreeMap::<&str, Vec<&str>>::new();
-    for (name, tensor) in tensors {
-        if let Encoding::Unsupported(type_name) = &tensor.encoding {
-            by_type.entry(type_name).or_default().push(name);
-        }
-    }
-    let describe = |(type_name, names): (_, &Vec<_>)| match names.len() - 1 {
-        0 => format!("{type_name} ({})", names[0]),
-        others => format!("{type_name} ({} and {others} more)", names[0]),
-    };
-    ensure!(
-        by_type.is_empty(),
-        "unsupported tensor type {}: the supported ones are {}, f32, f16 and bf16",
-        by_type.iter().map(describe).collect::<Vec<_>>().join(", "),
-        Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ")
-    );
-    Ok(())
-}
-
-fn required_shapes(config: &Config) -> BTreeMap<String, Vec<usize>> {
-    let &Config { width, ffn_width, head_size, .. } = config;
-    let mut parts = vec![
-        ("attn_norm", vec![width]),
-        ("attn_q", vec![config.query_width(), width]),
-        ("attn_k", vec![config.kv_width(), width]),
-        ("attn_v", vec![config.kv_width(), width]),
-        ("attn_output", vec![width, config.query_width()]),
-        ("ffn_norm", vec![width]),
-        ("ffn_gate", vec![ffn_width, width]),
-        ("ffn_up", vec![ffn_width, width]),
-        ("ffn_down", vec![width, ffn_width]),
-    ];
-    if config.architecture == Architecture::Qwen3 {
-        parts.extend([("attn_q_norm", vec![head_size]), ("attn_k_norm", vec![head_size])]);
-    }
-    let mut shapes = BTreeMap::from([
-        ("token_embd.weight".to_owned(), vec![config.vocabulary, width]),
-        ("output_norm.weight".to_owned(), vec![width]),
-    ]);
-    for layer in 0..config.layers {
-        let named =
-            |(part, shape): &(&str, Vec<_>)| (format!("blk.{layer}.{part}.weight"), shape.clone());
-        shapes.extend(parts.iter().map(named));
-    }
-    shapes
 }

@@ -3,7 +3,7 @@
 use lowbit::Cpu;
 use lowbit_harness::decoder::{Decoder, Scorer};
 use lowbit_harness::measure::pool::Pool;
-use lowbit_harness::model::{self, HeadChoice};
+use lowbit_harness::model::{self, Floats, Loading};
 use serde_json::json;
 
 use crate::tiny::*;
@@ -13,12 +13,12 @@ const TOKENS: [u32; 12] = [256, 3, 378, 101, 101, 32, 300, 0, 257, 199, 64, 10];
 
 /// The logits after each of [`TOKENS`].
 pub fn logits(path: &str) -> Vec<f32> {
+    logits_as(path, &Loading::default())
+}
+
+pub fn logits_as(path: &str, loading: &Loading) -> Vec<f32> {
     let pool = Pool::new(1).unwrap();
-    let model = model::open(path.as_ref())
-        .unwrap()
-        .0
-        .load(Cpu::detect(), None, &HeadChoice::Full, &pool)
-        .unwrap();
+    let model = model::open(path.as_ref()).unwrap().0.load(Cpu::detect(), loading, &pool).unwrap();
     let mut decoder = Decoder::new(&model, &pool, Default::default(), TOKENS.len()).unwrap();
     let states = decoder.forward(&TOKENS, TOKENS.len()).unwrap();
     let (mut head, mut logits) = (Scorer::new(&model.head, &pool), Vec::new());
@@ -37,6 +37,8 @@ pub fn error(found: &[f32], expected: &[f32]) -> f32 {
 struct Textbook {
     tiny: Tiny,
     is_qwen: bool,
+    /// As [`SCALES`].
+    scales: [f64; 4],
     /// What each pair's angle is divided by.
     slowdown: Vec<f32>,
 }
@@ -48,7 +50,10 @@ impl Textbook {
                 format.dequantize(&tensor.bytes(), &mut tensor.values).unwrap();
             }
         }
-        Self { is_qwen: tiny.keys["general.architecture"] == "qwen3", tiny, slowdown }
+        let architecture = tiny.keys["general.architecture"].as_str().unwrap();
+        let plain = [1.0, 1.0, 1.0 / (HEAD_SIZE as f64).sqrt(), 1.0];
+        let scales = if architecture == "granitemoe" { SCALES } else { plain };
+        Self { is_qwen: architecture.starts_with("qwen3"), scales, tiny, slowdown }
     }
 
     fn weights(&self, name: &str) -> &[f32] {
@@ -56,8 +61,27 @@ impl Textbook {
     }
 
     fn multiply(&self, name: &str, input: &[f64]) -> Vec<f64> {
-        let dot = |row: &[f32]| row.iter().zip(input).map(|(&w, x)| f64::from(w) * x).sum();
-        self.weights(name).chunks(input.len()).map(dot).collect()
+        multiply(self.weights(name), input)
+    }
+
+    fn feed_forward(&self, layer: usize, input: &[f64]) -> Vec<f64> {
+        let name = |part: &str| format!("blk.{layer}.ffn_{part}");
+        if self.tiny.tensors.contains_key(&name("up.weight")) {
+            return swiglu(["gate", "up", "down"].map(|part| self.weights(&name(part))), input);
+        }
+        let logits = self.multiply(&name("gate_inp"), input);
+        let mut chosen = Vec::from_iter(logits.into_iter().map(f64::exp).enumerate());
+        chosen.sort_by(|a, b| b.1.total_cmp(&a.1));
+        chosen.truncate(EXPERTS_USED);
+        let (total, mut sums) =
+            (chosen.iter().map(|(_, score)| score).sum::<f64>(), vec![0.0; WIDTH]);
+        for (expert, score) in chosen {
+            let own =
+                |part| self.weights(&name(part)).chunks(WIDTH * EXPERT_WIDTH).nth(expert).unwrap();
+            let output = swiglu(["gate_exps", "up_exps", "down_exps"].map(own), input);
+            sums.iter_mut().zip(output).for_each(|(sum, value)| *sum += score / total * value);
+        }
+        sums
     }
 
     fn norm(&self, name: &str, input: &[f64]) -> Vec<f64> {
@@ -89,9 +113,10 @@ impl Textbook {
         let (mut caches, mut logits) = (vec![Vec::new(); LAYERS], Vec::new());
         for (position, &token) in TOKENS.iter().enumerate() {
             let embedding = &self.weights("token_embd")[token as usize * WIDTH..][..WIDTH];
-            let mut state: Vec<f64> = embedding.iter().map(|&value| value.into()).collect();
+            let mut state: Vec<f64> =
+                embedding.iter().map(|&x| f64::from(x) * self.scales[0]).collect();
             let add = |state: &mut [f64], branch: Vec<f64>| {
-                state.iter_mut().zip(branch).for_each(|(a, b)| *a += b)
+                state.iter_mut().zip(branch).for_each(|(a, b)| *a += b * self.scales[1])
             };
             for (layer, cache) in caches.iter_mut().enumerate() {
                 let name = |part| format!("blk.{layer}.{part}");
@@ -99,31 +124,40 @@ impl Textbook {
                 let keys = self.rotated_heads(&name("attn_k"), &input, position);
                 cache.push((keys, self.multiply(&name("attn_v"), &input)));
                 let queries = self.rotated_heads(&name("attn_q"), &input, position);
-                add(&mut state, self.multiply(&name("attn_output"), &attend(&queries, cache)));
+                add(
+                    &mut state,
+                    self.multiply(&name("attn_output"), &attend(&queries, cache, self.scales[2])),
+                );
 
                 let input = self.norm(&name("ffn_norm"), &state);
-                let [gate, up] =
-                    ["ffn_gate", "ffn_up"].map(|part| self.multiply(&name(part), &input));
-                let inner: Vec<_> =
-                    gate.iter().zip(up).map(|(g, u)| g / (1.0 + (-g).exp()) * u).collect();
-                add(&mut state, self.multiply(&name("ffn_down"), &inner));
+                add(&mut state, self.feed_forward(layer, &input));
             }
             let head = if self.is_qwen { "token_embd" } else { "output" };
             logits.extend(
-                self.multiply(head, &self.norm("output_norm", &state)).iter().map(|&x| x as f32),
+                self.multiply(head, &self.norm("output_norm", &state))
+                    .iter()
+                    .map(|&x| (x / self.scales[3]) as f32),
             );
         }
         logits
     }
 }
 
-fn attend(queries: &[Vec<f64>], cache: &[(Vec<Vec<f64>>, Vec<f64>)]) -> Vec<f64> {
+fn multiply(weights: &[f32], input: &[f64]) -> Vec<f64> {
+    let dot = |row: &[f32]| row.iter().zip(input).map(|(&w, x)| f64::from(w) * x).sum();
+    weights.chunks(input.len()).map(dot).collect()
+}
+
+fn swiglu([gate, up, down]: [&[f32]; 3], input: &[f64]) -> Vec<f64> {
+    let pairs = multiply(gate, input).into_iter().zip(multiply(up, input));
+    multiply(down, &Vec::from_iter(pairs.map(|(g, u)| g / (1.0 + (-g).exp()) * u)))
+}
+
+fn attend(queries: &[Vec<f64>], cache: &[(Vec<Vec<f64>>, Vec<f64>)], scale: f64) -> Vec<f64> {
     let mut output = Vec::new();
     for (head, query) in queries.iter().enumerate() {
         let shared = head / (HEADS / KV_HEADS);
-        let score = |key: &[f64]| {
-            key.iter().zip(query).map(|(k, q)| k * q).sum::<f64>() / (HEAD_SIZE as f64).sqrt()
-        };
+        let score = |key: &[f64]| key.iter().zip(query).map(|(k, q)| k * q).sum::<f64>() * scale;
         let weights: Vec<f64> = cache.iter().map(|(keys, _)| score(&keys[shared]).exp()).collect();
         output.extend((shared * HEAD_SIZE..).take(HEAD_SIZE).map(|at| {
             let sum: f64 =
@@ -154,6 +188,19 @@ fn both_architectures_match_the_textbook() {
         // Fifteen products in a row, each within 2.5e-4.
         let error = error(&found, &Textbook::new(tiny, slowdown).logits());
         assert!(error < 4e-3, "{error}");
+    }
+}
+
+#[test]
+fn with_floats_kept_every_architecture_matches_the_textbook_closely() {
+    let (scratch, loading) =
+        (Scratch::new(), Loading { floats: Floats::Kept, ..Loading::default() });
+    for architecture in ["llama", "granitemoe", "qwen3moe"] {
+        let tiny = crate::folder::floats(architecture);
+        let found = logits_as(&scratch.model(&tiny), &loading);
+        // All that is rounded is the KV cache.
+        let error = error(&found, &Textbook::new(tiny, vec![1.0; HEAD_SIZE / 2]).logits());
+        assert!(error < 1e-6, "{architecture}: {error}");
     }
 }
 

@@ -27,6 +27,7 @@ fn transformers_name(name: &str) -> String {
         ["token_embd", _] => "model.embed_tokens".into(),
         ["output_norm", _] => "model.norm".into(),
         ["output", _] => "lm_head".into(),
+        ["model", ..] => return name.into(),
         [_, layer, part, _] => {
             let part = match part.split_once('_').unwrap() {
                 ("attn", "norm") => "input_layernorm".into(),
@@ -82,6 +83,19 @@ pub fn save(scratch: &Scratch, tiny: &Tiny, config: &Value, shards: &[&str]) -> 
     scratch.path("")
 }
 
+/// Reorders the rows of a model whose RoPE turns neighbours for one that turns halves.
+pub fn pair_halves(tiny: &mut Tiny) {
+    for (name, tensor) in &mut tiny.tensors {
+        if name.contains("attn_q") || name.contains("attn_k") {
+            for head in tensor.values.chunks_mut(HEAD_SIZE * WIDTH) {
+                let rows = |first| head.chunks(WIDTH).skip(first).step_by(2).flatten().copied();
+                let reordered: Vec<f32> = rows(0).chain(rows(1)).collect();
+                head.copy_from_slice(&reordered);
+            }
+        }
+    }
+}
+
 #[test]
 fn a_sharded_folder_gives_the_bits_of_the_gguf_file_in_every_format() {
     let (scratch, mut tiny, mut config) = (Scratch::new(), floats("qwen3"), config("qwen3"));
@@ -114,15 +128,7 @@ fn a_sharded_folder_gives_the_bits_of_the_gguf_file_in_every_format() {
 fn a_llama_folder_turns_halves_where_its_gguf_file_turns_neighbours() {
     let (scratch, mut tiny) = (Scratch::new(), floats("llama"));
     let expected = logits(&scratch.model(&tiny));
-    for (name, tensor) in &mut tiny.tensors {
-        if name.contains("attn_q") || name.contains("attn_k") {
-            for head in tensor.values.chunks_mut(HEAD_SIZE * WIDTH) {
-                let rows = |first| head.chunks(WIDTH).skip(first).step_by(2).flatten().copied();
-                let reordered: Vec<f32> = rows(0).chain(rows(1)).collect();
-                head.copy_from_slice(&reordered);
-            }
-        }
-    }
+    pair_halves(&mut tiny);
     let error =
         error(&logits(&save(&scratch, &tiny, &config("llama"), &["model.safetensors"])), &expected);
     assert!(error < 1e-3, "{error}");

@@ -2,6 +2,7 @@
 
 mod bench;
 mod decoder;
+mod experts;
 mod faults;
 mod folder;
 mod gate;

@@ -14,6 +14,11 @@ pub const HEADS: usize = 8;
 pub const KV_HEADS: usize = 2;
 /// Not `WIDTH / HEADS`.
 pub const HEAD_SIZE: usize = 48;
+pub const EXPERTS: usize = 6;
+pub const EXPERTS_USED: usize = 3;
+pub const EXPERT_WIDTH: usize = 256;
+/// Granite's, on the embedding, the branches and attention, and then what divides the logits.
+pub const SCALES: [f64; 4] = [3.0, 0.75, 0.0625, 1.5];
 pub const CONTEXT: usize = 160;
 pub const ROPE_BASE: f64 = 500.0;
 pub const EPSILON: f64 = 1.0 / 65536.0;
@@ -29,7 +34,7 @@ pub const REPLY: &str = "Olé!";
 
 #[derive(Clone)]
 pub struct Tensor {
-    /// Rows, then columns.
+    /// Any experts, then rows, then columns.
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
     /// `None` for f32.
@@ -55,10 +60,11 @@ pub struct Tiny {
 }
 
 impl Tiny {
-    /// Random weights in every format. `qwen3` has a tied 1-bit head, and `llama` one of its own.
+    /// Random weights in every format. Qwen has a tied 1-bit head, and the others one of their own.
     pub fn random(architecture: &str) -> Self {
         let mut tiny = Self { keys: keys(architecture), tensors: BTreeMap::new() };
-        let is_qwen = architecture == "qwen3";
+        let is_qwen = architecture.starts_with("qwen3");
+        let has_experts = architecture.ends_with("moe");
         let (queries, keys) = (HEADS * HEAD_SIZE, KV_HEADS * HEAD_SIZE);
         tiny.add_matrix(
             "token_embd",
@@ -80,7 +86,12 @@ impl Tiny {
                 ("ffn_up", FFN_WIDTH, WIDTH, Format::Q2_K),
                 ("ffn_down", WIDTH, FFN_WIDTH, Format::Q1_0),
             ] {
-                tiny.add_matrix(&format!("blk.{layer}.{part}"), rows, cols, format);
+                if !(has_experts && part.starts_with("ffn")) {
+                    tiny.add_matrix(&format!("blk.{layer}.{part}"), rows, cols, format);
+                }
+            }
+            if has_experts {
+                tiny.add_experts(layer);
             }
             let norms =
                 [("attn", WIDTH), ("ffn", WIDTH), ("attn_q", HEAD_SIZE), ("attn_k", HEAD_SIZE)];
@@ -120,6 +131,40 @@ impl Tiny {
         let values = noise(name, rows * cols).map(|value| value / 8.0).collect();
         let tensor = Tensor { shape: vec![rows, cols], values, format: Some(format) };
         self.tensors.insert(format!("{name}.weight"), tensor);
+    }
+
+    fn add_experts(&mut self, layer: usize) {
+        let router = format!("blk.{layer}.ffn_gate_inp");
+        self.add_matrix(&router, EXPERTS, WIDTH, Format::Q8_0);
+        self.tensor(&router).format = None;
+        for (part, rows, cols, format) in [
+            ("gate", EXPERT_WIDTH, WIDTH, Format::TQ2_0),
+            ("up", EXPERT_WIDTH, WIDTH, [Format::TQ2_0, Format::Q8_0][layer % 2]),
+            ("down", WIDTH, EXPERT_WIDTH, Format::Q1_0),
+        ] {
+            let name = format!("blk.{layer}.ffn_{part}_exps");
+            self.add_matrix(&name, EXPERTS * rows, cols, format);
+            self.tensor(&name).shape = vec![EXPERTS, rows, cols];
+        }
+    }
+
+    /// Saves a `granitemoe` of over 5 GB in a few MB of disk: the usual experts, in f32, come after many
+    /// that are all zeros.
+    pub fn save_huge(path: &Path) {
+        const ALL: usize = 3500;
+        let mut tiny = Self::random("granitemoe");
+        tiny.keys.insert("granitemoe.expert_count".into(), json!(ALL));
+        let is_mixture = |(name, _): &(String, _)| name.contains("_exps") || name.contains("_inp");
+        let (stacks, others): (BTreeMap<_, _>, _) = tiny.tensors.into_iter().partition(is_mixture);
+        let mut writer = Self { tensors: others, ..tiny }.writer();
+        for (name, tensor) in stacks {
+            let mut dims: Vec<_> = tensor.shape.iter().rev().copied().collect();
+            *dims.last_mut().unwrap() = ALL;
+            let bytes = Tensor { format: None, ..tensor }.bytes();
+            let zeros = (bytes.len() / EXPERTS) as u64 * (ALL - EXPERTS) as u64;
+            writer.sparse_tensor(&name, TensorType::F32, &dims, zeros, &bytes);
+        }
+        writer.save(path).unwrap();
     }
 
     pub fn add_norm(&mut self, name: &str, len: usize) {
@@ -181,7 +226,7 @@ fn keys(architecture: &str) -> BTreeMap<String, Value> {
     let merges: Vec<_> = pairs().map(|(first, second)| format!("{first} {second}")).collect();
     let types: Vec<_> =
         (0..VOCABULARY).map(|id| if id == START || id == STOP { 3 } else { 1 }).collect();
-    let keys = json!({
+    let mut keys = json!({
         "general.architecture": architecture,
         "*.block_count": LAYERS,
         "*.context_length": CONTEXT,
@@ -202,6 +247,19 @@ fn keys(architecture: &str) -> BTreeMap<String, Value> {
         "tokenizer.ggml.eos_token_id": STOP,
         "tokenizer.chat_template": TEMPLATE,
     });
+    if architecture.ends_with("moe") {
+        (keys["*.expert_count"], keys["*.expert_used_count"]) =
+            (json!(EXPERTS), json!(EXPERTS_USED));
+    }
+    if architecture == "qwen3moe" {
+        keys["*.expert_feed_forward_length"] = json!(EXPERT_WIDTH);
+    }
+    if architecture == "granitemoe" {
+        keys["*.feed_forward_length"] = json!(EXPERT_WIDTH);
+        for (key, scale) in ["embedding_", "residual_", "attention.", "logit_"].iter().zip(SCALES) {
+            keys[format!("*.{key}scale")] = json!(scale);
+        }
+    }
     let named = |(key, value): (&String, &Value)| (key.replace('*', architecture), value.clone());
     keys.as_object().unwrap().iter().map(named).collect()
 }

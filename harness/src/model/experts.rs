@@ -1,0 +1,122 @@
+//! A layer's experts: finding each one's matrices in a file, and reading one into a slot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::checkpoint::take;
+use super::config::Config;
+use super::matrix::{Planned, Stored, Weights};
+use super::tensor::{Source, Tensor};
+use crate::measure::buffer::Aligned;
+
+/// The experts of one layer. Each is its gate, up and down matrices.
+#[derive(Debug)]
+pub enum Experts {
+    Resident(Vec<[Weights<'static>; 3]>),
+    /// Left in the file, for a decoder to read into slots of its own.
+    Paged(Arc<PagedExperts>),
+}
+
+/// Takes a layer's experts out of `tensors`. A file has them one by one or stacked, and a stack may hold
+/// each expert's gate rows and then its up rows.
+pub(super) fn take_experts(
+    tensors: &mut BTreeMap<String, Tensor>,
+    config: &Config,
+    layer: usize,
+    count: usize,
+) -> Result<Vec<[Tensor; 3]>> {
+    let &Config { width, ffn_width: inner, .. } = config;
+    let name = |part: &str| format!("blk.{layer}.ffn_{part}.weight");
+    if tensors.contains_key(&name("gate.0")) {
+        let one = |expert| {
+            let mut part = |part, shape| take(tensors, &name(&format!("{part}.{expert}")), shape);
+            let (inward, outward) = ([inner, width], [width, inner]);
+            Ok([part("gate", &inward)?, part("up", &inward)?, part("down", &outward)?])
+        };
+        return (0..count).map(one).collect();
+    }
+    let is_fused = tensors.contains_key(&name("gate_up_exps"));
+    let mut stack = |part, rows, cols| take(tensors, &name(part), &[count, rows, cols]);
+    let (gates, ups, step) = if is_fused {
+        let both = stack("gate_up_exps", 2 * inner, width)?;
+        (both.clone(), both.rows(inner, inner)?, 2 * inner)
+    } else {
+        (stack("gate_exps", inner, width)?, stack("up_exps", inner, width)?, inner)
+    };
+    let downs = stack("down_exps", width, inner)?;
+    let one = |expert| {
+        let [gate, up] = [&gates, &ups].map(|stack| stack.rows(expert * step, inner));
+        Ok([gate?, up?, downs.rows(expert * width, width)?])
+    };
+    (0..count).map(one).collect()
+}
+
+/// The experts of a layer, in their file.
+#[derive(Debug)]
+pub struct PagedExperts {
+    layer: usize,
+    experts: Vec<[Planned; 3]>,
+    /// The memory of a slot, for each of the three matrices.
+    sizes: [u64; 3],
+}
+
+/// The memory of a slot, with no expert in it.
+#[derive(Debug)]
+pub struct EmptySlot([Aligned; 3]);
+
+/// An expert in a slot.
+#[derive(Debug)]
+pub struct FullSlot([Stored<Aligned>; 3]);
+
+impl PagedExperts {
+    pub(super) fn new(layer: usize, experts: Vec<[Planned; 3]>) -> Self {
+        let largest = |part: usize| experts.iter().map(|parts| parts[part].bytes()).max();
+        Self { layer, sizes: [0, 1, 2].map(|part| largest(part).unwrap_or(0)), experts }
+    }
+
+    pub fn slot_bytes(&self) -> u64 {
+        self.sizes.iter().sum()
+    }
+
+    pub fn new_slot(&self) -> Result<EmptySlot> {
+        let [gate, up, down] = self.sizes.map(|size| Aligned::zeroed(size.try_into()?));
+        Ok(EmptySlot([gate?, up?, down?]))
+    }
+
+    /// What [`PagedExperts::read`] takes from the file.
+    pub fn stored_bytes(&self, expert: u32) -> Result<u64> {
+        let parts = self.experts[expert as usize].iter();
+        parts.map(|part| part.tensor.bytes_of(part.tensor.shape[0])).sum()
+    }
+
+    /// Reads an expert through `buffer`, and packs it from there into `slot`.
+    pub fn read(&self, expert: u32, slot: EmptySlot, buffer: &mut Vec<u8>) -> Result<FullSlot> {
+        let mut load = |part: usize, storage| {
+            let planned = &self.experts[expert as usize][part];
+            let Tensor { name, file, start, shape, .. } = &planned.tensor;
+            let read = || {
+                let len = planned.tensor.bytes_of(shape[0])?.try_into()?;
+                planned.load(Source::Memory(file.read_uncached(*start, len, buffer)?), storage)
+            };
+            let layer = self.layer;
+            read().with_context(|| {
+                format!("cannot read expert {expert} of layer {layer} from {name}")
+            })
+        };
+        let [gate, up, down] = slot.0;
+        Ok(FullSlot([load(0, gate)?, load(1, up)?, load(2, down)?]))
+    }
+}
+
+impl FullSlot {
+    pub fn weights(&self) -> Result<[Weights<'_>; 3]> {
+        let [gate, up, down] = self.0.each_ref().map(Stored::view);
+        Ok([gate?, up?, down?])
+    }
+
+    pub fn emptied(self) -> EmptySlot {
+        EmptySlot(self.0.map(Stored::into_storage))
+    }
+}
