@@ -50,7 +50,7 @@ use hints::Hints;
 /// use lowbit::{Cpu, Tier};
 ///
 /// let cpu = Cpu::detect();
-/// // Some phones advertise the dot product although half of their cores lack it.
+/// // For a system that advertises more than some of its cores have.
 /// let careful = cpu.capped(Tier::Neon);
 /// assert_ne!(careful.tier(), Tier::Dotprod);
 /// assert_eq!(cpu.with_tier(Tier::Scalar), Ok(Cpu::SCALAR));

@@ -270,13 +270,7 @@ fn bands_and_panels(
     step: usize,
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let batch = activations.batch();
-    // Outliers meet a panel's weights again, and so are like a second token.
-    let once = batch == 1 && !activations.layout().protects_outliers();
-    let panel_rows = if once {
-        usize::MAX
-    } else {
-        (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step
-    };
+    let panel_rows = (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step;
     even_pieces(0..batch, band_tokens(layout, batch))
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))
 }

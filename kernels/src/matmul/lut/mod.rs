@@ -133,7 +133,8 @@ pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
     dispatch!(cpu, _ {
         Avx512 => x86::avx512::backend::<S>(),
         Avx2 => x86::avx2::backend::<S>(),
-        Neon => neon::backend::<S>(),
+        Dotprod => neon::backend::<S, true>(),
+        Neon => neon::backend::<S, false>(),
         Armv7 => armv7::backend::<S>(),
         Scalar => scalar::backend::<S>(),
     })

@@ -9,6 +9,7 @@ use core::array;
 use core::mem::{offset_of, transmute};
 
 use super::planes::{self, Permute, Planes};
+use super::quarters::{Both, multiply_rows};
 use crate::formats::q1_0::codec::BLOCK_BYTES;
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
 use crate::matmul::dot::rounding::GROUP_LEN;
@@ -19,16 +20,17 @@ use crate::simd::aarch64::in_order::*;
 /// The rows in the registers at once.
 const ROWS: usize = 4;
 /// The rows of one call, which are enough to repay it.
-const CALL_ROWS: usize = 16;
+pub(super) const CALL_ROWS: usize = 16;
 
-pub(super) static NEON: Backend = backend(&[neon::<1>, neon::<2>]);
-pub(super) static DOTPROD: Backend = backend(&[dotprod::<1>, dotprod::<2>]);
+pub(super) static NEON: Backend = backend::<Planes>(&[neon::<1>, neon::<2>]);
+pub(super) static DOTPROD: Backend =
+    backend::<Both>(&[dotprod::<1>, dotprod::<2>, multiply_rows::<3>, multiply_rows::<4>]);
 
-const fn backend(mul: &'static [unsafe fn(&Task<RowPointers>)]) -> Backend {
+const fn backend<T: From<Planes>>(mul: &'static [unsafe fn(&Task<RowPointers>)]) -> Backend {
     Backend {
-        prepared_bytes: size_of::<Planes>(),
+        prepared_bytes: size_of::<T>(),
         form: super::FORM,
-        prepare: planes::prepare::<Neon>,
+        prepare: planes::prepare::<Neon, T>,
         tiles: None,
         raw: Some(Raw { rows: CALL_ROWS, mul }),
     }
@@ -58,7 +60,7 @@ impl Permute for Neon {
 unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
     // SAFETY: passed on from the driver; each load is within a token's planes.
     unsafe {
-        raw::<TOKENS, false>(
+        raw::<TOKENS, { size_of::<Planes>() }, false>(
             task,
             #[inline(always)]
             |signs, planes, between| {
@@ -78,7 +80,7 @@ unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
                         sums[0] = fold(sums[0], picked[0], before);
                     }
                     let levels = each::<TOKENS>(|token| load!(q, planes[token], 16 * BIT));
-                between(BIT);
+                    between(BIT);
                     let masks = each::<ROWS>(|row| test_bits(signs[row], splat(1 << BIT)));
                     if let Some(before) = BIT.checked_sub(1) {
                         sums[TOKENS - 1] = fold(sums[TOKENS - 1], picked[TOKENS - 1], before);
@@ -99,7 +101,7 @@ unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
 unsafe fn dotprod<const TOKENS: usize>(task: &Task<RowPointers>) {
     // SAFETY: passed on from the driver; each load is within a token's planes.
     unsafe {
-        raw::<TOKENS, true>(task, |signs, planes, between| {
+        raw::<TOKENS, { size_of::<Both>() }, true>(task, |signs, planes, between| {
             let mut sums = [signs; TOKENS];
             update(&mut sums, |_, _, _| zero());
             unroll!(BIT in [0, 1, 2, 3, 4, 5, 6, 7] {
@@ -116,7 +118,7 @@ unsafe fn dotprod<const TOKENS: usize>(task: &Task<RowPointers>) {
 /// `set_sums(signs, planes, between)` gives each group's sum of the levels whose bit is set, or
 /// minus that. It calls `between` once for each bit, where a load costs least.
 #[inline(always)]
-unsafe fn raw<const TOKENS: usize, const NEGATED: bool>(
+unsafe fn raw<const TOKENS: usize, const PREPARED_BYTES: usize, const NEGATED: bool>(
     task: &Task<RowPointers>,
     set_sums: impl Fn(
         [Register; ROWS],
@@ -157,7 +159,7 @@ unsafe fn raw<const TOKENS: usize, const NEGATED: bool>(
                 let next = ahead.take();
                 prefetch::<0>(next);
                 prefetch::<40>(next);
-                advance::<{ size_of::<Planes>() }>(&mut planes);
+                advance::<PREPARED_BYTES>(&mut planes);
                 update(&mut sums, |term, token, _| multiply(term, scales[token]));
                 update(&mut totals, |total, token, row| add(total, sums[token][row]));
             }

@@ -14,7 +14,7 @@ const ROWS: usize = 16;
 pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
-    prepare: planes::prepare::<Armv7>,
+    prepare: planes::prepare::<Armv7, Planes>,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>] }),
 };

@@ -11,6 +11,8 @@ mod armv7;
     all(target_arch = "x86_64", target_feature = "sse2"),
 ))]
 mod planes;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod quarters;
 mod reference;
 mod scalar;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]

@@ -23,8 +23,12 @@ pub(super) trait Permute: Round {
     unsafe fn permute(levels: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8];
 }
 
-/// A backend's `prepare`.
-pub(super) unsafe fn prepare<P: Permute>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+/// A backend's `prepare`, which stores each block as a `T`.
+pub(super) unsafe fn prepare<P: Permute, T: From<Planes>>(
+    cpu: Cpu,
+    input: &[f32],
+    prepared: *mut u8,
+) {
     // SAFETY: the driver vouches for the tier, and for aligned room for each block.
     unsafe {
         P::of(cpu).enter(
@@ -39,7 +43,7 @@ pub(super) unsafe fn prepare<P: Permute>(cpu: Cpu, input: &[f32], prepared: *mut
                             (group.levels, group.minus_sum, group.scale);
                     }
                     let planes = Planes { levels: P::permute(&levels), minus_sums, scales };
-                    prepared.cast::<Planes>().add(index).write(planes);
+                    prepared.cast::<T>().add(index).write(planes.into());
                 }
             },
         );

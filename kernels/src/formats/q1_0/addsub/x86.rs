@@ -15,7 +15,7 @@ use crate::simd::{Token, Vector, intrinsics, prefetch};
 pub(super) static AVX2: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
-    prepare: planes::prepare::<Avx2>,
+    prepare: planes::prepare::<Avx2, Planes>,
     tiles: None,
     // More tokens outgrow the 16 registers, and each then costs more.
     raw: Some(Raw { rows: __m256::LANES, mul: &[raw::<__m256, 1>, raw::<__m256, 2>] }),
@@ -24,7 +24,7 @@ pub(super) static AVX2: Backend = Backend {
 pub(super) static AVX512: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
-    prepare: planes::prepare::<Avx2>,
+    prepare: planes::prepare::<Avx2, Planes>,
     tiles: None,
     raw: Some(Raw {
         rows: __m512::LANES,

@@ -8,6 +8,9 @@ use super::{Scheme, Summary, TileTask, assemble};
 use crate::matmul::backend::Backend;
 use crate::simd::armv7::{Armv7, neon};
 
+/// How far ahead of its reads the weights are fetched: about 250 cycles.
+const PREFETCH_BYTES: usize = 256;
+
 pub(super) fn backend<S: Scheme>() -> &'static Backend {
     const { &assemble::<S, Armv7>(&[mul::<S, 1>, mul::<S, 2>]) }
 }
@@ -23,7 +26,8 @@ unsafe fn mul<S: Scheme, const N: usize>(task: &TileTask) {
     unsafe {
         with_offsets!(
             neon, ([include_str!("mul.s")]),
-            in("r0") task, out("r1") _, out("r2") _, out("r3") _, out("r12") _,
+            in("r0") task, inout("r1") task.cpu.prefetch_distance(PREFETCH_BYTES) => _,
+            out("r2") _, out("r3") _, out("r12") _,
         );
     }
 }

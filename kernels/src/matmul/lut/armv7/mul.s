@@ -5,7 +5,8 @@
 @ 2 masks or shifts. With their bias, the 16-bit sums end within 128 x 169 of zero.
 @
 @ r0 the task             r1 weights         r2, r3 each token's prepared block
-@ r4 blocks left          r5 to r9, r12, lr scratch
+@ r4 blocks left          r5 to r9, r12, lr scratch; while tables are read, lr is the distance to prefetch
+@ r1 starts as that distance, which is then kept just below
 @ r10 running sums, [half of the rows][token][16] f32, followed by
 @ r11 sums of entries, [sub-block][token][32] i16, followed by sub-scaled formats' 64 f32 scales
 
@@ -43,7 +44,7 @@
     vshr.u8     q10, q8, #4
     vshr.u8     q11, q9, #4
     vld1.8      {{d16-d19}}, [r1]!
-    pld         [r1, #256]
+    pld         [r1, lr]
   .else
     vand        q10, q8, q15
     vand        q11, q9, q15
@@ -90,9 +91,11 @@
 @ Splits the next 16 f16 scales into integers (q8, q9) and signed powers of two (q4 to q7), whose
 @ products are 2^25 times the scales. Cortex-A8 cannot convert f16, and the usual shift and multiply
 @ would flush the subnormal ones. A scale that is not finite gets NaN for its power.
-.macro lut_split_scales
+.macro lut_split_scales loaded=0
+  .if \loaded == 0
     vld1.8      {{d16-d19}}, [r1]!
-    pld         [r1, #256]
+    pld         [r1, lr]
+  .endif
     vand        q10, q8, q0
     vand        q11, q9, q0
     vceq.i16    q12, q10, q0
@@ -253,10 +256,18 @@
 .endm
 
     push        {{r4-r11, lr}}
-    sub         sp, sp, #16 + {tokens} * 192 + {sub_scaled} * ({tokens} * 960 + 256)
-    add         r10, sp, #15
+    sub         sp, sp, #32 + {tokens} * 192 + {sub_scaled} * ({tokens} * 960 + 256)
+    add         r10, sp, #31
     bic         r10, r10, #15
     add         r11, r10, #128 * {tokens}
+    str         r1, [r10, #-4]
+
+    @ The last call has asked for the first lines only if its weights ended here.
+    ldr         r5, [r0, #{weights}]
+8:  pld         [r5]
+    add         r5, r5, #32
+    subs        r1, r1, #32
+    bgt         8b
 
     ldrb        r5, [r0, #{resume}]
     cmp         r5, #0
@@ -280,8 +291,10 @@
     add         r7, r3, #{summary_at}
     add         r6, r6, #{bias} + {sub_scaled} * ({sub_biases} - {bias})
     add         r7, r7, #{bias} + {sub_scaled} * ({sub_biases} - {bias})
+    ldr         lr, [r10, #-4]
     vld1.8      {{d16-d19}}, [r1]!
     vld1.8      {{d28, d29}}, [r2:128]!
+    pld         [r1, lr]
     vmov.i8     q15, #15
     mov         r8, r11
     mov         r5, #{code_bytes} / 4 - 1 + {sub_scaled}
@@ -301,16 +314,18 @@
     bne         5b
     lut_store_entries
   .endif
-    sub         r1, r1, #32
     sub         r2, r2, #16
     lut_f16_masks
     mov         r9, r10
 
   .if {sub_scaled}
-    .irp line, 256, 288, 320, 352, 384, 416, 448, 480, 512, 544, 576, 608, 640, 672, 704, 736, 768
-      pld       [r1, #\line]
+    cmp         lr, #0
+    beq         9f
+    add         r12, r1, lr
+    .irp line, 32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448, 480
+      pld       [r12, #\line]
     .endr
-    add         r1, r1, #512
+9:  add         r1, r1, #512 - 32
     mov         r5, #4
 6:  lut_split_scales
     vmovl.u16   q12, d16
@@ -338,7 +353,7 @@
     .endif
     mov         r8, r11
     .irp half, 0, 32
-      lut_split_scales
+      lut_split_scales (1-\half/32)
       lut_scale_token \half, d6[0]
       .if {tokens} == 2
         lut_scale_token \half+64, d6[1]
@@ -352,7 +367,7 @@
 
     vmov.i8     q15, #0
     lut_each_output lut_finish
-    add         sp, sp, #16 + {tokens} * 192 + {sub_scaled} * ({tokens} * 960 + 256)
+    add         sp, sp, #32 + {tokens} * 192 + {sub_scaled} * ({tokens} * 960 + 256)
     pop         {{r4-r11, lr}}
 
 @ The template is assembled once for each format and token count.

@@ -12,8 +12,25 @@ use super::{Scheme, Summary, TileTask, assemble};
 use crate::matmul::backend::Backend;
 use crate::simd::aarch64::Neon;
 
-pub(super) fn backend<S: Scheme>() -> &'static Backend {
-    const { &assemble::<S, Neon>(&[mul::<S, 1>, mul::<S, 2>, mul::<S, 3>, mul::<S, 4>]) }
+/// How far ahead of its reads the weights are fetched: about 500 cycles.
+const PREFETCH_BYTES: usize = 768;
+
+/// With `HALVES`, vectors are loaded 64 bits at a time, which suits a Cortex-A55. Out-of-order cores
+/// pay a vector operation for each, and those without the dot product have none to spare.
+pub(super) fn backend<S: Scheme, const HALVES: bool>() -> &'static Backend {
+    const {
+        &assemble::<S, Neon>(&[
+            mul::<S, 1, HALVES>,
+            mul::<S, 2, HALVES>,
+            mul::<S, 3, HALVES>,
+            mul::<S, 4, HALVES>,
+        ])
+    }
+}
+
+/// The bytes of a tile for eight tables, with their share of the scales.
+const fn octet_bytes<S: Scheme>() -> usize {
+    Neon::ROWS * S::BLOCK_BYTES * 8 / S::TABLES
 }
 
 impl Tile for Neon {
@@ -23,12 +40,26 @@ impl Tile for Neon {
 // SAFETY: the routine follows the procedure call standard, and touches only its own stack and what the
 // task covers.
 #[unsafe(naked)]
-unsafe extern "C" fn mul_tile<S: Scheme, const N: usize>(task: &TileTask) {
-    with_offsets!(core::arch::naked_asm, (include_str!("mul.s")))
+unsafe extern "C" fn mul_tile<S: Scheme, const N: usize, const HALVES: bool>(
+    task: &TileTask,
+    ahead: *const u8,
+    step: usize,
+) {
+    with_offsets!(
+        core::arch::naked_asm,
+        (include_str!("mul.s")),
+        halves = const HALVES as usize,
+        octet_bytes = const octet_bytes::<S>(),
+    )
 }
 
 /// Multiplies a tile by `N` tokens.
-unsafe fn mul<S: Scheme, const N: usize>(task: &TileTask) {
+unsafe fn mul<S: Scheme, const N: usize, const HALVES: bool>(task: &TileTask) {
+    let (ahead, step) = match task.cpu.prefetches() {
+        true => (task.weights.wrapping_add(PREFETCH_BYTES), octet_bytes::<S>()),
+        // Asking again and again for lines that are in the cache moves nothing.
+        false => (task.prepared, 0),
+    };
     // SAFETY: passed on from the caller.
-    unsafe { mul_tile::<S, N>(task) }
+    unsafe { mul_tile::<S, N, HALVES>(task, ahead, step) }
 }

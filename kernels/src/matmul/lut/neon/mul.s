@@ -6,11 +6,18 @@
 // For one table, a slot takes 2 lookups and 4 widening adds, and its indices take 2 masks or shifts.
 // With their bias, the 16-bit sums end within 128 x 169 of zero.
 //
-// No result is used within six instructions. Loads are single, as ldp is slow on a Cortex-A55.
+// No result is used within six instructions. Loads are single, as ldp is slow on a Cortex-A55. That
+// core also stops its vector unit for two cycles to load 128 bits, but not to load 64 or to insert
+// them, so with `halves` most vectors are loaded that way.
 //
 // x0 the task         x1 weights                  x2 to x5 each token's prepared block
 // x6 blocks left      x7 the pass's first row     x8 to x15 scratch
 // x16 running sums, [slot][32] f32                x17 sums of entries, [sub-block][slot][32] i16
+// x19 the lines to prefetch                       x20 how far those move on for eight tables
+
+.set lut_slots, {tokens} + 1 / {tokens}
+// Whether v24 to v31 are free to keep the first slot's running sums.
+.set lut_resident, (2 / lut_slots) * (1 - {sub_scaled})
 
 // Applies an operation to each slot: its number, the registers of its sums, entries, table and
 // indices, and those of its token's prepared block and biases.
@@ -82,29 +89,99 @@
   .endif
 .endm
 
-// Adds a slot's entries, with the loads for the next step between the adds. Step 8 is step 0 for
-// sums that start from their bias.
-.macro lut_add step, slot, a, b, c, d, first, second, table, low, high, prepared, biases
-    lut_add_half (\step/8), \a, \d, \first, , 8b
-  .if \slot < 3 && ({tokens} > 1 || \slot == 0)
-    ldr         q\table, [\prepared, #16 * (\step % 8 + 1)]
+// One part of a load: the high half to an integer register, the low half, or their joining.
+// Without `halves`, the low part loads it all.
+.macro lut_load part, vector, half, base, offset
+  .if \part == lut_whole || (\part == lut_low && {halves} == 0)
+    ldr         q\vector, [\base, #\offset]
+  .elseif \part == lut_low
+    ldr         d\vector, [\base, #\offset]
+  .elseif \part == lut_high && {halves}
+    ldr         \half, [\base, #\offset + 8]
+  .elseif {halves}
+    mov         v\vector\().d[1], \half
   .endif
-    lut_add_half (\step/8), \b, \d, \first, 2, 16b
-  .if \step % 2 == 0 && \slot == 0
-    ldr         q12, [x1, #32 * (\step % 8 + 2)]
-  .elseif \step % 2 == 0 && {tokens} == 1
-    ldr         q5, [x1, #32 * (\step % 8 + 2) + 32]
+.endm
+.set lut_whole, 0
+.set lut_high, 1
+.set lut_low, 2
+.set lut_join, 3
+
+// These two load what a later step needs, if lut_at is `place` and the block has that step.
+.macro lut_table place, part, vector, prepared
+  .if lut_at == \place && lut_step + 1 < lut_steps
+    lut_load    \part, \vector, x10, \prepared, 16*(lut_step+1)
   .endif
-    lut_add_half (\step/8), \c, \d, \second, , 8b
-  .if \step % 2 == 0 && \slot == 0
-    ldr         q13, [x1, #32 * (\step % 8 + 2) + 16]
-  .elseif \step % 2 == 0 && {tokens} == 1
-    ldr         q6, [x1, #32 * (\step % 8 + 2) + 48]
+.endm
+
+.macro lut_codes place, part, vector, half, offset
+  .if lut_at == \place && lut_step + 2 + lut_step % 2 < lut_steps
+    lut_load    \part, \vector, \half, x1, 64*((lut_step+3)/2)+\offset
   .endif
-    lut_add_half (\step/8), \d, \d, \second, 2, 16b
-  .if \slot == 3
-    ldr         q\table, [\prepared, #16 * (\step % 8 + 1)]
+.endm
+
+.macro lut_prefetch place, line
+  .if lut_at == \place && 64 * (\line) < {octet_bytes}
+    prfm        pldl1keep, [x19, #64 * (\line)]
   .endif
+.endm
+
+// What is issued beside add number lut_at of a step. Even steps load the codes for the next two.
+.macro lut_beside slot, table, prepared
+  .if {tokens} == 1
+    lut_table   0, lut_high, 4, x2
+    lut_table   1, lut_low, 4, x2
+    .if lut_step % 2 == 0
+      lut_codes 2, lut_low, 12, x3, 0
+      lut_codes 3, lut_low, 13, x4, 16
+      lut_codes 4, lut_low, 5, x5, 32
+      lut_codes 5, lut_whole, 6, x5, 48
+      lut_codes 5, lut_join, 12, x3, 0
+      lut_codes 6, lut_join, 13, x4, 16
+      lut_codes 7, lut_join, 5, x5, 32
+    .else
+      lut_codes 2, lut_high, 12, x3, 0
+      lut_codes 3, lut_high, 13, x4, 16
+      lut_codes 4, lut_high, 5, x5, 32
+      lut_prefetch 5, lut_step/2+4
+    .endif
+    lut_table   4, lut_join, 4, x2
+  .else
+    .if \slot < 3
+      lut_table 4*\slot, lut_high, \table, \prepared
+      lut_table 4*\slot+1, lut_low, \table, \prepared
+      lut_table 4*\slot+3, lut_join, \table, \prepared
+    .else
+      lut_table 15, lut_whole, \table, \prepared
+    .endif
+    .if lut_step % 2
+      lut_prefetch 2, lut_step/2+4
+    .elseif {tokens} == 4
+      lut_codes 2, lut_whole, 13, x10, 16
+      lut_codes 12, lut_high, 12, x10, 0
+      lut_codes 13, lut_low, 12, x10, 0
+      lut_codes 15, lut_join, 12, x10, 0
+    .else
+      lut_codes 2, lut_whole, 13, x10, 16
+      lut_codes 6, lut_whole, 12, x10, 0
+    .endif
+  .endif
+  .if lut_step % 2
+    lut_prefetch 6, lut_step/2
+  .endif
+  .set lut_at, lut_at + 1
+.endm
+
+// Adds a slot's entries. Fresh sums start from their bias.
+.macro lut_add fresh, slot, a, b, c, d, first, second, table, low, high, prepared, biases
+    lut_add_half \fresh, \a, \d, \first, , 8b
+    lut_beside  \slot, \table, \prepared
+    lut_add_half \fresh, \b, \d, \first, 2, 16b
+    lut_beside  \slot, \table, \prepared
+    lut_add_half \fresh, \c, \d, \second, , 8b
+    lut_beside  \slot, \table, \prepared
+    lut_add_half \fresh, \d, \d, \second, 2, 16b
+    lut_beside  \slot, \table, \prepared
 .endm
 
 .macro lut_indices operation, operand
@@ -116,20 +193,24 @@
   .endif
 .endm
 
-// Eight tables, counted down in x8. The loads run one step ahead, so a block's last are of its
-// scales and its summary.
-.macro lut_octet first_step
-  .irp step, \first_step, 1, 2, 3, 4, 5, 6, 7
+// Eight tables, counted down in x8. Unless they are known to be a block's last, the loads run ahead,
+// and so may reach its sub-scales and its summary.
+.macro lut_octet fresh, last
+  .set lut_steps, 16 - 8 * \last
+  .irp step, 0, 1, 2, 3, 4, 5, 6, 7
+    .set lut_step, \step
+    .set lut_at, 0
     lut_each_slot lut_look_up
     .if \step % 2 == 0
       lut_indices ushr, #4
-    .else
+    .elseif \step + 1 < lut_steps
       lut_indices and, v15.16b
     .endif
-    lut_each_slot lut_add, \step
+    lut_each_slot lut_add, (\fresh/(\step+1))
   .endr
     subs        x8, x8, #1
     add         x1, x1, #256
+    add         x19, x19, x20
     lut_each_token lut_next_octet
 .endm
 
@@ -150,16 +231,18 @@
     movi        v\vector\().16b, #0
 .endm
 
-// Loads 32 f16 values into v0 to v7, by way of four other registers.
-.macro lut_load_scales from, offset, a, b, c, d
-    ldr         q\a, [\from, #\offset]
-    ldr         q\b, [\from, #\offset + 16]
-    ldr         q\c, [\from, #\offset + 32]
-    ldr         q\d, [\from, #\offset + 48]
-    lut_widen   fcvtl, 0, 1, \a
-    lut_widen   fcvtl, 2, 3, \b
-    lut_widen   fcvtl, 4, 5, \c
-    lut_widen   fcvtl, 6, 7, \d
+// Loads 32 f16 values into v0 to v7.
+.macro lut_load_scales from, offset
+  .irp vector, 0, 1, 2, 3, 4, 5, 6, 7
+    ldr         d\vector, [\from, #\offset + 8 * \vector]
+  .endr
+  .irp vector, 0, 1, 2, 3, 4, 5, 6, 7
+    lut_from_f16 \vector
+  .endr
+.endm
+
+.macro lut_from_f16 vector
+    fcvtl       v\vector\().4s, v\vector\().4h
 .endm
 
 .macro lut_widen operation, low, high, from
@@ -227,7 +310,7 @@
 // Finishes a block for one slot. x8 points to the scales of the pass's first row.
 .macro lut_scale unused, slot, a, b, c, d, first, second, table, low, high, prepared, biases
   .if \slot == 0 || {tokens} == 1
-    lut_load_scales x8, 64*\slot, 8, 9, 10, 11
+    lut_load_scales x8, 64*\slot
   .endif
     lut_widen   sxtl, 8, 9, \a
     lut_widen   sxtl, 10, 11, \b
@@ -235,7 +318,21 @@
     lut_widen   sxtl, 14, 15, \d
     ldr         s\a, [\prepared, #{scale}]
     lut_times_scales 8, 9, 10, 11, 12, 13, 14, 15
+  .if lut_resident && \slot == 0
+    .irp dots, 8, 9, 10, 11, 12, 13, 14, 15
+      lut_update fmul, \dots, v\a\().s[0]
+    .endr
+    fadd        v24.4s, v24.4s, v8.4s
+    fadd        v25.4s, v25.4s, v9.4s
+    fadd        v26.4s, v26.4s, v10.4s
+    fadd        v27.4s, v27.4s, v11.4s
+    fadd        v28.4s, v28.4s, v12.4s
+    fadd        v29.4s, v29.4s, v13.4s
+    fadd        v30.4s, v30.4s, v14.4s
+    fadd        v31.4s, v31.4s, v15.4s
+  .else
     lut_accumulate \slot, \a, \b, \c, \d
+  .endif
 .endm
 
 .macro lut_multiply_add low, high, wide, half, whole, a, b
@@ -299,7 +396,7 @@
     ldr         w9, [\prepared, #{step}]
     lsl         w9, w9, #1
     dup         v28.8h, w9
-    lut_load_scales x8, 64*\slot*(1/{tokens}), 8, 9, 10, 11
+    lut_load_scales x8, 64*\slot*(1/{tokens})
     smull       v8.4s, v24.4h, v28.4h
     smull2      v9.4s, v24.8h, v28.8h
     smull       v10.4s, v25.4h, v28.4h
@@ -309,7 +406,7 @@
     smull       v14.4s, v27.4h, v28.4h
     smull2      v15.4s, v27.8h, v28.8h
     lut_times_scales 16, 17, 18, 19, 20, 21, 22, 23
-    lut_load_scales x8, 128+64*\slot*(1/{tokens}), 24, 25, 26, 27
+    lut_load_scales x8, 128+64*\slot*(1/{tokens})
     ldr         s24, [\prepared, #{scale}]
     lut_times_scales 8, 9, 10, 11, 12, 13, 14, 15
     fsub        v8.4s, v16.4s, v8.4s
@@ -336,33 +433,56 @@
 .endm
 
 .macro lut_begin unused, slot, rest:vararg
-  .irp offset, 0, 32, 64, 96
-    stp         q0, q0, [x16, #128 * \slot + \offset]
-  .endr
+  .if lut_resident && \slot == 0
+    .irp sum, 24, 25, 26, 27, 28, 29, 30, 31
+      lut_clear \sum
+    .endr
+  .else
+    .irp offset, 0, 32, 64, 96
+      stp       q0, q0, [x16, #128 * \slot + \offset]
+    .endr
+  .endif
 .endm
 
 .macro lut_resume unused, slot, rest:vararg
+  .if lut_resident && \slot == 0
+    .irp sum, 24, 25, 26, 27, 28, 29, 30, 31
+      ldr       q\sum, [x8, #16 * (\sum - 24)]
+    .endr
+  .else
     lut_load_vectors x8, 0
-    add         x8, x8, x9, lsl #2
     lut_store_vectors x16, 128*\slot
+  .endif
+    add         x8, x8, x9, lsl #2
 .endm
 
 // Adding zero times a sum turns an infinity into NaN.
 .macro lut_finish unused, slot, rest:vararg
+  .if lut_resident && \slot == 0
+    .irp sum, 24, 25, 26, 27, 28, 29, 30, 31
+      lut_update fmla, \sum, v0.4s
+    .endr
+    stp         q24, q25, [x8]
+    stp         q26, q27, [x8, #32]
+    stp         q28, q29, [x8, #64]
+    stp         q30, q31, [x8, #96]
+  .else
     lut_load_vectors x16, 128*\slot
-  .irp sum, 8, 9, 10, 11, 12, 13, 14, 15
-    lut_update  fmla, \sum, v0.4s
-  .endr
+    .irp sum, 8, 9, 10, 11, 12, 13, 14, 15
+      lut_update fmla, \sum, v0.4s
+    .endr
     lut_store_vectors x8, 0
+  .endif
     add         x8, x8, x9, lsl #2
 .endm
 
-.set lut_slots, {tokens} + 1 / {tokens}
-
-    stp         d8, d9, [sp, #-64]!
+    stp         d8, d9, [sp, #-80]!
     stp         d10, d11, [sp, #16]
     stp         d12, d13, [sp, #32]
     stp         d14, d15, [sp, #48]
+    stp         x19, x20, [sp, #64]
+    mov         x19, x1
+    mov         x20, x2
     sub         sp, sp, #128 * lut_slots
     mov         x16, sp
   .if {sub_scaled}
@@ -395,14 +515,17 @@
   .if {tokens} == 1
     ldr         q5, [x1, #32]
     ldr         q6, [x1, #48]
+    lut_load    lut_high, 12, x3, x1, 64
+    lut_load    lut_high, 13, x4, x1, 80
+    lut_load    lut_high, 5, x5, x1, 96
   .endif
-    mov         x8, #{code_bytes} / 4
+    mov         x8, #{code_bytes} / 4 - 1 + {sub_scaled}
     lut_each_token lut_begin_token
     lut_indices and, v15.16b
   .if {sub_scaled}
     mov         x9, x17
 6:  lut_each_token lut_load_bias
-    lut_octet   8
+    lut_octet   1, 0
     lut_each_slot lut_store_entries
     add         x9, x9, #64 * lut_slots
     b.ne        6b
@@ -411,9 +534,10 @@
     lut_each_slot lut_sub_scale
   .else
     lut_each_token lut_load_bias
-    lut_octet   8
-6:  lut_octet   0
+    lut_octet   1, 0
+6:  lut_octet   0, 0
     b.ne        6b
+    lut_octet   0, 1
     add         x8, x1, x7
     lut_each_slot lut_scale
   .endif
@@ -425,6 +549,7 @@
     lut_find_output
     lut_each_slot lut_finish
   .if {tokens} > 1
+    mov         x20, #0                 // The second pass reads the same lines.
     eor         x7, x7, #32
     cbnz        x7, 2b
   .endif
@@ -432,7 +557,8 @@
     ldp         d10, d11, [sp, #16]
     ldp         d12, d13, [sp, #32]
     ldp         d14, d15, [sp, #48]
-    ldp         d8, d9, [sp], #64
+    ldp         x19, x20, [sp, #64]
+    ldp         d8, d9, [sp], #80
     ret
 
 // The template is assembled once for each format and token count.
@@ -445,6 +571,6 @@
 .irp name, load_vectors, store_vectors, multiply_add, sub_block, sub_scale, find_output, resume
   .purgem lut_\name
 .endr
-.irp name, update, clear, begin, finish
+.irp name, update, clear, begin, finish, load, table, codes, prefetch, beside, from_f16
   .purgem lut_\name
 .endr
