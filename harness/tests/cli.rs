@@ -160,6 +160,15 @@ fn bench_reports_the_cell_that_was_asked_for() {
 }
 
 #[test]
+fn bench_times_with_and_without_prefetch() {
+    let report = json("bench --kernel q1_0 --tier scalar --shape 70x512 --prefetch on,off --l1 4");
+    assert_eq!(
+        columns(&report["results"], &["rows", "prefetch"]),
+        json!([[70, true], [70, false]])
+    );
+}
+
+#[test]
 fn bench_leaves_out_only_the_kernels_that_a_width_does_not_suit() {
     let Outcome { status, stdout, stderr } =
         Folder::with(&[]).run("bench --tier scalar --shape 9x576");

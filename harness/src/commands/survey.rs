@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::FromArgMatches;
+use lowbit::Kernel;
 use serde::Serialize;
 
 use super::{Verdict, bench, cpu, verify};
 use crate::commands::options::{Selection, Subject};
+use crate::host;
 use crate::io::output;
 use crate::measure::pool;
 
@@ -36,7 +38,18 @@ struct Survey {
     version: &'static str,
     cpu: cpu::Report,
     verify: verify::Report,
+    /// The cores that were offline, or not this process's to use.
+    unchecked_cores: Vec<u64>,
     bench: Vec<bench::Report>,
+    /// Decoding from memory with software prefetch and without.
+    prefetch: Option<bench::Report>,
+}
+
+fn unchecked_cores(verify: &verify::Report) -> Result<Vec<u64>> {
+    let report = serde_json::to_value(verify)?;
+    let results = report["results"].as_array().map_or(&[][..], Vec::as_slice);
+    let is_checked = |&core: &u64| results.iter().any(|result| result["core"] == core);
+    Ok(host::all_cores().into_iter().filter(|core| !is_checked(core)).collect())
 }
 
 /// Another command's arguments, from the words that a user would give it.
@@ -64,6 +77,18 @@ fn benchmarks(subjects: &[Subject], cores: usize) -> Vec<String> {
     runs
 }
 
+/// The options of the `bench` run that settles whether to prefetch. The kernels that read the fewest
+/// and the most bytes for a weight stand for the rest.
+fn prefetch_trial(subjects: &[Subject]) -> Option<String> {
+    let kernels = subjects.iter().filter_map(|subject| match subject {
+        Subject::Matmul(kernel) => Some(*kernel),
+        _ => None,
+    });
+    let bytes = |kernel: &Kernel| kernel.format().block_bytes() * 256 / kernel.format().block_len();
+    let ends = [kernels.clone().min_by_key(bytes)?, kernels.max_by_key(bytes)?];
+    Some(repeated("kernel", ends.map(Kernel::name)) + "--cold --prefetch on,off")
+}
+
 pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     // Each table is shown when it is ready, because a slow device takes minutes.
     let show =
@@ -81,21 +106,30 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         if can_pin { "--each-core" } else { "" },
     ))?)?;
     show(&verify)?;
+    let unchecked_cores = unchecked_cores(&verify)?;
+    if !unchecked_cores.is_empty() {
+        output::warn(format_args!(
+            "not checked, being offline or barred: cores {unchecked_cores:?}"
+        ));
+    }
 
-    let (verdict, mut bench) = (verify.verdict(), Vec::new());
+    let (verdict, mut bench, mut prefetch) = (verify.verdict(), Vec::new(), None);
     // The speed of a wrong answer is of no interest.
     if verdict == Verdict::Passed {
         let first_timed = if args.selection.tiers.is_empty() { tiers.len() - 1 } else { 0 };
         let tiers = repeated("tier", tiers[first_timed..].iter().copied());
-        for options in benchmarks(&subjects, pool::cores()) {
+        let time = |options: String| {
             let report = bench::measure(&arguments(&format!("{tiers}{options}"))?)?;
-            show(&report)?;
-            bench.push(report);
-        }
+            show(&report).map(|()| report)
+        };
+        bench =
+            benchmarks(&subjects, pool::cores()).into_iter().map(time).collect::<Result<_>>()?;
+        prefetch = prefetch_trial(&subjects).map(time).transpose()?;
     }
 
     let version = env!("CARGO_PKG_VERSION");
-    let survey = Survey { lowbit_report: FORMAT, version, cpu, verify, bench };
+    let survey =
+        Survey { lowbit_report: FORMAT, version, cpu, verify, unchecked_cores, bench, prefetch };
     let text = serde_json::to_string_pretty(&survey)? + "\n";
     if json {
         output::print(&text)?;

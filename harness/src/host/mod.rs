@@ -36,6 +36,12 @@ fn core_folders() -> Vec<PathBuf> {
     numbered(Path::new("/sys/devices/system/cpu"), "cpu")
 }
 
+/// The number of every core that the machine has, online or not.
+pub fn all_cores() -> std::collections::BTreeSet<u64> {
+    let number = |folder: &PathBuf| folder.file_name()?.to_str()?.strip_prefix("cpu")?.parse().ok();
+    core_folders().iter().filter_map(number).collect()
+}
+
 /// The distinct values, joined; `None` if there are none.
 fn distinct(values: impl Iterator<Item = String>) -> Option<String> {
     let values: std::collections::BTreeSet<_> = values.collect();

@@ -37,6 +37,7 @@ const VOCABULARY: usize = 49_152;
   lowbit bench
   lowbit bench --kernel q1_0.lut --shape 4096x2048 --batch 32 --threads 4
   lowbit bench --cold --json
+  lowbit bench --cold --prefetch on,off
   lowbit bench --model bonsai-1.7b-q1_0.gguf
   lowbit bench --model HuggingFaceTB/SmolLM2-135M-Instruct --quant q2_0
   lowbit bench --kernel attention --shape 4096x128 --attention threshold:1e-3
@@ -60,6 +61,21 @@ pub struct Args {
     /// Read the blocks as they are stored, without packing them
     #[arg(long)]
     unpacked: bool,
+    /// Whether matmul loops prefetch weights; `on,off` times both [default: as the tier does]
+    #[arg(
+        long,
+        value_name = "P",
+        value_delimiter = ',',
+        ignore_case = true,
+        conflicts_with = "model"
+    )]
+    prefetch: Vec<Switch>,
+    /// The L1 data cache that products are cut to fit, in KiB [default: 32]
+    #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u16).range(1..), conflicts_with = "model")]
+    l1: Option<u16>,
+    /// A thread's share of the L2 cache, in KiB [default: 512 on x86, or else 256]
+    #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u16).range(1..), conflicts_with = "model")]
+    l2: Option<u16>,
     /// Time one token's products in this GGUF file, safetensors folder or Hugging Face model
     #[arg(short, long, value_name = "F", conflicts_with_all = ["shape", "cold", "attention", "head"])]
     model: Option<PathBuf>,
@@ -75,10 +91,28 @@ pub struct Args {
     head: Option<HeadSetting>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
 impl Args {
     /// Every kernel at its usual shape.
     pub fn standard() -> Self {
         Self { batch: 1, ..Self::default() }
+    }
+
+    /// Each chosen tier, with each choice of hints.
+    fn cpus(&self) -> Result<Vec<Cpu>> {
+        let [l1, l2] = [self.l1, self.l2].map(|kib| usize::from(kib.unwrap_or(0)) << 10);
+        let cpus = self.selection.cpus()?.into_iter().map(|cpu| cpu.with_caches(l1, l2));
+        if self.prefetch.is_empty() {
+            return Ok(cpus.collect());
+        }
+        let both =
+            |cpu: Cpu| self.prefetch.iter().map(move |&to| cpu.with_prefetch(to == Switch::On));
+        Ok(cpus.flat_map(both).collect())
     }
 
     /// The kernels named by `--kernel`, or else those that the other options speak of.
@@ -101,7 +135,8 @@ impl Args {
         if !configured.is_empty() {
             return Ok(configured);
         }
-        let for_matmul = self.shape.is_some() || self.cold || self.unpacked;
+        let for_matmul =
+            self.shape.is_some() || self.cold || self.unpacked || !self.prefetch.is_empty();
         let suits = |subject: &Subject| match subject {
             Subject::Matmul(kernel) => kernel.runs_raw() || !self.unpacked,
             _ => !for_matmul,
@@ -175,6 +210,7 @@ impl Cell {
     ) -> Result<Row> {
         let mut row = Row::new(self.subject, self.cpu, &self.case, machine.threads(), timing);
         row.kept = workload.kept();
+        row.prefetch = (!args.prefetch.is_empty()).then(|| self.cpu.prefetches());
         drop(workload);
         match self.case.work {
             Work::Packed(kernel) if !args.cold => {
@@ -204,7 +240,7 @@ fn packing_gb_s(layout: Layout) -> Result<Option<f64>> {
 
 /// The work that `args` asks for, in the order of the table.
 pub fn plan(args: &Args, machine: &Machine) -> Result<Vec<Cell>> {
-    let (cpus, mut cells, mut refusals) = (args.selection.cpus()?, Vec::new(), Vec::new());
+    let (cpus, mut cells, mut refusals) = (args.cpus()?, Vec::new(), Vec::new());
     let tokens = args.tokens()?;
     for subject in args.subjects()? {
         let cell = |&cpu| {
@@ -269,6 +305,7 @@ pub fn measure(args: &Args) -> Result<Report> {
         None if args.cold => cold::time(args, machine, &mut report)?,
         None => report.results = time_warm(args, machine)?,
     }
+    report.warn_of_noise();
     Ok(report)
 }
 

@@ -15,6 +15,9 @@ use crate::measure::timing::Timing;
 /// experts falls just short of all, as its routers stay floats.
 pub(super) const FULL_COVERAGE: f64 = 0.99;
 
+/// With more spread than this, a time says more of the machine's other work than of the kernel.
+const NOISY: f64 = 0.25;
+
 /// Rounded down, so that only the whole shows as 100%.
 pub(super) fn covered(share: f64) -> String {
     percent((share * 100.0 + 1e-9).floor() / 100.0)
@@ -39,6 +42,21 @@ impl Report {
         output::warn(&text);
         self.warnings.push(text);
     }
+
+    pub(super) fn warn_of_noise(&mut self) {
+        let noisy = self.results.iter().filter(|row| row.spread > NOISY);
+        if let Some(worst) = noisy.clone().max_by(|a, b| a.spread.total_cmp(&b.spread)) {
+            self.warn(format!(
+                "{} of {} times are unreliable, with a spread of up to {} ({} on {}); stop other \
+                 programs, let the device cool, and run this again",
+                noisy.count(),
+                self.results.len(),
+                percent(worst.spread),
+                worst.kernel,
+                worst.tier,
+            ));
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -54,6 +72,9 @@ pub struct Row {
     seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) setting: Option<String>,
+    /// Only where it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) prefetch: Option<bool>,
     /// The share of the keys, or of the vocabulary, that got the exact computation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) kept: Option<f64>,
@@ -97,13 +118,14 @@ impl Row {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         type Column = (&'static str, fn(&Row) -> Option<String>);
-        let columns: [Column; 14] = [
+        let columns: [Column; 15] = [
             ("kernel", |row| Some(row.kernel.into())),
             ("tier", |row| Some(row.tier.into())),
             ("shape", |row| Some(Shape { rows: row.rows, cols: row.cols }.to_string())),
             ("per token", |row| row.per_token.map(|count| count.to_string())),
             ("batch", |row| Some(row.batch.to_string())),
             ("threads", |row| Some(row.threads.to_string())),
+            ("prefetch", |row| row.prefetch.map(|on| if on { "on" } else { "off" }.into())),
             ("ms", |row| Some(figure(row.seconds * 1e3))),
             ("GMAC/s", |row| Some(figure(row.gmacs))),
             ("spread", |row| Some(percent(row.spread))),
@@ -150,5 +172,27 @@ impl fmt::Display for Report {
             }
         }
         self.unsupported.iter().try_for_each(|unsupported| write!(f, "{unsupported}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_spread_is_warned_of_once_with_the_worst_row() {
+        let warnings = |spreads: &[f64]| {
+            let row = |&spread| Row { kernel: "k", tier: "t", spread, ..Row::default() };
+            let results = spreads.iter().map(row).collect();
+            let mut report = Report { results, ..Report::default() };
+            report.warn_of_noise();
+            report.warnings
+        };
+        assert!(warnings(&[0.0, 0.25]).is_empty());
+        let [warning] = &warnings(&[0.3, 5.88, 0.1])[..] else { panic!("not one warning") };
+        assert!(
+            warning.starts_with("2 of 3 times") && warning.contains("588% (k on t)"),
+            "{warning}"
+        );
     }
 }
