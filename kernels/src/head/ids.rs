@@ -78,6 +78,7 @@ pub(super) fn write_cut(ids: &[u32], map: &mut [Word]) -> bool {
 /// The row of `token` in a map from [`write_cut`].
 pub(super) fn row_in_cut(map: &[Word], token: u32) -> Option<usize> {
     let (by_row, by_id) = map.split_at(map.len() / 2);
-    let place = by_id.binary_search_by_key(&token, |&row| id(by_row[index(row)])).ok()?;
+    let token_of = |&row: &Word| by_row.get(index(row)).copied().map(id);
+    let place = by_id.binary_search_by_key(&Some(token), token_of).ok()?;
     Some(index(by_id[place]))
 }

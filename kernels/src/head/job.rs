@@ -110,6 +110,7 @@ impl<'a> Job<'a> {
     pub(super) fn new(head: View<'a>, query: &Query<'a>, scratch: &'a mut [u8]) -> Result<Self> {
         let (layout, extra) = (head.matrix.layout(), query.extra);
         query.check(layout, head.vocabulary)?;
+        head.check_storage()?;
         let missing = || extra.iter().copied().find(|&token| !head.always_scores(token));
         let uncut = match head.kind {
             Kind::Cut => query.uncut_for(layout, head.vocabulary, missing)?,

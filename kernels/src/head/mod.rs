@@ -144,7 +144,8 @@ impl<W: AsRef<[u8]>, S: AsRef<[u8]>> Head<W, S> {
     /// # Errors
     ///
     /// Those that the fields of [`Query`] name, and [`Error::TooSmall`] if `scratch` is shorter than
-    /// [`Head::scratch_bytes`] for the query's extra ids.
+    /// [`Head::scratch_bytes`] for the query's extra ids. [`Error::Invalid`] if the storage lends
+    /// other bytes than it was built in, and they are no ids.
     pub fn job<'a>(&'a self, query: &Query<'a>, scratch: &'a mut [u8]) -> Result<Job<'a>> {
         Job::new(self.view()?, query, scratch)
     }
@@ -205,6 +206,19 @@ impl<'a> View<'a> {
             Kind::Cut => Some(&ids::words(self.storage)[..self.matrix.rows()]),
             Kind::Full | Kind::Shortlist { .. } => None,
         }
+    }
+
+    /// A storage can lend other bytes than it was built in, and a call indexes by what they hold.
+    fn check_storage(&self) -> Result<()> {
+        let below = |list: &[Word], limit: usize| {
+            (list.iter().fold(0, |most, &word| ids::id(word).max(most)) as usize) < limit
+        };
+        let Some(tokens) = self.ids() else { return Ok(()) };
+        let rows = &ids::words(self.storage)[tokens.len()..];
+        if below(tokens, self.vocabulary) && below(rows, self.matrix.rows()) {
+            return Ok(());
+        }
+        Err(Error::Invalid { what: "the head's storage no longer holds its ids" })
     }
 
     /// Whether every call scores this token, which is in the vocabulary.

@@ -102,3 +102,42 @@ fn a_cut_never_drops_an_extra_id_in_silence() {
     assert_refused!(scored(&[5], Some(zeros(Kernel::Q1_0_LUT, 10, 256))), Invalid);
     assert_refused!(scored(&[5], Some(zeros(Kernel::Q8_0_DOT, 10, 128))), Invalid);
 }
+
+/// Lends one buffer to be written, and another to be read.
+struct TwoFaced([u8; 8192], Vec<u8>);
+
+impl AsMut<[u8]> for TwoFaced {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl AsRef<[u8]> for TwoFaced {
+    fn as_ref(&self) -> &[u8] {
+        &self.1
+    }
+}
+
+#[test]
+fn a_storage_that_lends_other_bytes_gives_an_error_and_no_panic() {
+    for selection in [SUBSET, CUT, SHORTLIST] {
+        for (id, len) in [(0u32, 2048), (2, 2048), (3, 2048), (9, 2048), (u32::MAX, 2048), (0, 1)] {
+            let storage = TwoFaced([0; 8192], id.to_ne_bytes().repeat(len));
+            let mut head = Head::new(three_rows(), selection, storage).unwrap();
+            let (mut scratch, mut query) = (vec![0; 1 << 16], Query::new(&HIDDEN));
+            query.extra = if selection == CUT { &[] } else { &[1] };
+            for _ in 0..2 {
+                let mut logits = vec![0.0; head.vocabulary()];
+                let outcome =
+                    head.score(&query, &mut scratch).and_then(|all| all.scatter(&mut logits));
+                match len {
+                    1 => assert_refused!(outcome, TooSmall),
+                    _ if id >= 3 && selection != SHORTLIST => assert_refused!(outcome, Invalid),
+                    _ => assert_eq!(outcome, Ok(())),
+                }
+                let _ = head.dequantize_row(2, &mut [0.0; 128]);
+                let _ = head.arrange(&mut scratch);
+            }
+        }
+    }
+}
