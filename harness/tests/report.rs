@@ -47,6 +47,17 @@ fn report(changes: &[(&str, Value)]) -> (Outcome, Option<String>) {
     (outcome, fs::read_to_string(folder.path().join("chart.svg")).ok())
 }
 
+#[test]
+fn a_report_that_windows_saved_gives_the_same_tables() {
+    let (folder, text) =
+        (TempDir::new().unwrap(), format!("\u{feff}{:#}", sample()).replace('\n', "\r\n"));
+    let wide = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [wide, text.into_bytes()] {
+        fs::write(folder.path().join("pi.json"), bytes).unwrap();
+        assert_eq!(lowbit(&folder, "report pi.json").stdout, report(&[]).0.stdout);
+    }
+}
+
 /// The attributes of the last element that has this colour.
 fn last_shape(chart: &str, colour: &str) -> impl Fn(&str) -> f64 + use<> {
     let attributes = svg::read(chart).unwrap().filter_map(|event| match event {
@@ -110,7 +121,7 @@ fn a_bad_report_is_refused_with_its_cause_and_no_chart() {
         (("/cpu/cores", json!("four")), "damaged"),
         (("/bench/0/results/0/gmacs", json!(1e308)), "cannot be measurements"),
         (("/bench/0/results/0/bandwidth_share", json!(0)), "cannot be measurements"),
-        (("/version", json!("9".repeat(16 << 20))), "at most 16 MiB"),
+        (("/version", json!("9".repeat(16 << 20))), "the limit of 16 MiB"),
     ] {
         let (Outcome { status, stderr, .. }, chart) = report(&[change]);
         assert!(stderr.contains("pi.json") && stderr.contains(cause), "{stderr}");

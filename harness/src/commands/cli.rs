@@ -65,7 +65,7 @@ pub fn main() -> ExitCode {
             // A reader such as `head` that has seen enough needs no message.
             let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
             if cause != Some(io::ErrorKind::BrokenPipe) {
-                output::note(format_args!("error: {error:#}"));
+                output::complain(&error);
             }
             ExitCode::from(if error.is::<Mismatch>() { 1 } else { 2 })
         }

@@ -13,7 +13,7 @@ use crate::decoder::{
     DEFAULT_BATCH, Decoder, Profile, Scorer, Steering, Step, Traffic, best_token,
 };
 use crate::host::peak_rss_bytes;
-use crate::io::output::{Table, note, print, progress, warn};
+use crate::io::output::{Table, note, print, print_reply, progress, warn};
 use crate::measure::pool::Pool;
 use crate::model::{self, HeadChoice, Model, TextStream, Tokenizer, Vocabulary};
 
@@ -108,7 +108,7 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
 
     let generator = Generator { args, pool: &pool, vocabulary: &vocabulary, steering, launched };
     let report =
-        generator.generate(&model, prompt, |text| if json { Ok(()) } else { print(text) })?;
+        generator.generate(&model, prompt, |text| if json { Ok(()) } else { print_reply(text) })?;
     if json {
         print(serde_json::to_string_pretty(&report)? + "\n")?;
     } else {

@@ -74,7 +74,10 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     for path in progress("counting", args.text.len()).wrap_iter(args.text.iter()) {
         let text = read_text(path)?;
         ensure!(!text.trim().is_empty(), "{} holds no text", path.display());
-        tokenizer.encode(text.trim())?.into_iter().for_each(|id| counts[id as usize] += 1);
+        tokenizer.encode_pieces(text.trim(), |ids| {
+            ids.iter().for_each(|&id| counts[id as usize] += 1);
+            Ok(())
+        })?;
     }
     let ids = choose(vocabulary, &kept, &counts, size);
     let text_tokens: u64 = counts.iter().sum();

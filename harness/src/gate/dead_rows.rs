@@ -30,7 +30,7 @@ pub fn check(
     dead.dedup();
     // Models ship with empty rows for padding and for markers that were never trained.
     let found = dead.len();
-    dead.retain(|&id| vocabulary.kind(id) == Kind::Text || vocabulary.is_stop(id));
+    dead.retain(|&id| vocabulary.kind(id) == Kind::Text || vocabulary.stops().contains(&id));
     let spare = match found - dead.len() {
         0 => String::new(),
         count => format!(", apart from {count} of padding or reserved markers"),

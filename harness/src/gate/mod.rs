@@ -86,15 +86,23 @@ pub fn run(
 
     let (kl, limits) = (tally.kl / tally.scored as f64, plan.limits);
     let (changed, clear) = (tally.clear_changes, tally.clear);
+    let prunes_head = match &plan.head {
+        HeadChoice::Full => false,
+        HeadChoice::Subset(ids) => BTreeSet::from_iter(ids).len() < vocabulary.size(),
+        &HeadChoice::Shortlist(count) => count < vocabulary.size(),
+    };
     let checks = vec![
         Check::new("kl", kl <= limits.kl, format!("{kl:.4} nats; the limit is {}", limits.kl)),
         Check::new(
             "top_token",
             changed as f64 <= limits.changed * clear as f64,
-            format!(
-                "{changed} of {clear} clear choices changed; the limit is {:.1}%",
-                100.0 * limits.changed
-            ),
+            match clear {
+                0 => "nothing to compare: the baseline makes no clear choice in this text".into(),
+                _ => format!(
+                    "{changed} of {clear} clear choices changed; the limit is {:.1}%",
+                    100.0 * limits.changed
+                ),
+            },
         ),
         stop,
         dead_rows,
@@ -104,6 +112,7 @@ pub fn run(
     outside.truncate(SHOWN);
     Ok(Report {
         passed: checks.iter().all(|check| check.passed != Some(false)),
+        compared: prunes_head || stats.kept < stats.visible,
         perplexity: (tally.loss / tally.scored as f64).exp(),
         baseline_perplexity: (tally.baseline_loss / tally.scored as f64).exp(),
         top1_agreement: tally.agreed as f64 / tally.scored as f64,

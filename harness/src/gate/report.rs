@@ -10,6 +10,8 @@ use crate::io::output::Table;
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub passed: bool,
+    /// False if the settings pruned nothing, so that the model was held against itself.
+    pub compared: bool,
     pub perplexity: f64,
     pub baseline_perplexity: f64,
     pub top1_agreement: f64,
@@ -125,6 +127,14 @@ impl Display for Report {
         for check in &self.checks {
             table.row([check.name, verdict(check.passed), &check.detail].map(String::from));
         }
-        writeln!(f, "\n{table}\nThe gate {}.", verdict(Some(self.passed)))
+        write!(f, "\n{table}\n")?;
+        if self.compared || !self.passed {
+            return writeln!(f, "The gate {}.", verdict(Some(self.passed)));
+        }
+        writeln!(
+            f,
+            "Nothing was compared: these settings prune no key and no row of the head, so only the \
+             perplexity and dead_rows say anything. Choose --attention or --head."
+        )
     }
 }

@@ -43,7 +43,7 @@ pub fn check(
         return Ok(Check::new("stop", true, detail));
     }
     if let (HeadChoice::Subset(ids), Some(&stop)) = (head, vocabulary.stops().last())
-        && !ids.iter().any(|&id| vocabulary.is_stop(id))
+        && !ids.iter().any(|id| vocabulary.stops().contains(id))
     {
         let detail =
             format!("the subset has no stop token, such as {stop} {}", vocabulary.show(stop));

@@ -1,14 +1,16 @@
 //! What the commands print. Results go to stdout; progress and warnings go to stderr.
+//!
+//! Any of it may quote a file, so none of it can hold a code that steers a terminal.
 
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::Write;
-use std::path::Path;
+use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+pub use super::file::write_file;
 
 /// Prints `report` as one JSON document, or as text.
 pub fn print_report(report: &(impl Serialize + Display), json: bool) -> Result<()> {
@@ -17,18 +19,54 @@ pub fn print_report(report: &(impl Serialize + Display), json: bool) -> Result<(
 
 /// Like `print!`, but a closed pipe or a full disk is an error and not a panic.
 pub fn print(text: impl Display) -> Result<()> {
+    print_verbatim(&escaped(text, &['\n']))
+}
+
+/// Prints a model's words. A file or a pipe gets them as they are.
+pub fn print_reply(text: &str) -> Result<()> {
+    if std::io::stdout().is_terminal() {
+        print_verbatim(&escaped(text.replace('\r', ""), &['\n', '\t']))
+    } else {
+        print_verbatim(text)
+    }
+}
+
+fn print_verbatim(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     write!(stdout, "{text}").and_then(|()| stdout.flush()).context("cannot write to stdout")
 }
 
+/// Whether a character is a control code, or changes the order in which a line is shown.
+pub fn steers(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out what steers, as JSON does, so that a JSON document keeps its meaning.
+fn escaped(text: impl Display, allowed: &[char]) -> String {
+    let mut shown = String::new();
+    for letter in text.to_string().chars() {
+        if steers(letter) && !allowed.contains(&letter) {
+            shown += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
 pub fn warn(text: impl Display) {
-    note(format_args!("warning: {text}"));
+    note(escaped(format_args!("warning: {text}"), &[]));
+}
+
+/// An error and its causes, on one line.
+pub fn complain(error: &anyhow::Error) {
+    note(escaped(format_args!("error: {error:#}"), &[]));
 }
 
 /// A line on stderr.
 pub fn note(text: impl Display) {
     // With stderr gone there is nowhere left to report that.
-    let _ = writeln!(std::io::stderr(), "{text}");
+    let _ = writeln!(std::io::stderr(), "{}", escaped(text, &['\n']));
 }
 
 /// A bar of `steps` steps that clears itself. It is drawn only on a terminal.
@@ -40,24 +78,6 @@ pub fn progress(label: &'static str, steps: usize) -> ProgressBar {
         .with_style(style)
         .with_prefix(label)
         .with_finish(ProgressFinish::AndClear)
-}
-
-/// Writes a file whole or not at all. A device or a pipe is written to directly.
-pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        if path.exists() && !path.is_file() {
-            return std::fs::write(path, bytes);
-        }
-        // A symbolic link keeps pointing at the file.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        // Opened as any new file is, since a temporary one would be private to its owner.
-        let create = |path: &Path| File::create_new(path);
-        let folder = path.parent().unwrap_or(&path);
-        let mut partial = tempfile::Builder::new().suffix(".partial").make_in(folder, create)?;
-        partial.as_file_mut().write_all(bytes)?;
-        Ok(partial.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// At least three significant digits, with no exponent.
@@ -82,7 +102,7 @@ impl Table {
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.0.add_row(cells);
+        self.0.add_row(cells.into_iter().map(|cell| escaped(cell, &[])));
     }
 }
 

@@ -8,20 +8,25 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// The largest text or list that is read.
 const MAX_BYTES: u64 = 256 << 20;
+const NO_MEMORY: &str = "there is no memory for it";
 
 /// Reads a UTF-8, UTF-16 or UTF-32 file, drops its byte-order mark and turns every line end into `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
-    let read = || {
-        let file = File::open(path)?;
-        let too_large = format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20);
-        ensure!(file.metadata()?.len() <= MAX_BYTES, too_large);
-        // A pipe has no length to check beforehand.
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, too_large);
-        decode(bytes)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    read_within(path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// [`read_text`] with a lower limit, for a caller that names the file itself.
+pub fn read_within(path: &Path, max_bytes: u64) -> Result<String> {
+    let file = File::open(path)?;
+    let too_large = format!("it is larger than the limit of {} MiB", max_bytes >> 20);
+    let len = file.metadata()?.len();
+    ensure!(len <= max_bytes, too_large);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len as usize).context(NO_MEMORY)?;
+    // A pipe has no length to check beforehand.
+    file.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= max_bytes, too_large);
+    decode(bytes)
 }
 
 /// Reads a list of token ids below `vocabulary`, in the file's order and with its repeats.
@@ -33,8 +38,9 @@ pub fn read_ids(path: &Path, vocabulary: usize) -> Result<Vec<u32>> {
         .with_context(|| format!("cannot use {} as a list of token ids", path.display()))
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let text = match wide_encoding(&bytes) {
+/// The text of a file's bytes. UTF-8 is cleaned where it lies, so a text takes its own size.
+pub fn decode(bytes: Vec<u8>) -> Result<String> {
+    let mut text = match wide_encoding(&bytes) {
         Some((width, big_endian)) => decode_wide(&bytes, width, big_endian)?,
         None => String::from_utf8(bytes).or_else(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
@@ -45,8 +51,25 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
     };
     ensure!(!text.contains('\0'), "it holds NUL bytes, so it is not a text file");
     // Joined files have marks in the middle too, and DOS tools end a file with Ctrl-Z.
-    let text = text.trim_end_matches('\x1a').replace('\u{feff}', "");
-    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+    text.truncate(text.trim_end_matches('\x1a').len());
+    text.retain(|letter| letter != '\u{feff}');
+    Ok(String::from_utf8(with_plain_line_ends(text.into_bytes()))?)
+}
+
+fn with_plain_line_ends(mut bytes: Vec<u8>) -> Vec<u8> {
+    let (mut from, mut to) = (0, 0);
+    while from < bytes.len() {
+        let (byte, taken) = match bytes[from..] {
+            [b'\r', b'\r', b'\n', ..] => (b'\n', 3),
+            [b'\r', b'\n', ..] => (b'\n', 2),
+            [b'\r', ..] => (b'\n', 1),
+            _ => (bytes[from], 1),
+        };
+        bytes[to] = byte;
+        (from, to) = (from + taken, to + 1);
+    }
+    bytes.truncate(to);
+    bytes
 }
 
 /// The bytes per code unit and whether they are big-endian, for UTF-16 and UTF-32.
@@ -71,18 +94,25 @@ fn decode_wide(bytes: &[u8], width: usize, big_endian: bool) -> Result<String> {
         let append = |value: u32, &byte: &u8| value << 8 | u32::from(byte);
         if big_endian { unit.iter().fold(0, append) } else { unit.iter().rfold(0, append) }
     });
-    let text: Option<String> = match width {
-        2 => char::decode_utf16(units.map(|unit| unit as u16)).map(Result::ok).collect(),
-        _ => units.map(char::from_u32).collect(),
+    let damaged = || format!("it starts as UTF-{} but is damaged or cut short", width * 8);
+    ensure!(bytes.len().is_multiple_of(width), damaged());
+    let mut text = String::new();
+    text.try_reserve_exact(bytes.len() / width * (width + 1).min(4)).context(NO_MEMORY)?;
+    let push = |letter: Option<char>| letter.map(|letter| text.push(letter));
+    let whole = match width {
+        2 => char::decode_utf16(units.map(|unit| unit as u16)).map(Result::ok).try_for_each(push),
+        _ => units.map(char::from_u32).try_for_each(push),
     };
-    text.filter(|_| bytes.len().is_multiple_of(width))
-        .with_context(|| format!("it starts as UTF-{} but is damaged or cut short", width * 8))
+    whole.with_context(damaged)?;
+    text.shrink_to_fit();
+    Ok(text)
 }
 
-fn parse_ids(text: &str, vocabulary: usize) -> Result<Vec<u32>> {
+/// The ids in the text of a list, as [`read_ids`] describes it.
+pub fn parse_ids(text: &str, vocabulary: usize) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     for (line, number) in text.lines().zip(1..) {
-        let content = line.split('#').next().unwrap_or_default();
+        let content = line.split('#').next().unwrap_or_default().trim();
         let fields = content.split(|c: char| c.is_whitespace() || ",;[]".contains(c));
         for field in fields.map(|field| field.trim_matches(['"', '\''])).filter(|f| !f.is_empty()) {
             let shown = || field.chars().take(24).collect::<String>();
@@ -93,7 +123,7 @@ fn parse_ids(text: &str, vocabulary: usize) -> Result<Vec<u32>> {
             );
             // Splitting "12,045" would silently put two wrong ids in place of the right one.
             ensure!(
-                !(field.len() == 3 && field.starts_with('0') && !content.trim().starts_with(field)),
+                !(field.len() == 3 && field.starts_with('0') && !content.starts_with(field)),
                 "line {number}: {field:?} looks like part of a larger number; remove the thousands separators"
             );
             match field.parse::<u32>() {

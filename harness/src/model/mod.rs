@@ -31,7 +31,7 @@ pub use experts::{EmptySlot, Experts, FullSlot, PagedExperts};
 pub use head::{Head, HeadChoice};
 pub use matrix::{Floats, Weights};
 pub use operands::Operand;
-pub use tokenizer::{Kind, TextStream, Tokenizer, Vocabulary};
+pub use tokenizer::{Kind, TemplateAllocator, TextStream, Tokenizer, Vocabulary};
 pub use weights::{FeedForward, Layer, Loading, Model};
 
 /// Opens a file, a folder or, failing both, a name on the Hub.

@@ -38,8 +38,15 @@ fn unpruned_settings_cost_nothing_and_harsh_ones_fail() {
     }
     assert!(full["checks"].as_array().unwrap().iter().all(|check| check["passed"] == true));
 
+    assert_eq!(full["compared"], false);
+    for idle in ["", "--head shortlist:9999"] {
+        let text = stdout(&format!("{line} {idle}"), 0);
+        assert!(text.contains("Nothing was compared") && !text.contains("gate passed"), "{text}");
+    }
+
     let mild =
         report(&format!("{line} --context 32 --attention mass:0.01 --head shortlist:370"), 0);
+    assert_eq!(mild["compared"], true);
     assert_eq!(mild["baseline_perplexity"], full["baseline_perplexity"]);
     assert!(mild["keys_kept"].as_f64() < Some(1.0) && mild["kl"].as_f64() > Some(0.0));
 

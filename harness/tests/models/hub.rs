@@ -11,16 +11,20 @@ use crate::{Scratch, report};
 
 const COMMIT: &str = "c0ffee";
 
+fn read_head(stream: &TcpStream) -> Vec<String> {
+    let lines = BufReader::new(stream).lines().map(Result::unwrap);
+    lines.take_while(|line| !line.is_empty()).collect()
+}
+
 /// Serves a folder as `owner/name`, and breaks off the first transfer of the weights half way.
 fn answer(stream: &TcpStream, folder: &Path, log: &Mutex<Vec<String>>) {
-    let lines = BufReader::new(stream).lines().map(Result::unwrap);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let head = read_head(stream);
     let [method, target, _] = head[0].split(' ').collect::<Vec<_>>()[..] else {
         panic!("{head:?}")
     };
     let name = target.strip_prefix("/owner/name/resolve/").and_then(|rest| rest.split_once('/'));
     let file = name.and_then(|(_, name)| std::fs::read(folder.join(name)).ok());
-    let range = head.iter().find_map(|line| line.strip_prefix("Range: bytes=")?.strip_suffix('-'));
+    let range = head.iter().find_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-'));
     let start = range.map_or(0, |start| start.parse().unwrap());
     log.lock().unwrap().push(format!("{method} {target} {start}"));
 
@@ -89,4 +93,61 @@ fn a_broken_download_resumes_and_a_finished_one_needs_no_network() {
 
     let (_, printed, requests) = run("owner/name");
     assert!(printed.contains(digest) && requests.is_empty(), "{printed} {requests:?}");
+}
+
+/// Answers one request with each of `heads`, and then with 404. Gives its address and its log.
+fn scripted(heads: &[&str]) -> (String, Arc<Mutex<Vec<String>>>) {
+    let (listener, log) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
+    let (address, served) = (listener.local_addr().unwrap(), Arc::clone(&log));
+    let mut heads = Vec::from_iter(heads.iter().copied().map(String::from)).into_iter();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            served.lock().unwrap().push(read_head(&stream).remove(0));
+            let head = heads.next().unwrap_or("404 -".into());
+            let answer =
+                format!("HTTP/1.1 {head}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+            stream.write_all(answer.as_bytes()).unwrap();
+        }
+    });
+    (format!("http://{address}"), log)
+}
+
+/// The message of a download that fails.
+fn failure(variables: &[(&str, &str)]) -> String {
+    let (home, mut command) = (Scratch::new(), Command::new(env!("CARGO_BIN_EXE_lowbit")));
+    command.env_clear().envs(variables.iter().copied()).env("HF_HOME", home.path(""));
+    let output = command.args(["run", "-p", "a", "-m", "owner/name"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_within_a_bound() {
+    let (busy, past) =
+        ("429 -\r\nRetry-After: 0", "503 -\r\nRetry-After: Fri, 26 Jul 2024 00:00:00 GMT");
+    let found = "200 -\r\nX-Repo-Commit: c0ffee";
+    for (heads, requests, message) in [
+        (&[busy, past][..], 3, "answers 404 for its config.json"),
+        (&["500 -"], 2, "trying again in 1 s"),
+        (&[found, busy, found, past], 5, "cannot download config.json: the Hub answers 404"),
+        (&[past; 9], 5, "503 Service Unavailable, 5 times in a row"),
+        (&["429 -\r\nRetry-After: 3600"], 1, "asks for a wait of 3600 s"),
+    ] {
+        let (endpoint, log) = scripted(heads);
+        let printed = failure(&[("HF_ENDPOINT", &endpoint)]);
+        assert!(printed.contains(message), "{heads:?}: {printed}");
+        assert_eq!(log.lock().unwrap().len(), requests, "{heads:?}");
+    }
+}
+
+#[test]
+fn no_proxy_names_the_hosts_that_are_reached_directly() {
+    for (exempt, expected) in
+        [("other.invalid", [0, 1]), ("other.invalid,127.0.0.1", [1, 0]), ("*", [1, 0])]
+    {
+        let [(endpoint, direct), (proxy, proxied)] = [scripted(&[]), scripted(&[])];
+        failure(&[("HF_ENDPOINT", &endpoint), ("HTTP_PROXY", &proxy), ("NO_PROXY", exempt)]);
+        assert_eq!([direct, proxied].map(|log| log.lock().unwrap().len()), expected, "{exempt}");
+    }
 }

@@ -10,6 +10,7 @@ mod gate;
 mod hub;
 mod metadata;
 mod run;
+mod text;
 mod tiny;
 
 use std::process::{Command, Output};

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::folder::{config, floats, save};
-use crate::tiny::{START, Tiny};
+use crate::tiny::{REPLY, START, STOP, Tiny};
 use crate::{Scratch, assert_refused, lowbit, report};
 
 #[test]
@@ -70,4 +70,21 @@ fn a_templates_own_file_overrides_the_settings() {
     assert_eq!(first(), START);
     std::fs::remove_file(scratch.path("chat_template.jinja")).unwrap();
     assert_eq!(first(), b'?');
+}
+
+#[test]
+fn a_turn_ends_at_a_marker_that_is_known_only_by_its_name() {
+    let (scratch, mut tiny) = (Scratch::new(), Tiny::scripted());
+    tiny.keys.get_mut("tokenizer.ggml.tokens").unwrap()[STOP] = json!("<|end|>");
+    tiny.keys.insert("tokenizer.ggml.eos_token_id".into(), json!(0));
+    let chat = report(&format!("run -m {} -p a -n 9", scratch.model(&tiny)), 0);
+    assert_eq!((&chat["text"], &chat["stopped_by"]), (&json!(REPLY), &json!("end_of_turn")));
+}
+
+#[test]
+fn text_from_a_file_cannot_steer_the_terminal() {
+    let (scratch, mut tiny) = (Scratch::new(), Tiny::random("llama"));
+    tiny.add_norm("a\x1b[2J\u{9b}\u{202e}\nb", 16);
+    let shown = r"a\u001b[2J\u009b\u202e\u000ab";
+    assert_refused(&format!("run -m {} -p a", scratch.model(&tiny)), shown);
 }

@@ -1,13 +1,13 @@
 //! Reading a report. It comes from someone else's machine, so nothing in it is trusted.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::survey::FORMAT;
+use crate::io::output::steers;
+use crate::io::text::read_within;
 
 /// A survey of 256 cores is under 2 MB.
 const MAX_BYTES: u64 = 16 << 20;
@@ -21,9 +21,7 @@ pub struct Text(pub String);
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        let is_hidden =
-            |c: char| c.is_control() || reorders(c) || c == '\u{fffe}' || c == '\u{ffff}';
+        let is_hidden = |c| steers(c) || c == '\u{fffe}' || c == '\u{ffff}';
         Self(text.replace(is_hidden, " "))
     }
 }
@@ -112,10 +110,12 @@ pub struct Device {
 
 impl Device {
     pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "a report is at most {} MiB", MAX_BYTES >> 20);
-        let Survey { version, cpu, verify, bench } = parse(&bytes)?;
+        Self::parse(&read_within(path, MAX_BYTES)?, path)
+    }
+
+    /// The report in `text`, labelled by `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let Survey { version, cpu, verify, bench } = parse(text)?;
 
         let (mut results, mut warnings) = (Vec::new(), Vec::new());
         for run in bench {
@@ -167,18 +167,18 @@ impl Device {
 }
 
 /// Reads the format's number first, because a later format may have other keys.
-fn parse(bytes: &[u8]) -> Result<Survey> {
+fn parse(text: &str) -> Result<Survey> {
     #[derive(Deserialize)]
     struct Header {
         lowbit_report: u64,
     }
-    let format = match serde_json::from_slice(bytes) {
+    let format = match serde_json::from_str(text) {
         Ok(Header { lowbit_report }) => lowbit_report,
         Err(error) if error.is_eof() => bail!("it is empty or cut short"),
         Err(error) => return Err(error).context("it is not a report of `lowbit survey`"),
     };
     ensure!(format == FORMAT, "its format is {format}, and this lowbit reads format {FORMAT}");
-    serde_json::from_slice(bytes).context("it is damaged")
+    serde_json::from_str(text).context("it is damaged")
 }
 
 /// Labels the devices by their whole paths if two files have one name.

@@ -1,8 +1,8 @@
 //! `lowbit report`: the reports of `lowbit survey` as Markdown and as a chart.
 
-mod chart;
-mod device;
-mod markdown;
+pub mod chart;
+pub mod device;
+pub mod markdown;
 
 use std::path::PathBuf;
 
@@ -36,7 +36,8 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
 
     if let Some(path) = &args.svg {
         // `--svg *.json` is an easy slip, and a report can be hard to get again.
-        let is_json = path.extension().is_some_and(|extension| extension == "json");
+        let is_json =
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let is_report = is_json || path.is_file() && Device::read(path).is_ok();
         ensure!(!is_report, "the chart would overwrite the report {}", path.display());
         output::write_file(path, chart::draw(&devices).as_bytes())?;

@@ -1,59 +1,43 @@
 //! Text to token ids: byte-level BPE, through the `tokenizers` crate.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{AddedToken, DecoderWrapper, ModelWrapper, SplitDelimiterBehavior, Tokenizer};
+use tokenizers::{
+    AddedToken, DecoderWrapper, Encoding, ModelWrapper, PostProcessorWrapper,
+    SplitDelimiterBehavior, Tokenizer,
+};
 
+use super::family::Family;
+use super::panics::catching;
 use super::vocabulary::Kind;
 
-/// A long text is encoded in pieces of about this many bytes: the library needs over a hundred bytes
+/// A long text is encoded through a window of this many bytes: the library needs over a hundred bytes
 /// of memory for each one.
-const PIECE_BYTES: usize = 1 << 16;
+const WINDOW_BYTES: usize = 1 << 16;
+/// Tokens in the last 64th of a window may depend on what follows it, and are left to the next.
+const MARGIN_SHARE: usize = 64;
+/// The places of each kind at which a window is tried for a cut.
+const CUTS_TRIED: usize = 8;
+
+const FAILED: &str = "the tokenizer failed on this text";
 
 /// Stands for a byte that has no token while the others merge, so that its neighbours stay apart, as
 /// they do in llama.cpp. No token is spelled with a bare space.
 const GAP: (&str, u32) = (" gap ", u32::MAX - 1);
 
-/// How a family of tokenizers cuts text into words. A GGUF file stores only the family's name; the
-/// patterns are those of the models' own `tokenizer.json`.
-#[derive(Debug)]
-pub struct Family {
-    patterns: Vec<String>,
-    /// A word that is itself a token is taken whole, without merging.
-    whole_words: bool,
-    /// Whether a text starts with the BOS token, where the file does not say.
-    pub adds_bos: bool,
-}
-
-impl Family {
-    /// The family that a GGUF file names in `tokenizer.ggml.pre`.
-    pub fn named(name: &str) -> Result<Self> {
-        let gpt2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
-        let words_and = |number: &str| {
-            let word = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-            format!(r"{word}|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
-        };
-        let (patterns, whole_words, adds_bos) = match name {
-            "gpt-2" => (vec![gpt2.into()], false, false),
-            "smollm" | "refact" => (vec![r"\p{N}".into(), gpt2.into()], false, false),
-            "qwen2" | "deepseek-r1-qwen" => (vec![words_and(r"\p{N}")], false, false),
-            "llama-bpe" | "llama3" | "llama-v3" => (vec![words_and(r"\p{N}{1,3}")], true, true),
-            "minicpm5" => (vec![r"\p{N}{1,3}".into(), words_and(r"\p{N}+")], true, false),
-            _ => bail!(
-                "unsupported pre-tokenizer {name:?}: \
-                 the supported ones are gpt-2, smollm, qwen2, llama-bpe and minicpm5"
-            ),
-        };
-        Ok(Self { patterns, whole_words, adds_bos })
-    }
-}
-
 /// A byte-level BPE tokenizer.
 #[derive(Debug)]
-pub struct Encoder(Tokenizer);
+pub struct Encoder {
+    tokenizer: Tokenizer,
+    /// The token that a `tokenizer.json` puts before every text, if any.
+    pub first_token: Option<u32>,
+}
 
 impl Encoder {
     /// Builds the tokenizer from the tokens, in the order of their ids, and merges such as `"Ġt he"`.
@@ -89,78 +73,124 @@ impl Encoder {
         }
         steps.push(ByteLevel::new(false, false, false).into());
         tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
+        tokenizer.with_normalizer(family.composes.then_some(NFC)).map_err(plain)?;
         tokenizer.add_special_tokens(markers).map_err(plain)?;
-        Ok(Self(tokenizer))
+        Ok(Self { tokenizer, first_token: None })
     }
 
     /// Reads the text of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
-        let mut tokenizer: Tokenizer = json.parse().map_err(plain)?;
+        let parsed =
+            catching(|| json.parse()).map_err(|panic| stray_merge(json).unwrap_or(panic))?;
+        let mut tokenizer: Tokenizer = parsed.map_err(plain)?;
         ensure!(
             matches!(tokenizer.get_model(), ModelWrapper::BPE(_))
                 && matches!(tokenizer.get_decoder(), Some(DecoderWrapper::ByteLevel(_))),
             "unsupported tokenizer: only byte-level BPE is supported, not SentencePiece or WordPiece"
         );
         tokenizer.with_padding(None).with_truncation(None).map_err(plain)?;
-        Ok(Self(tokenizer))
+        // Dropout skips merges at random, which serves only training.
+        if let ModelWrapper::BPE(model) = tokenizer.get_model()
+            && model.dropout.is_some()
+        {
+            let mut model = model.clone();
+            model.dropout = None;
+            tokenizer.with_model(model);
+        }
+        let framed = catching(|| tokenizer.encode_fast("a", true))?.map_err(plain)?;
+        let is_added = framed.get_special_tokens_mask().first() == Some(&1);
+        // It has no other use, and would move the offsets that windows are cut at.
+        tokenizer.with_post_processor(None::<PostProcessorWrapper>);
+        Ok(Self { tokenizer, first_token: framed.get_ids().first().copied().filter(|_| is_added) })
     }
 
     /// The first `count` tokens. Ids that the tokenizer lacks are padding.
     pub fn tokens(&self, count: usize) -> Result<impl Iterator<Item = (String, Kind)>> {
-        let needed = self.0.get_vocab(true).into_values().max().map_or(0, |id| u64::from(id) + 1);
+        let needed =
+            self.tokenizer.get_vocab(true).into_values().max().map_or(0, |id| u64::from(id) + 1);
         ensure!(
             needed <= count as u64,
             "the tokenizer has {needed} tokens, the model only {count}"
         );
-        let markers = self.0.get_added_tokens_decoder();
-        Ok((0..count as u32).map(move |id| match (markers.get(&id), self.0.id_to_token(id)) {
-            (Some(marker), _) if marker.special => (marker.content.clone(), Kind::Control),
-            (Some(marker), _) => (marker.content.clone(), Kind::Added),
-            (None, Some(token)) => (token, Kind::Text),
-            (None, None) => (String::new(), Kind::Unused),
+        let markers = self.tokenizer.get_added_tokens_decoder();
+        Ok((0..count as u32).map(move |id| {
+            match (markers.get(&id), self.tokenizer.id_to_token(id)) {
+                (Some(marker), _) if marker.special => (marker.content.clone(), Kind::Control),
+                (Some(marker), _) => (marker.content.clone(), Kind::Added),
+                (None, Some(token)) => (token, Kind::Text),
+                (None, None) => (String::new(), Kind::Unused),
+            }
         }))
     }
 
     /// The id of a token, by its spelling.
     pub fn id(&self, token: &str) -> Option<u32> {
-        self.0.token_to_id(token)
+        self.tokenizer.token_to_id(token)
     }
 
-    /// The token that a `tokenizer.json` puts before every text, if any.
-    pub fn first_token(&self) -> Result<Option<u32>> {
-        let framed = self.0.encode_fast("a", true).map_err(plain)?;
-        let is_added = framed.get_special_tokens_mask().first() == Some(&1);
-        Ok(is_added.then(|| framed.get_ids()[0]))
+    /// Gives `emit` the ids of a text, in one call or more. Markers that are spelled out in the text
+    /// become their tokens.
+    pub fn encode(&self, text: &str, emit: &mut dyn FnMut(&[u32]) -> Result<()>) -> Result<()> {
+        self.encode_through(WINDOW_BYTES, WINDOW_BYTES / MARGIN_SHARE, text, emit)
     }
 
-    /// The ids of a text. Markers that are spelled out in it become their tokens.
-    pub fn encode(&self, mut text: &str) -> Result<Vec<u32>> {
-        let mut ids = Vec::new();
-        while !text.is_empty() {
-            let (piece, rest) = text.split_at(word_boundary(text, PIECE_BYTES));
-            ids.extend(self.0.encode_fast(piece, false).map_err(plain)?.get_ids());
-            text = rest;
+    fn encode_through(
+        &self,
+        window: usize,
+        margin: usize,
+        mut text: &str,
+        emit: &mut dyn FnMut(&[u32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut emit =
+            |ids: &[u32]| emit(&Vec::from_iter(ids.iter().copied().filter(|&id| id != GAP.1)));
+        while let Some(end) = (window..text.len()).find(|&end| text.is_char_boundary(end)) {
+            let seen = &text[..end];
+            let tokens =
+                catching(|| self.tokenizer.encode(seen, false)).context(FAILED)?.map_err(plain)?;
+            let (count, bytes) = self.cut(seen, &tokens, end - margin)?;
+            emit(&tokens.get_ids()[..count])?;
+            text = &text[bytes..];
         }
-        ids.retain(|&id| id != GAP.1);
-        Ok(ids)
+        emit(self.whole(text)?.get_ids())
+    }
+
+    fn whole(&self, text: &str) -> Result<Encoding> {
+        catching(|| self.tokenizer.encode_fast(text, false)).context(FAILED)?.map_err(plain)
+    }
+
+    /// How many tokens of a window are final, and how many bytes they spell.
+    ///
+    /// The cut goes before a word that ends by `limit`, or else inside a word that fills the window. It
+    /// is taken only if the text after it gives the same tokens by itself, so it needs no knowledge of
+    /// the script or of the tokenizer's rules.
+    fn cut(&self, window: &str, tokens: &Encoding, limit: usize) -> Result<(usize, usize)> {
+        let (ids, words, spans) = (tokens.get_ids(), tokens.get_word_ids(), tokens.get_offsets());
+        let settled = spans.iter().take_while(|span| span.1 <= limit).count();
+        let starts = (1..settled).rev().filter(|&at| spans[at].0 >= spans[at - 1].1.max(1));
+        let is_word =
+            |&at: &usize| words[at] != words[at - 1] && words.get(settled) != Some(&words[at]);
+        for at in starts.clone().filter(is_word).take(CUTS_TRIED).chain(starts.take(CUTS_TRIED)) {
+            if let Some(rest) = window.get(spans[at].0..)
+                && self.whole(rest)?.get_ids() == &ids[at..]
+            {
+                return Ok((at, spans[at].0));
+            }
+        }
+        Ok((ids.len(), window.len()))
     }
 }
 
-/// The first place after `from` where every family starts a new word whatever surrounds it: before
-/// a space between two letters, or after a lone line end.
-fn word_boundary(text: &str, from: usize) -> usize {
-    let solid = |letter: Option<char>| letter.is_some_and(|letter| !letter.is_whitespace());
-    let bytes = text.as_bytes();
-    let boundary = |at: usize| match bytes[at] {
-        b' ' if bytes[at - 1].is_ascii_alphabetic() && bytes[at + 1].is_ascii_alphabetic() => {
-            Some(at)
-        }
-        b'\n' if solid(text[..at].chars().next_back()) && solid(text[at + 1..].chars().next()) => {
-            Some(at + 1)
-        }
-        _ => None,
+/// Names the commonest damage on which the library panics.
+fn stray_merge(json: &str) -> Option<anyhow::Error> {
+    let model = &serde_json::from_str::<Value>(json).ok()?["model"];
+    let joined = |merge: &Value| match merge.as_str() {
+        Some(text) => Some(text.replacen(' ', "", 1)),
+        None => Some(Vec::<String>::deserialize(merge).ok()?.concat()),
     };
-    (from..text.len() - 1).find_map(boundary).unwrap_or(text.len())
+    let is_stray =
+        |merge: &&Value| joined(merge).is_some_and(|token| model["vocab"][token].is_null());
+    let merge = model["merges"].as_array()?.iter().find(is_stray)?;
+    Some(anyhow!("the merge {merge} makes no token"))
 }
 
 fn plain(error: tokenizers::Error) -> anyhow::Error {
@@ -175,10 +205,29 @@ mod tests {
         let text = ["1", "2", "12", "1212", "a", "Ġ", "Ċ", "Ġa", "ĊĊ", "aa", "."];
         let tokens = text.into_iter().map(|token| (token, Kind::Text));
         let tokens = tokens.chain([("<|x|>", Kind::Control)]);
+        // The bytes of "é", and of a combining accent.
+        let tokens =
+            tokens.chain(["Ã", "©", "Ì", "ģ", "e", "ĠĠ", "Ã©"].map(|token| (token, Kind::Text)));
         Encoder::from_lists(&Family::named(family)?, tokens, merges.iter().copied())
     }
 
-    const MERGES: [&str; 4] = ["1 2", "12 12", "Ġ a", "Ċ Ċ"];
+    impl Encoder {
+        fn ids_through(&self, window: usize, margin: usize, text: &str) -> Vec<u32> {
+            let mut all = Vec::new();
+            let mut gather = |ids: &[u32]| {
+                all.extend(ids);
+                Ok(())
+            };
+            self.encode_through(window, margin, text, &mut gather).unwrap();
+            all
+        }
+
+        fn ids(&self, text: &str) -> Vec<u32> {
+            self.ids_through(text.len(), 0, text)
+        }
+    }
+
+    const MERGES: [&str; 6] = ["1 2", "12 12", "Ġ a", "Ċ Ċ", "Ġ Ġ", "Ã ©"];
 
     #[test]
     fn each_family_cuts_numbers_and_takes_words_its_own_way() {
@@ -187,29 +236,37 @@ mod tests {
             ("smollm", &[0, 1, 0, 1, 11, 4, 4]),
             ("qwen2", &[0, 1, 0, 1, 11, 4, 4]),
             ("llama-bpe", &[2, 0, 1, 11, 9]),
+            ("refact", &[0, 1, 0, 1, 11, 4, 4]),
+            ("falcon3", &[2, 0, 1, 11, 9]),
             ("minicpm5", &[2, 0, 1, 11, 9]),
         ] {
-            let ids = encoder(family, &MERGES).unwrap().encode("1212<|x|>aa").unwrap();
+            let ids = encoder(family, &MERGES).unwrap().ids("1212<|x|>aa");
             assert_eq!(ids, expected, "{family}");
         }
     }
 
     #[test]
-    fn cutting_a_text_at_any_boundary_changes_no_id() {
-        let text = "a a  a\n\na.\na \na\n a12 a\n1";
-        for family in ["smollm", "qwen2", "minicpm5"] {
+    fn a_window_of_any_size_changes_no_id() {
+        let words = "a a  a\n\na.\na \na\n \n a12 éé.é<|x|>e\u{301}.\n\n1212121 a\n1";
+        let text = [words, &" ".repeat(99), "a", &"é".repeat(60), &"12".repeat(50), words].concat();
+        for family in ["gpt-2", "smollm", "qwen2", "minicpm5"] {
             let encoder = encoder(family, &MERGES).unwrap();
-            for from in 1..text.len() {
-                let (head, tail) = text.split_at(word_boundary(text, from));
-                let pieces = [head, tail].map(|piece| encoder.encode(piece).unwrap()).concat();
-                assert_eq!(pieces, encoder.encode(text).unwrap(), "{family} {head:?}");
+            let whole = encoder.ids(&text);
+            for window in 24..64 {
+                assert_eq!(encoder.ids_through(window, 8, &text), whole, "{family} {window}");
             }
         }
     }
 
     #[test]
+    fn only_qwen_composes_accents() {
+        assert_eq!(encoder("qwen2", &MERGES).unwrap().ids("e\u{301}"), [18]);
+        assert_eq!(encoder("llama-bpe", &MERGES).unwrap().ids("e\u{301}"), [16, 14, 15]);
+    }
+
+    #[test]
     fn a_byte_without_a_token_is_left_out_but_still_parts_its_neighbours() {
-        assert_eq!(encoder("gpt-2", &MERGES).unwrap().encode("12312").unwrap(), [2, 2]);
+        assert_eq!(encoder("gpt-2", &MERGES).unwrap().ids("12312"), [2, 2]);
     }
 
     #[test]

@@ -11,6 +11,8 @@ use crate::model::folder::{Files, read_json, typed};
 
 const SETTINGS: &str = "tokenizer_config.json";
 const GENERATION: &str = "generation_config.json";
+const TEMPLATE_TOKENS: [&str; 7] =
+    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "it must be a text, or an object whose content is one")]
@@ -68,15 +70,15 @@ impl Tokenizer {
         let first_token = match typed(&settings, "add_bos_token").context(SETTINGS)? {
             Some(true) => id(&bos_token),
             Some(false) => None,
-            None => encoder.first_token().context("tokenizer.json")?,
+            None => encoder.first_token,
         };
         first_token.map_or(Ok(()), |id| vocabulary.check(id, "BOS token"))?;
 
-        let template = template(files, &settings)?.map(|source| ChatTemplate {
-            source,
-            bos_token: bos_token.unwrap_or_default(),
-            eos_token: eos_token.unwrap_or_default(),
-        });
+        let mut tokens = Vec::new();
+        for name in TEMPLATE_TOKENS {
+            tokens.extend(spelling(name)?.map(|spelling| (name, spelling)));
+        }
+        let template = template(files, &settings)?.map(|source| ChatTemplate { source, tokens });
         Ok(Self { encoder, vocabulary, first_token, template })
     }
 }

@@ -1,20 +1,21 @@
 //! Prompts to tokens: the encoder, the BOS token and the chat template.
 
 mod encoder;
+mod family;
 mod folder;
 mod gguf;
+mod panics;
+mod stops;
+mod template;
 mod vocabulary;
 
 use anyhow::{Context, Result};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, ErrorKind, context};
 
 use crate::io::output::warn;
 use encoder::Encoder;
+pub use template::Allocator as TemplateAllocator;
+use template::ChatTemplate;
 pub use vocabulary::{Kind, TextStream, Vocabulary};
-
-/// Bounds the work of a template, which is a program. Real ones take a few hundred steps.
-const TEMPLATE_STEPS: u64 = 1_000_000;
 
 /// Everything that a model file says about text.
 #[derive(Debug)]
@@ -31,19 +32,34 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// The tokens of a sequence that holds just this text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let mut ids = self.encoder.encode(text)?;
-        // Many templates spell the first token out themselves.
-        if let Some(first) = self.first_token.filter(|first| ids.first() != Some(first)) {
-            ids.insert(0, first);
-        }
-        Ok(ids)
+        let mut all = Vec::new();
+        self.encode_pieces(text, |ids| {
+            all.try_reserve(ids.len()).context("there is no memory for the text's tokens")?;
+            all.extend(ids);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Gives the same tokens to `emit` some thousands at a time, in bounded memory.
+    pub fn encode_pieces(
+        &self,
+        text: &str,
+        mut emit: impl FnMut(&[u32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut first = self.first_token;
+        self.encoder.encode(text, &mut |ids| {
+            // Many templates spell the first token out themselves.
+            emit(first.take().filter(|first| ids.first() != Some(first)).as_slice())?;
+            emit(ids)
+        })
     }
 
     /// The tokens of a chat in which the user has said `message` and the model is to answer.
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>> {
         let template = self.template.as_ref();
         let template = template.context("the model has no chat template; use --raw")?;
-        self.encode(&template.render(message).context("the chat template failed; --raw skips it")?)
+        self.encode(&template.render(message)?)
     }
 
     /// Warns of bytes in `text` that have no token. Some vocabularies lack a few control bytes, and
@@ -60,67 +76,5 @@ impl Tokenizer {
             let count = 1 + lost.count();
             warn(format!("left out {count} bytes that have no token, the first {first:#04x}"));
         }
-    }
-}
-
-/// A Jinja chat template, and the spellings of the tokens that it may refer to.
-#[derive(Debug)]
-pub struct ChatTemplate {
-    source: String,
-    bos_token: String,
-    eos_token: String,
-}
-
-impl ChatTemplate {
-    /// Renders with the settings and helpers that `transformers` gives a template.
-    fn render(&self, message: &str) -> Result<String, Error> {
-        let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        jinja.set_fuel(Some(TEMPLATE_STEPS));
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |reason: String| -> Result<String, Error> {
-            Err(Error::new(ErrorKind::InvalidOperation, reason))
-        });
-        // `strftime_now` stays undefined: with today's date in it, a prompt would not be repeatable.
-        let variables = context! {
-            messages => vec![context! { role => "user", content => message }],
-            add_generation_prompt => true,
-            bos_token => self.bos_token.as_str(),
-            eos_token => self.eos_token.as_str(),
-        };
-        jinja.render_str(&self.source, variables)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn render(source: &str) -> Result<String, Error> {
-        ChatTemplate { source: source.into(), bos_token: "<s>".into(), eos_token: "</s>".into() }
-            .render(" a <b> {{ c }} ")
-    }
-
-    #[test]
-    fn templates_may_use_what_python_jinja_offers() {
-        let source = "{{ bos_token }}{% set state = namespace(turns=0) %}
-            {% macro quote(text) %}{{ text.strip() | tojson }}{% endmacro %}
-            {% for message in messages[::-1] %}
-                {% if tools or message.role.startswith('tool') %}{% continue %}{% endif %}
-                {% set state.turns = state.turns + 1 %}
-                {{- quote(message.role) + message['content'] + eos_token }}
-            {% endfor %}
-            {% if add_generation_prompt and enable_thinking is not defined %}
-                {{- state.turns }}{% endif %}";
-        assert_eq!(render(source).unwrap(), "<s>\"user\" a <b> {{ c }} </s>\n1");
-    }
-
-    #[test]
-    fn a_template_that_objects_or_never_ends_is_an_error() {
-        let error = render("{{ raise_exception('needs a system turn') }}").unwrap_err();
-        assert!(error.to_string().contains("needs a system turn"));
-        let endless =
-            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
-        assert_eq!(render(endless).unwrap_err().kind(), ErrorKind::OutOfFuel);
     }
 }

@@ -2,9 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-/// Tokens that end a turn in the common chat formats, though files often name only one of them.
-const STOP_NAMES: [&str; 6] =
-    ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>", "</s>"];
+use super::stops::NamedStops;
 
 /// The role of a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +24,8 @@ pub struct Vocabulary {
     ends: Vec<usize>,
     kinds: Vec<Kind>,
     stops: Vec<u32>,
+    /// These end a reply too, but a model need never say them.
+    spare_stops: Vec<u32>,
 }
 
 impl Vocabulary {
@@ -35,7 +35,7 @@ impl Vocabulary {
         stops: impl IntoIterator<Item = u32>,
     ) -> Result<Self> {
         let mut all = Self { stops: stops.into_iter().collect(), ..Self::default() };
-        let alphabet = alphabet();
+        let (alphabet, mut named) = (alphabet(), NamedStops::default());
         for ((token, kind), id) in tokens.zip(0..) {
             let token = token.as_ref();
             for letter in token.chars() {
@@ -46,14 +46,23 @@ impl Vocabulary {
             }
             all.ends.push(all.bytes.len());
             all.kinds.push(kind);
-            if kind == Kind::Control && STOP_NAMES.contains(&token) {
-                all.stops.push(id);
+            if kind != Kind::Unused {
+                named.see(token, id);
             }
         }
+        for id in named.turn_ends() {
+            if all.kind(id) == Kind::Text { &mut all.spare_stops } else { &mut all.stops }.push(id);
+        }
+        all.spare_stops.extend(named.borders());
         all.stops.sort_unstable();
         all.stops.dedup();
         all.stops.iter().try_for_each(|&id| all.check(id, "stop token"))?;
         Ok(all)
+    }
+
+    /// Lets more tokens end a reply, without expecting the model to say them.
+    pub fn also_stop_at(&mut self, ids: impl IntoIterator<Item = u32>) {
+        self.spare_stops.extend(ids);
     }
 
     /// Refuses an id, named `what` by the model's metadata, that is not in the vocabulary.
@@ -92,14 +101,14 @@ impl Vocabulary {
         }
     }
 
-    /// The tokens that end a turn.
+    /// The tokens with which the model is meant to end its turn.
     pub fn stops(&self) -> &[u32] {
         &self.stops
     }
 
-    /// Whether a token ends a turn.
+    /// Whether a reply ends at a token: one of [`Vocabulary::stops`], or a marker such as padding.
     pub fn is_stop(&self, id: u32) -> bool {
-        self.stops.contains(&id)
+        self.stops.contains(&id) || self.spare_stops.contains(&id)
     }
 
     /// Whether a token is a marker or a single byte. With these, a subset can still end a turn and
@@ -108,7 +117,7 @@ impl Vocabulary {
         match self.kind(id) {
             Kind::Added | Kind::Control => true,
             Kind::Text if self.bytes(id).len() == 1 => true,
-            Kind::Text | Kind::Unused => self.is_stop(id),
+            Kind::Text | Kind::Unused => self.stops.contains(&id),
         }
     }
 }
@@ -168,6 +177,20 @@ mod tests {
         let pieces = [0, 1, 2, 3, 4, 5, 1, 0, 1].map(|id| stream.push(&vocabulary, id));
         assert_eq!(pieces, [" caf", "", "é\n", "", "<é>", "", "", "\u{fffd} caf", ""]);
         assert_eq!(stream.finish(), "\u{fffd}");
+    }
+
+    #[test]
+    fn a_name_ends_a_reply_unless_its_neighbours_give_it_another_meaning() {
+        let ends = |tokens: &[(&str, Kind)]| {
+            let all = Vocabulary::new(tokens.iter().copied(), []).unwrap();
+            (all.stops().to_vec(), Vec::from_iter(all.ids().filter(|&id| all.is_stop(id))))
+        };
+        let control = |name| (name, Kind::Control);
+        let tokens =
+            [("<|end|>", Kind::Added), ("</s>", Kind::Text), control("<fim_pad>"), control("<s>")];
+        assert_eq!(ends(&tokens), (vec![0], vec![0, 1, 2]));
+        assert_eq!(ends(&["<|end|>", "<|return|>", "<|call|>"].map(control)).1, [1, 2]);
+        assert_eq!(ends(&["</s>", "<|tool_response>"].map(control)).1, [1]);
     }
 
     #[test]

@@ -3,22 +3,21 @@
 //! The `hf-hub` crate is not used: its small versions fail on mirrors that give a file's commit only
 //! in answer to HEAD, and its current one brings an async runtime and some two hundred crates.
 
+mod remote;
+
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use ureq::{Agent, AgentBuilder, RedirectAuthHeaders, Request, Response};
+use anyhow::{Context, Result, ensure};
+use ureq::http::Method;
 
 use super::folder::{self, Files};
 use super::{Checkpoint, Tokenizer};
 use crate::io::output::{note, progress, write_file};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A mirror may fetch a whole file before it sends the first byte.
-const READ_TIMEOUT: Duration = Duration::from_secs(300);
+use crate::io::text::read_text;
+use remote::{Remote, Response};
 
 fn variable(key: &str) -> Option<String> {
     env::var(key).ok().filter(|value| !value.is_empty())
@@ -38,7 +37,7 @@ pub(super) fn open(name: &str) -> Result<(Checkpoint, Tokenizer)> {
 
     let offline = variable("HF_HUB_OFFLINE")
         .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
-    let cached = fs::read_to_string(&main).ok().map(|commit| snapshots.join(commit.trim()));
+    let cached = read_text(&main).ok().map(|commit| snapshots.join(commit.trim()));
     if offline {
         let cached = cached
             .context("it is neither a local path nor in the cache, and HF_HUB_OFFLINE is set")?;
@@ -51,7 +50,7 @@ pub(super) fn open(name: &str) -> Result<(Checkpoint, Tokenizer)> {
         return Ok(opened);
     }
 
-    let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(home?.join("token")).ok());
+    let token = variable("HF_TOKEN").or_else(|| read_text(&home?.join("token")).ok());
     let remote = Remote::new(name, token);
     let commit = remote.main_commit()?;
     let opened =
@@ -59,60 +58,6 @@ pub(super) fn open(name: &str) -> Result<(Checkpoint, Tokenizer)> {
     fs::create_dir_all(repository.join("refs"))?;
     write_file(&main, commit.as_bytes())?;
     Ok(opened)
-}
-
-/// One repository on the Hub, or on the mirror that `HF_ENDPOINT` names.
-struct Remote {
-    agent: Agent,
-    url: String,
-    token: Option<String>,
-}
-
-impl Remote {
-    fn new(name: &str, token: Option<String>) -> Self {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let agent = AgentBuilder::new()
-            .user_agent(concat!("lowbit/", env!("CARGO_PKG_VERSION")))
-            .try_proxy_from_env(true)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(CONNECT_TIMEOUT)
-            .timeout_read(READ_TIMEOUT);
-        let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        Self {
-            agent: agent.build(),
-            url: format!("{}/{name}/resolve", endpoint.trim_end_matches('/')),
-            token,
-        }
-    }
-
-    fn request(&self, method: &str, revision: &str, file: &str) -> Request {
-        let request = self.agent.request(method, &format!("{}/{revision}/{file}", self.url));
-        match &self.token {
-            Some(token) => request.set("Authorization", &format!("Bearer {token}")),
-            None => request,
-        }
-    }
-
-    /// Every file then comes from this commit, even if the branch moves meanwhile.
-    fn main_commit(&self) -> Result<String> {
-        let response = match self.request("HEAD", "main", "config.json").call() {
-            Ok(response) => response,
-            Err(ureq::Error::Status(status @ (401 | 403 | 404), _)) => bail!(
-                "it is not a local path, and the Hugging Face Hub answers {status} for its config.json: \
-                 check the name, and set HF_TOKEN for a gated model"
-            ),
-            Err(error) => {
-                bail!("it is not a local path, and the Hugging Face Hub cannot be reached: {error}")
-            }
-        };
-        let is_hash =
-            |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        Ok(response
-            .header("X-Repo-Commit")
-            .filter(is_hash)
-            .context("the Hub names no commit")?
-            .to_owned())
-    }
 }
 
 /// The files of one commit, fetched as they are asked for.
@@ -135,11 +80,12 @@ impl Snapshot<'_> {
     /// Returns whether the Hub has the file. It gets its name only once it is whole, and what an
     /// interrupted download left is carried on from.
     fn download(&self, file: &str, path: &Path) -> Result<bool> {
-        let request = |method| self.remote.request(method, self.commit, file);
-        match request("HEAD").call() {
-            Err(ureq::Error::Status(404, _)) => return Ok(false),
-            other => other?,
-        };
+        let request = |method, start| self.remote.request(method, self.commit, file, start);
+        let status = request(Method::HEAD, 0)?.status();
+        if status == 404 {
+            return Ok(false);
+        }
+        ensure!(status.is_success(), "the Hub answers {status}");
         fs::create_dir_all(&self.folder)?;
         let partial_path = self.folder.join(format!("{file}.partial"));
         let mut partial =
@@ -152,9 +98,8 @@ impl Snapshot<'_> {
         }
         // The last byte is asked for again, so that the range is never empty.
         let mut start = partial.metadata()?.len().saturating_sub(1);
-        let get = request("GET");
-        let response =
-            if start > 0 { get.set("Range", &format!("bytes={start}-")) } else { get }.call()?;
+        let response = request(Method::GET, start)?;
+        ensure!(response.status().is_success(), "the Hub answers {}", response.status());
         if response.status() != 206 {
             start = 0;
         }
@@ -169,12 +114,11 @@ impl Snapshot<'_> {
 }
 
 fn receive(response: Response, file: &str, target: &mut File) -> io::Result<()> {
-    let length: u64 =
-        response.header("Content-Length").and_then(|text| text.parse().ok()).unwrap_or(0);
+    let length = response.body().content_length().unwrap_or(0);
     if length >= 1_000_000 {
         note(format!("downloading {file} ({} MB)", length / 1_000_000));
     }
     let bar = progress("downloading", 0);
     bar.set_length(length);
-    io::copy(&mut bar.wrap_read(response.into_reader()), target).map(drop)
+    io::copy(&mut bar.wrap_read(response.into_body().into_reader()), target).map(drop)
 }
