@@ -13,9 +13,9 @@ pub(crate) fn find<T: Copy>(
     found.copied().ok_or(Error::UnknownName { what })
 }
 
-/// Makes a type that has `ALL` and `name` compare, hash, print and parse by its name.
+/// Makes a type that has `ALL` and `name` compare, hash and print by its name.
 macro_rules! named_constant {
-    ($type:ty, $what:literal) => {
+    ($type:ty) => {
         impl PartialEq for $type {
             fn eq(&self, other: &Self) -> bool {
                 core::ptr::eq(self.0, other.0) || self.name() == other.name()
@@ -39,14 +39,6 @@ macro_rules! named_constant {
         impl core::fmt::Debug for $type {
             fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 f.pad(self.name())
-            }
-        }
-
-        impl core::str::FromStr for $type {
-            type Err = $crate::Error;
-
-            fn from_str(name: &str) -> Result<Self, $crate::Error> {
-                $crate::names::find($what, Self::ALL, Self::name, name)
             }
         }
     };

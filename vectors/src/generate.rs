@@ -1,12 +1,12 @@
 //! Seeded weights and activations, from the ordinary to the hostile.
 
-use core::{array, str::FromStr};
+use core::str::FromStr;
 
 use lowbit::Format;
 
 use crate::{Error, Rng};
 
-/// The most weights in a block, and so also a bound on its bytes.
+/// The most weights in a block.
 const MAX_BLOCK_LEN: usize = 256;
 
 /// A way to make raw blocks of any format.
@@ -64,18 +64,32 @@ impl<'a> Weights<'a> {
                 }
             }
             _ => {
-                let (places, count) = scale_places(format);
                 for block in blocks.chunks_exact_mut(format.block_bytes()) {
                     match self {
                         Self::Extreme => block.fill(rng.pick(&[0x00, 0xff, 0x80, 0x7f])),
                         _ => rng.fill(block),
                     }
-                    for &place in &places[..count] {
-                        block[place..][..2].copy_from_slice(&self.scale(rng).to_le_bytes());
+                    for place in format.scales() {
+                        let (half, bytes) = (self.scale(rng), &mut block[place.clone()]);
+                        match bytes.len() {
+                            2 => bytes.copy_from_slice(&half.to_le_bytes()),
+                            _ => bytes.copy_from_slice(&Self::wide_scale(half, rng).to_le_bytes()),
+                        }
                     }
                 }
             }
         }
+    }
+
+    /// The bits of an f32 of the same kind as the f16 `half`. In place of a subnormal it is tiny.
+    fn wide_scale(half: u16, rng: &mut Rng) -> u32 {
+        let (half, rest) = (u32::from(half), rng.bits() as u32 & 0x1fff);
+        let (exponent, rest) = match half >> 10 & 31 {
+            0 => (rng.pick(&[0, 1, 60, 77, 78, 79, 100]), rest),
+            31 => (255, 0),
+            exponent => (exponent + 112, rest),
+        };
+        half >> 15 << 31 | exponent << 23 | (half & 0x3ff) << 13 | rest
     }
 
     /// The bits of an f16.
@@ -95,24 +109,6 @@ impl<'a> Weights<'a> {
 
 fn pairs(text: &str) -> &[[u8; 2]] {
     text.as_bytes().as_chunks().0
-}
-
-/// The offsets of the f16 scales in a block, and their number. Doubling a block's values changes
-/// only the high byte of each scale, so a new format needs no entry here.
-fn scale_places(format: Format) -> ([usize; 4], usize) {
-    let [single, double] = [1.0, 2.0].map(|factor| {
-        let values: [f32; MAX_BLOCK_LEN] = array::from_fn(|index| factor * saw(index));
-        let mut block = [0; MAX_BLOCK_LEN];
-        let (values, bytes) = (&values[..format.block_len()], &mut block[..format.block_bytes()]);
-        format.quantize(values, bytes).expect("one block of each");
-        block
-    });
-    let (mut places, mut count) = ([0; 4], 0);
-    for high_byte in (1..format.block_bytes()).filter(|&byte| single[byte] != double[byte]) {
-        places[count] = high_byte - 1;
-        count += 1;
-    }
-    (places, count)
 }
 
 /// A way to make one token's activations.

@@ -3,19 +3,32 @@
 use crate::Kernel;
 use crate::error::{self, Result};
 use crate::matmul::backend::FormatSpec;
-use crate::names::named_constant;
+use crate::names::{self, named_constant};
 
-/// The [`FormatSpec`] of the folder whose `codec` module is in scope.
+/// The [`FormatSpec`] of the folder whose `codec` module is in scope: from its constants and the bytes
+/// of its scales, or, after `dot`, from its `Codec`.
 macro_rules! format_spec {
-    ($name:literal, $ggml_type:literal) => {{
-        assert!(codec::BLOCK_BYTES <= $crate::matmul::backend::MAX_BLOCK_BYTES);
+    (dot $name:literal, $ggml_type:expr) => {{
+        use $crate::matmul::dot::{Scheme, reference};
+        let shape = codec::Codec::SHAPE;
+        let scales = const { &codec::Codec::SHAPE.units.ranges() };
+        $crate::formats::format_spec!(@ $name, $ggml_type, shape.block_len, shape.block_bytes(),
+            scales.split_at(1 + shape.has_min() as usize).0, reference::dequantize::<codec::Codec>)
+    }};
+    ($name:literal, $ggml_type:expr, [$($scales:expr),+]) => {
+        $crate::formats::format_spec!(@ $name, $ggml_type, codec::BLOCK_LEN, codec::BLOCK_BYTES,
+            &[$($scales),+], codec::dequantize)
+    };
+    (@ $name:expr, $ggml_type:expr, $len:expr, $bytes:expr, $scales:expr, $dequantize:expr) => {{
+        assert!($bytes <= $crate::matmul::backend::MAX_BLOCK_BYTES);
         $crate::matmul::backend::FormatSpec {
             name: $name,
             ggml_type: $ggml_type,
-            block_len: codec::BLOCK_LEN,
-            block_bytes: codec::BLOCK_BYTES,
+            block_len: $len,
+            block_bytes: $bytes,
+            scales: $scales,
             quantize: codec::quantize,
-            dequantize: codec::dequantize,
+            dequantize: $dequantize,
         }
     }};
 }
@@ -40,13 +53,19 @@ pub(crate) use format_spec;
 pub struct Format(pub(crate) &'static FormatSpec);
 
 impl Format {
+    /// What [`Format::ggml_type`] gives for a format that ggml lacks.
+    pub const NO_GGML_TYPE: u32 = u32::MAX;
+
     /// The format with this tensor type id in GGUF files and in ggml.
     #[must_use]
     pub fn from_ggml_type(id: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|format| format.ggml_type() == id)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|format| format.ggml_type() == id && id != Self::NO_GGML_TYPE)
     }
 
-    /// The tensor type id in GGUF files and in ggml.
+    /// The tensor type id in GGUF files and in ggml, or [`Format::NO_GGML_TYPE`].
     #[must_use]
     pub const fn ggml_type(self) -> u32 {
         self.0.ggml_type
@@ -70,6 +89,13 @@ impl Format {
         self.0.block_bytes
     }
 
+    /// Where a block's floats lie: two bytes for a little-endian f16, and four for an f32. Any bits
+    /// are valid in the rest of a block.
+    #[must_use]
+    pub const fn scales(self) -> &'static [core::ops::Range<usize>] {
+        self.0.scales
+    }
+
     /// The bytes in a row of `cols` weights.
     ///
     /// # Errors
@@ -80,7 +106,8 @@ impl Format {
         self.0.row_bytes(cols)
     }
 
-    /// Quantizes `values` to `blocks`, as ggml's reference quantizer does.
+    /// Quantizes `values` to `blocks`, as ggml's reference quantizer does, or where that searches,
+    /// with no more squared error.
     ///
     /// # Errors
     ///
@@ -110,7 +137,15 @@ impl Format {
     }
 }
 
-named_constant!(Format, "format");
+named_constant!(Format);
+
+impl core::str::FromStr for Format {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        names::find("format", Self::ALL, Self::name, name)
+    }
+}
 
 impl Kernel {
     /// The fastest kernel for packed weights of this format.
@@ -124,5 +159,15 @@ impl Kernel {
     #[must_use]
     pub const fn format(self) -> Format {
         Format(self.0.format)
+    }
+}
+
+/// A kernel's name, or a format's for its default kernel, in upper or lower case.
+impl core::str::FromStr for Kernel {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let named = names::find("kernel", Self::ALL, Self::name, name);
+        named.or_else(|error| name.parse().map(Self::for_format).or(Err(error)))
     }
 }

@@ -1,9 +1,23 @@
 //! One folder per weight format, and the list that makes them public.
 
 mod format;
+mod parts;
+mod quantize;
+
+pub(crate) mod int8;
+pub(crate) mod iq4_nl;
+pub(crate) mod iq4_xs;
 pub(crate) mod q1_0;
 pub(crate) mod q2_0;
 pub(crate) mod q2_k;
+pub(crate) mod q3_k;
+pub(crate) mod q4_0;
+pub(crate) mod q4_1;
+pub(crate) mod q4_k;
+pub(crate) mod q5_0;
+pub(crate) mod q5_1;
+pub(crate) mod q5_k;
+pub(crate) mod q6_k;
 pub(crate) mod q8_0;
 pub(crate) mod tq2_0;
 
@@ -61,5 +75,60 @@ formats! {
     Q8_0 in q8_0 {
         /// `q8_0.dot`: exact integer sums over each block, packed or raw.
         Q8_0_DOT in dot,
+    }
+    /// 256 four-bit codes, with a scale and a minimum for every 32, in 144 bytes.
+    Q4_K in q4_k {
+        /// `q4_k.dot`: exact integer sums over each block.
+        Q4_K_DOT in dot,
+    }
+    /// 256 six-bit codes, with a scale for every 16, in 210 bytes.
+    Q6_K in q6_k {
+        /// `q6_k.dot`: exact integer sums over each block.
+        Q6_K_DOT in dot,
+    }
+    /// 32 four-bit codes and an f16 scale in 18 bytes.
+    Q4_0 in q4_0 {
+        /// `q4_0.dot`: exact integer sums over each block.
+        Q4_0_DOT in dot,
+    }
+    /// 32 five-bit codes and an f16 scale in 22 bytes.
+    Q5_0 in q5_0 {
+        /// `q5_0.dot`: exact integer sums over each block.
+        Q5_0_DOT in dot,
+    }
+    /// 256 three-bit codes, with a scale for every 16, in 110 bytes.
+    Q3_K in q3_k {
+        /// `q3_k.dot`: exact integer sums over each block.
+        Q3_K_DOT in dot,
+    }
+    /// 256 five-bit codes, with a scale and a minimum for every 32, in 176 bytes.
+    Q5_K in q5_k {
+        /// `q5_k.dot`: exact integer sums over each block.
+        Q5_K_DOT in dot,
+    }
+    /// 32 five-bit codes, an f16 scale and an f16 offset in 24 bytes.
+    Q5_1 in q5_1 {
+        /// `q5_1.dot`: exact integer sums over each block.
+        Q5_1_DOT in dot,
+    }
+    /// 32 four-bit codes, an f16 scale and an f16 offset in 20 bytes.
+    Q4_1 in q4_1 {
+        /// `q4_1.dot`: exact integer sums over each block.
+        Q4_1_DOT in dot,
+    }
+    /// 32 codes for 16 uneven levels, and an f16 scale, in 18 bytes.
+    IQ4_NL in iq4_nl {
+        /// `iq4_nl.dot`: exact integer sums over each block.
+        IQ4_NL_DOT in dot,
+    }
+    /// 256 codes for 16 uneven levels, with a scale for every 32, in 136 bytes.
+    IQ4_XS in iq4_xs {
+        /// `iq4_xs.dot`: exact integer sums over each block.
+        IQ4_XS_DOT in dot,
+    }
+    /// 32 signed bytes and an f32 scale in 36 bytes, for [`Matrix::set_scaled_rows`](crate::Matrix::set_scaled_rows).
+    INT8 in int8 {
+        /// `int8.dot`: exact integer sums over each block.
+        INT8_DOT in dot,
     }
 }

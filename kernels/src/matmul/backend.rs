@@ -24,6 +24,8 @@ pub(crate) struct FormatSpec {
     pub ggml_type: u32,
     pub block_len: usize,
     pub block_bytes: usize,
+    /// The bytes of each float in a block.
+    pub scales: &'static [core::ops::Range<usize>],
     /// One block's values to its bytes.
     pub quantize: fn(&[f32], &mut [u8]),
     /// One block's bytes to its values.

@@ -60,4 +60,4 @@ impl Kernel {
     }
 }
 
-named_constant!(Kernel, "kernel");
+named_constant!(Kernel);

@@ -1,7 +1,7 @@
 //! The quantizers and dequantizers, against results recorded from ggml 0.26's reference ones
 //! (`quantize_row_*_ref` and `dequantize_row_*`, built without fused multiply-adds).
 
-use lowbit::Format;
+use lowbit::{Format, Kernel};
 use lowbit_vectors::{Bits, Rng};
 
 use crate::support::assert_refused;
@@ -10,17 +10,55 @@ const LEN: usize = 4096;
 
 type Distribution = fn(&mut Rng) -> f32;
 
-/// Each with the mean squared error that ggml's Q2_K leaves on [`sample`].
-const DISTRIBUTIONS: [(&str, Distribution, f64); 8] = [
-    ("gaussian", Rng::gaussian, 8.278e-2),
-    ("heavy tails", |rng| rng.gaussian() * rng.gaussian() * rng.gaussian(), 1.250e-1),
-    ("positive", |rng| rng.gaussian() + 5.0, 2.997e-1),
-    ("negative", |rng| rng.gaussian() - 5.0, 8.020e-2),
-    ("subnormal scales", |rng| rng.gaussian() * 2e-5, 3.331e-11),
-    ("sparse", |rng| if rng.below(40) == 0 { rng.gaussian() } else { 0.0 }, 3.992e-4),
-    ("ternary", |rng| rng.pick(&[-0.3, -0.0, 0.0, 0.3]), 4.866e-3),
-    ("ties", |rng| rng.pick(&[127.0, -127.0, 63.5, -63.5, 0.5, 2.5, -2.5, 0.499_999_97]), 6.673e2),
+const DISTRIBUTIONS: [(&str, Distribution); 8] = [
+    ("gaussian", Rng::gaussian),
+    ("heavy tails", |rng| rng.gaussian() * rng.gaussian() * rng.gaussian()),
+    ("positive", |rng| rng.gaussian() + 5.0),
+    ("negative", |rng| rng.gaussian() - 5.0),
+    ("subnormal scales", |rng| rng.gaussian() * 2e-5),
+    ("sparse", |rng| if rng.below(40) == 0 { rng.gaussian() } else { 0.0 }),
+    ("ternary", |rng| rng.pick(&[-0.3, -0.0, 0.0, 0.3])),
+    ("ties", |rng| rng.pick(&[127.0, -127.0, 63.5, -63.5, 0.5, 2.5, -2.5, 0.499_999_97])),
 ];
+
+/// What ggml's quantizer makes of the samples.
+enum Quantized {
+    /// The digest of its bytes for all of them.
+    Bytes(&'static str),
+    /// The mean squared error that its search leaves on each.
+    Errors([f64; 8]),
+}
+use Quantized::{Bytes, Errors};
+
+/// For each ggml type, the digest of its values for random blocks, and what its quantizer does.
+#[rustfmt::skip]
+const RECORDED: &[(u32, &str, Quantized)] = &[
+    (41, "09173f0fe179a0a5 42d9c000", Bytes("3bae6f0982ef788f 00000000")),
+    (42, "0b67843191cd4bfb 4359c000", Bytes("ecd2f9d774fffad5 00000000")),
+    (35, "70096700e15c0440 c19fe000", Bytes("eff76e75e9590824 00000000")),
+    (8, "1fedaf64d0180d31 c6329f80", Bytes("5be528a0eae3ecff 00000000")),
+    (2, "d103bbc27531b45e c2d9c000", Bytes("842c6b14ea6093a6 00000000")),
+    (3, "80c989e0c7514cad 44be8825", Bytes("a4c9a089fce48224 00000000")),
+    (6, "30bd8ae945fbef81 4459c000", Bytes("ba5c6c01ca352c73 00000000")),
+    (7, "16051ca6ba4eff3c 4359c126", Bytes("bd75efff765b1bdf 00000000")),
+    (10, "cbb418ab82cef550 c7143200", Errors([8.278e-2, 1.250e-1, 2.997e-1, 8.020e-2, 3.331e-11, 3.992e-4, 4.866e-3, 6.673e2])),
+    (11, "27f17fa4a35b88c4 3b42a000", Errors([2.154e-2, 2.652e-2, 2.069e-1, 1.871e-1, 9.029e-12, 1.243e-5, 6.268e-4, 7.107e1])),
+    (12, "86f0087c232400b7 473f61be", Errors([4.721e-3, 7.741e-3, 1.468e-2, 5.082e-3, 3.243e-12, 1.735e-5, 2.492e-8, 1.719e1])),
+    (13, "8895e2fca3f89582 478c58bf", Errors([1.222e-3, 2.107e-3, 3.619e-3, 1.415e-3, 8.541e-13, 1.695e-5, 3.720e-8, 4.256e0])),
+    (14, "e2d5dcfaea1cfd4a 4a391700", Errors([2.994e-4, 5.622e-4, 2.771e-3, 2.832e-3, 3.899e-10, 4.056e-7, 1.390e-6, 1.346e0])),
+    (20, "ca8eb27701359e27 c4881800", Errors([5.873e-3, 8.219e-3, 9.680e-2, 1.005e-1, 3.275e-12, 4.667e-5, 1.472e-4, 2.581e1])),
+    (23, "23f93ee05d02d03f c8845f58", Errors([5.629e-3, 8.385e-3, 8.449e-2, 8.718e-2, 3.899e-10, 5.570e-5, 1.551e-4, 2.284e1])),
+];
+
+/// Every format that ggml has, with its record. One without a record fails.
+fn recorded() -> impl Iterator<Item = (Format, &'static str, &'static Quantized)> {
+    let in_ggml = Format::ALL.iter().filter(|format| format.ggml_type() != Format::NO_GGML_TYPE);
+    in_ggml.map(|&format| {
+        let found = RECORDED.iter().find(|record| record.0 == format.ggml_type());
+        let (_, values, quantized) = found.unwrap_or_else(|| panic!("no record of {format}"));
+        (format, *values, quantized)
+    })
+}
 
 fn sample(distribution: Distribution) -> Vec<f32> {
     let rng = &mut Rng::new(1);
@@ -39,37 +77,41 @@ fn dequantize(format: Format, blocks: &[u8]) -> Vec<f32> {
     values
 }
 
-fn q2_k_error(values: &[f32]) -> f64 {
-    let restored = dequantize(Format::Q2_K, &quantize(Format::Q2_K, values));
+fn mean_squared_error(format: Format, values: &[f32]) -> f64 {
+    let restored = dequantize(format, &quantize(format, values));
     let squares = values.iter().zip(restored).map(|(&a, b)| f64::from(a - b).powi(2));
     squares.sum::<f64>() / values.len() as f64
 }
 
 #[test]
 #[cfg_attr(miri, ignore = "too slow")]
-fn quantizers_write_the_bytes_that_ggml_does() {
-    let values: Vec<f32> = DISTRIBUTIONS.iter().flat_map(|&(_, draw, _)| sample(draw)).collect();
-    for (format, expected) in [
-        (Format::Q1_0, "3bae6f0982ef788f 00000000"),
-        (Format::Q2_0, "ecd2f9d774fffad5 00000000"),
-        (Format::TQ2_0, "eff76e75e9590824 00000000"),
-        (Format::Q8_0, "5be528a0eae3ecff 00000000"),
-    ] {
-        let bytes = quantize(format, &values).into_iter().map(u32::from);
-        assert_eq!(Bits::of(&[]).then(bytes).to_string(), expected, "{format}");
+fn quantizers_write_ggmls_bytes_or_leave_no_more_error() {
+    let samples = DISTRIBUTIONS.map(|(_, draw)| sample(draw));
+    for (format, _, quantized) in recorded() {
+        match quantized {
+            Bytes(expected) => {
+                let bytes = quantize(format, &samples.concat()).into_iter().map(u32::from);
+                assert_eq!(Bits::of(&[]).then(bytes).to_string(), *expected, "{format}");
+            }
+            Errors(errors) => {
+                for (((name, _), values), &of_ggml) in
+                    DISTRIBUTIONS.iter().zip(&samples).zip(errors)
+                {
+                    let error = mean_squared_error(format, values);
+                    assert!(
+                        error <= of_ggml,
+                        "{format}, {name}: {error:e} is more than {of_ggml:e}"
+                    );
+                }
+            }
+        }
     }
 }
 
 #[test]
 #[cfg_attr(miri, ignore = "too slow")]
 fn dequantizers_read_random_bytes_as_ggml_does() {
-    for (format, expected) in [
-        (Format::Q1_0, "09173f0fe179a0a5 42d9c000"),
-        (Format::Q2_K, "cbb418ab82cef550 c7143200"),
-        (Format::Q2_0, "0b67843191cd4bfb 4359c000"),
-        (Format::TQ2_0, "70096700e15c0440 c19fe000"),
-        (Format::Q8_0, "1fedaf64d0180d31 c6329f80"),
-    ] {
+    for (format, expected, _) in recorded() {
         let mut blocks = vec![0; 200 * format.block_bytes()];
         Rng::new(2).fill(&mut blocks);
         assert_eq!(Bits::of(&dequantize(format, &blocks)).to_string(), expected, "{format}");
@@ -77,11 +119,13 @@ fn dequantizers_read_random_bytes_as_ggml_does() {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too slow")]
-fn the_q2_k_search_leaves_no_more_error_than_ggml() {
-    for (name, distribution, of_ggml) in DISTRIBUTIONS {
-        let error = q2_k_error(&sample(distribution));
-        assert!(error <= of_ggml, "{name}: {error:e} is more than {of_ggml:e}");
+fn a_format_is_found_by_its_ggml_type_and_names_its_default_kernel() {
+    assert_eq!(Format::from_ggml_type(Format::NO_GGML_TYPE), None);
+    recorded().for_each(|(format, ..)| {
+        assert_eq!(Format::from_ggml_type(format.ggml_type()), Some(format))
+    });
+    for &format in Format::ALL {
+        assert_eq!(format.name().to_uppercase().parse(), Ok(Kernel::for_format(format)));
     }
 }
 
@@ -99,7 +143,10 @@ fn zeros_and_tiny_values_become_zeros() {
 fn a_value_out_of_range_shows_in_its_own_block() {
     for &format in Format::ALL {
         let len = format.block_len();
-        for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 1e10] {
+        // An f32 scale has every finite value in range.
+        let in_f16 = format.scales()[0].len() == 2;
+        let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 1e10];
+        for bad in values.into_iter().filter(|bad| in_f16 || !bad.is_finite()) {
             let mut values = vec![1.0; 2 * len];
             values[len / 2] = bad;
             let restored = dequantize(format, &quantize(format, &values));

@@ -4,4 +4,5 @@ pub(super) mod addsub;
 pub(crate) mod codec;
 pub(super) mod lut;
 
-pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("q1_0", 41);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec =
+    super::format_spec!("q1_0", 41, [0..2]);

@@ -9,7 +9,7 @@
 
 use half::f16;
 
-use crate::formats::q8_0::codec::Grid;
+use crate::formats::quantize::Grid;
 
 pub(crate) const BLOCK_LEN: usize = 64;
 pub(crate) const BLOCK_BYTES: usize = 18;

@@ -3,4 +3,5 @@
 pub(crate) mod codec;
 pub(super) mod lut;
 
-pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("q2_0", 42);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec =
+    super::format_spec!("q2_0", 42, [0..2]);

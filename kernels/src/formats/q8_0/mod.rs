@@ -2,6 +2,5 @@
 
 pub(crate) mod codec;
 pub(super) mod dot;
-mod parts;
 
-pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("q8_0", 8);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!(dot "q8_0", 8);

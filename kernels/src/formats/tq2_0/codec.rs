@@ -11,7 +11,7 @@
 use half::f16;
 
 use crate::formats::q2_k::codec::code_place;
-use crate::formats::q8_0::codec::Grid;
+use crate::formats::quantize::Grid;
 
 pub(crate) const BLOCK_LEN: usize = 256;
 pub(crate) const BLOCK_BYTES: usize = 66;

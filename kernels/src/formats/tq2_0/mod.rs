@@ -3,4 +3,5 @@
 pub(crate) mod codec;
 pub(super) mod lut;
 
-pub(super) static FORMAT: crate::matmul::backend::FormatSpec = super::format_spec!("tq2_0", 35);
+pub(super) static FORMAT: crate::matmul::backend::FormatSpec =
+    super::format_spec!("tq2_0", 35, [64..66]);

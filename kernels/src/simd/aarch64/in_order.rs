@@ -28,6 +28,23 @@ macro_rules! load {
 }
 pub(crate) use load;
 
+/// Shifts each byte by a constant, with `shl`, `sshr` or `ushr`; or with `sli`, into another vector.
+macro_rules! shift {
+    (sli, $into:expr, $bytes:expr, $by:expr) => {{
+        let mut vector: $crate::simd::aarch64::in_order::Register = $into;
+        core::arch::asm!("sli {0:v}.16b, {1:v}.16b, #{2}", inlateout(vreg) vector, in(vreg) $bytes,
+            const $by, options(nomem, nostack, preserves_flags));
+        vector
+    }};
+    ($name:ident, $bytes:expr, $by:expr) => {{
+        let vector: $crate::simd::aarch64::in_order::Register;
+        core::arch::asm!(concat!(stringify!($name), " {0:v}.16b, {1:v}.16b, #{2}"), lateout(vreg) vector,
+            in(vreg) $bytes, const $by, options(nomem, nostack, preserves_flags));
+        vector
+    }};
+}
+pub(crate) use shift;
+
 /// Declares a wrapper for each instruction. `{0}` is the result; in an `inout` one, that register
 /// is also the first argument.
 macro_rules! instructions {
@@ -69,7 +86,16 @@ instructions! {
     out fn swap_pairs(bytes) "rev32 {0:v}.8h, {1:v}.8h";
     out fn swap_fours(bytes) "rev64 {0:v}.4s, {1:v}.4s";
     out fn multiply_low(a, b) "smull {0:v}.8h, {1:v}.8b, {2:v}.8b";
+    inout fn multiply_add_low(sums, a, b) "smlal {0:v}.8h, {1:v}.8b, {2:v}.8b";
     inout fn multiply_add_high(sums, a, b) "smlal2 {0:v}.8h, {1:v}.16b, {2:v}.16b";
+    inout fn multiply_subtract_i16(sums, a, b) "mls {0:v}.8h, {1:v}.8h, {2:v}.8h";
+    inout fn multiply_subtract_i32(sums, a, b) "mls {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    inout fn multiply_add_i32(sums, a, b) "mla {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    inout fn multiply_add_by_second(sums, a, b) "mla {0:v}.4s, {1:v}.4s, {2:v}.s[1]";
+    out fn look_up(table, indices) "tbl {0:v}.16b, {{{1:v}.16b}}, {2:v}.16b";
+    out fn widen_i8(bytes) "sxtl {0:v}.8h, {1:v}.8b";
+    out fn widen_low_i16(shorts) "sxtl {0:v}.4s, {1:v}.4h";
+    out fn widen_high_i16(shorts) "sxtl2 {0:v}.4s, {1:v}.8h";
     out fn pairs_i8(bytes) "saddlp {0:v}.8h, {1:v}.16b";
     inout fn add_pairs_i8(sums, bytes) "sadalp {0:v}.8h, {1:v}.16b";
     out fn pairs_i16(shorts) "saddlp {0:v}.4s, {1:v}.8h";
@@ -78,6 +104,9 @@ instructions! {
     out fn pairs_i32(a, b) "addp {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn pairs_f32(a, b) "faddp {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn from_f16(halves) "fcvtl {0:v}.4s, {1:v}.4h";
+    /// All ones in each lane where `a` has the larger magnitude.
+    out fn exceeds(a, b) "facgt {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn and_not(a, b) "bic {0:v}.16b, {1:v}.16b, {2:v}.16b";
     out fn from_i32(integers) "scvtf {0:v}.4s, {1:v}.4s";
     out fn half_of_i32(integers) "scvtf {0:v}.4s, {1:v}.4s, #1";
     out fn add(a, b) "fadd {0:v}.4s, {1:v}.4s, {2:v}.4s";
@@ -105,6 +134,30 @@ pub(crate) fn multiply_by_lane(a: Register, b: Register, lane: usize) -> Registe
         with_lane!(lane, "fmul {0:v}.4s, {1:v}.4s, {2:v}.s[{lane}]", lateout(vreg) result, in(vreg) a, in(vreg) b);
     }
     result
+}
+
+/// Adds the low or high four of `shorts`, times one of the eight `factors`.
+#[inline(always)]
+pub(crate) fn multiply_add_shorts<const LANE: usize>(
+    mut sums: Register,
+    shorts: Register,
+    high: bool,
+    factors: Register,
+) -> Register {
+    macro_rules! with {
+        ($text:literal) => {
+            asm!($text, inlateout(vreg) sums, in(vreg) shorts, in(vreg_low16) factors, const LANE,
+                options(nomem, nostack, preserves_flags))
+        };
+    }
+    // SAFETY: an ARMv8.0 instruction that touches only these registers.
+    unsafe {
+        match high {
+            false => with!("smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]"),
+            true => with!("smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]"),
+        }
+    }
+    sums
 }
 
 /// Adds the products of each four bytes of `a` and `b` to their lane.
@@ -143,19 +196,6 @@ pub(crate) unsafe fn load_lane_16(mut vector: Register, lane: usize, from: *cons
     vector
 }
 
-/// Puts the four bytes at `from` in a 32-bit lane. Lane 0 starts a new vector.
-#[inline(always)]
-pub(crate) unsafe fn load_lane_32(mut vector: Register, lane: usize, from: *const u8) -> Register {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe {
-        if lane == 0 {
-            return load!(s, from, 0);
-        }
-        with_lane!(lane, "ld1 {{{0:v}.s}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
-    }
-    vector
-}
-
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
@@ -186,8 +226,19 @@ pub(crate) fn splat(byte: u8) -> Register {
     unsafe { vdupq_n_u8(byte) }
 }
 
-/// One stage of a loop: `make(0)`, `make(1)` and so on, in that order.
+/// A vector that stays in a register, where the compiler would make it again at each use.
 #[inline(always)]
+pub(crate) fn constant(lanes: u32) -> Register {
+    // SAFETY: NEON is enabled, and there is no instruction.
+    unsafe {
+        let mut vector = vreinterpretq_u8_u32(vdupq_n_u32(lanes));
+        asm!("/* {0:v} */", inout(vreg) vector, options(pure, nomem, nostack, preserves_flags));
+        vector
+    }
+}
+
+/// One stage of a loop: `make(0)`, `make(1)` and so on, in that order.
+#[inline]
 pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [Register; N] {
     let mut vectors = [splat(0); N];
     for (at, vector) in vectors.iter_mut().enumerate() {
@@ -197,7 +248,7 @@ pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [
 }
 
 /// One stage of a loop over a grid: each vector becomes `change(vector, outer, inner)`, in order.
-#[inline(always)]
+#[inline]
 pub(crate) fn update<const INNER: usize, const OUTER: usize>(
     grid: &mut [[Register; INNER]; OUTER],
     mut change: impl FnMut(Register, usize, usize) -> Register,

@@ -83,6 +83,11 @@ macro_rules! integers {
 integers! {
     methods {
         fn xor(other) = _mm256_xor_si256, _mm512_xor_si512;
+        fn mul_i32(other) = _mm256_mullo_epi32, _mm512_mullo_epi32;
+        /// Each lane shifted by that of `counts`. The same constant in all of them costs least.
+        fn shift_left(counts) = _mm256_sllv_epi32, _mm512_sllv_epi32;
+        fn shift_right(counts) = _mm256_srlv_epi32, _mm512_srlv_epi32;
+        fn shift_right_signed(counts) = _mm256_srav_epi32, _mm512_srav_epi32;
         fn add_i16(other) = _mm256_add_epi16, _mm512_add_epi16;
         fn mul_i16(other) = _mm256_mullo_epi16, _mm512_mullo_epi16;
         /// For each word, the dot product of its two unsigned bytes and those, signed, of `other`. It
@@ -114,6 +119,10 @@ integers! {
         fn splat_quad(from: *const u8) =
             _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast())),
             _mm512_broadcast_i32x4(_mm_loadu_si128(from.cast()));
+        /// Half a vector of signed bytes, as words.
+        fn load_i8(from: *const u8) =
+            _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())),
+            _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast()));
         /// Quad `q` is the 16 bytes at `from(q)`.
         fn load_quads(from: impl Fn(usize) -> *const u8) =
             _mm256_loadu2_m128i(from(1).cast(), from(0).cast()),

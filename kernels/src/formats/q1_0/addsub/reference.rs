@@ -1,7 +1,7 @@
 //! The definition of `q1_0.addsub`.
 
 use crate::formats::q1_0::codec::{BLOCK_BYTES, BLOCK_LEN};
-use crate::matmul::dot::rounding::{GROUP_LEN, Group, weight_scale};
+use crate::matmul::dot::reference::{FLOOR, f16_at, round};
 
 /// The rows that share one rounding of the activations. It has no effect on the result.
 const BAND: usize = 64;
@@ -12,17 +12,18 @@ pub(super) fn multiply(weights: &[u8], input: &[f32], output: &mut [f32]) {
     let row_bytes = input.len() / BLOCK_LEN * BLOCK_BYTES;
     for (band, output) in weights.chunks(BAND * row_bytes).zip(output.chunks_mut(BAND)) {
         let mut totals = [[0.0; 4]; BAND];
-        for (index, values) in input.as_chunks::<GROUP_LEN>().0.iter().enumerate() {
-            let group = Group::round(values);
+        for (index, values) in input.as_chunks::<32>().0.iter().enumerate() {
+            let mut levels = [0; 32];
+            let scale = round(values, FLOOR, &mut levels);
             let quarter = index % 4;
             for (row, totals) in band.chunks(row_bytes).zip(&mut totals) {
                 let block = &row[index / 4 * BLOCK_BYTES..];
                 let signs = &block[2 + 4 * quarter..];
                 let mut sum = 0;
-                for (column, level) in group.levels.into_iter().map(i32::from).enumerate() {
+                for (column, level) in levels.into_iter().enumerate() {
                     sum += if signs[column / 8] >> (column % 8) & 1 == 1 { level } else { -level };
                 }
-                totals[quarter] += (sum as f32 * weight_scale(block)) * group.scale;
+                totals[quarter] += (sum as f32 * f16_at(block, 0)) * scale;
             }
         }
         for (output, [first, second, third, fourth]) in output.iter_mut().zip(totals) {

@@ -1,18 +1,18 @@
-//! Rounding a group on ARMv7.
+//! Rounding on ARMv7. NEON has no division, so those are left to the compiler, between the passes.
 
-use super::{GROUP_LEN, Group, ROUNDER, Round, scale_and_inverse};
+use super::{GROUP_LEN, ROUNDER, Round, Values};
 use crate::simd::armv7::{Armv7, neon};
 
 impl Round for Armv7 {
-    /// NEON has no division, so the two of them are left to the compiler, between two passes.
     #[inline(always)]
-    unsafe fn round(values: &[f32; GROUP_LEN]) -> Group {
-        let (largest, sum): (u32, i32);
-        let mut levels = [0; GROUP_LEN];
-        // SAFETY: the caller vouches for NEON, and this reads only `values`.
+    unsafe fn largest(groups: &[Values]) -> u32 {
+        let largest;
+        // SAFETY: the caller vouches for NEON and for one group or more, and this reads only them.
         unsafe {
             neon!(
-                ["vldmia {values}, {{d0-d15}}
+                ["vmov.i32 q8, #0
+            2:
+                vldmia {values}!, {{d0-d15}}
                 .irp four, q0, q1, q2, q3, q4, q5, q6, q7
                     vbic.i32 \\four, #0x80000000
                 .endr
@@ -20,17 +20,26 @@ impl Round for Armv7 {
                 vmax.u32 q1, q1, q5
                 vmax.u32 q2, q2, q6
                 vmax.u32 q3, q3, q7
-                vmax.u32 q0, q0, q1
-                vmax.u32 q2, q2, q3
-                vmax.u32 q0, q0, q2
-                vmax.u32 d0, d0, d1
+                vmax.u32 q0, q0, q8
+                vmax.u32 q1, q1, q2
+                vmax.u32 q0, q0, q3
+                subs {count}, {count}, #1
+                vmax.u32 q8, q0, q1
+                bne 2b
+                vmax.u32 d0, d16, d17
                 vpmax.u32 d0, d0, d0
-                vmov.32 {largest}, d0[0]"],
-                values = in(reg) values.as_ptr(),
-                largest = lateout(reg) largest,
+                vmov.32 {count}, d0[0]"],
+                values = inout(reg) groups.as_ptr() => _,
+                count = inout(reg) groups.len() as u32 => largest,
             );
         }
-        let (scale, inverse) = scale_and_inverse(largest);
+        largest
+    }
+
+    #[inline(always)]
+    unsafe fn levels(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]) {
+        let mut levels = [0; GROUP_LEN];
+        let sums: u32;
         // SAFETY: the caller vouches for NEON; this reads only `values` and writes only `levels`.
         unsafe {
             neon!(
@@ -52,19 +61,20 @@ impl Round for Armv7 {
                 vmovn.i16 d18, q4
                 vmovn.i16 d19, q6
                 vpaddl.s8 q0, q8
-                vpadal.s8 q0, q9
+                vpaddl.s8 q1, q9
                 vst1.8 {{d16-d19}}, [{levels}]
                 vadd.i16 d0, d0, d1
-                vpaddl.s16 d0, d0
-                vpadd.i32 d0, d0, d0
-                vmov.32 {sum}, d0[0]"],
+                vadd.i16 d2, d2, d3
+                vpadd.i16 d0, d0, d2
+                vpadd.i16 d0, d0, d0
+                vmov.32 {sums}, d0[0]"],
                 values = in(reg) values.as_ptr(),
                 inverse = in(reg) inverse.to_bits(),
                 rounder = in(reg) ROUNDER.to_bits(),
                 levels = in(reg) levels.as_mut_ptr(),
-                sum = lateout(reg) sum,
+                sums = lateout(reg) sums,
             );
         }
-        Group { scale, minus_sum: -sum, levels }
+        (levels, [sums as i16, (sums >> 16) as i16])
     }
 }

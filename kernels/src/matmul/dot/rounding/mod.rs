@@ -1,8 +1,4 @@
-//! Activations rounded to int8 in groups of 32, and the vector operations of the two kernels that
-//! take them: `q8_0.dot` and `q1_0.addsub`.
-//!
-//! Both kernels add up terms `(sum × weight scale) × activation scale`, where `sum` is the exact
-//! integer sum over one group. Each product and each addition rounds on its own.
+//! Activations rounded to int8, with one scale for each block of the weights that they meet.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod aarch64;
@@ -11,7 +7,11 @@ mod armv7;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
+use core::{array, slice};
+
+use super::Scheme;
 use crate::Cpu;
+use crate::matmul::backend::{Backend, Form, Raw, Tiles};
 use crate::simd::{Scalar, Token};
 
 pub(crate) const GROUP_LEN: usize = 32;
@@ -19,10 +19,15 @@ pub(crate) const GROUP_LEN: usize = 32;
 /// A group's largest magnitude counts as at least 2^-70. The least f16 is 2^-24, so no term and no
 /// sum of terms is subnormal, which ARMv7 NEON would flush to zero. A subnormal input rounds to the
 /// level 0, flushed or not.
-const FLOOR: f32 = f32::from_bits((127 - 70) << 23);
+const FLOOR: u32 = (127 - 70) << 23;
+/// The same for f32 units, of which those below [`LEAST_F32_UNIT`] count as zero.
+const F32_UNIT_FLOOR: u32 = (127 - 46) << 23;
+pub(crate) const LEAST_F32_UNIT: f32 = f32::from_bits((127 - 49) << 23);
 
 /// Adding this rounds a small float to an integer, ties to even, and leaves it in the low bits.
 const ROUNDER: f32 = (3 << 22) as f32;
+
+type Values = [f32; GROUP_LEN];
 
 /// 32 activations, each close to `level × scale`.
 #[derive(Clone, Copy)]
@@ -30,61 +35,141 @@ const ROUNDER: f32 = (3 << 22) as f32;
 pub(crate) struct Group {
     /// NaN if an activation is not finite; the other fields then mean nothing.
     pub scale: f32,
-    /// Minus the sum of the levels, for loops that add an offset to every weight.
+    /// Minus the sum of the levels, for mins and for loops that add an offset to every weight.
     pub minus_sum: i32,
     /// From -127 to 127.
     pub levels: [i8; GROUP_LEN],
 }
 
-impl Group {
-    /// The definition of the rounding, which every tier repeats.
-    pub(crate) fn round(values: &[f32; GROUP_LEN]) -> Self {
-        let largest = values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
-        let (scale, inverse) = scale_and_inverse(largest);
-        let levels = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
-        Self {
-            scale,
-            minus_sum: -levels.iter().map(|&level| i32::from(level)).sum::<i32>(),
-            levels,
-        }
-    }
+/// The same for 256 activations.
+#[repr(C)]
+pub(crate) struct LongGroup {
+    pub scale: f32,
+    padding: [u32; 3],
+    /// The sums of each 32 levels.
+    pub sums_of_32: [i16; 8],
+    pub sums_of_16: [i16; 16],
+    pub levels: [[i8; GROUP_LEN]; 8],
 }
 
 /// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
 #[inline(always)]
 fn scale_and_inverse(largest: u32) -> (f32, f32) {
-    let largest = f32::from_bits(largest.max(FLOOR.to_bits()));
+    let largest = f32::from_bits(largest);
     (if largest.is_finite() { largest / 127.0 } else { f32::NAN }, 127.0 / largest)
 }
 
-/// One tier's way to round a group.
+/// One tier's way to round. Every method needs a CPU that runs the tier.
 pub(crate) trait Round: Token {
-    /// Gives what [`Group::round`] gives.
-    ///
-    /// # Safety
-    ///
-    /// The CPU must run the tier.
-    unsafe fn round(values: &[f32; GROUP_LEN]) -> Group;
+    /// The bits of the largest magnitude. There is at least one group.
+    unsafe fn largest(groups: &[Values]) -> u32;
+
+    /// The integers nearest to `value × inverse`, ties to even, and the sum of each half of them.
+    unsafe fn levels(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]);
+
+    #[inline(always)]
+    unsafe fn round(values: &Values) -> Group {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::round_for::<false>(values) }
+    }
+
+    #[inline(always)]
+    unsafe fn round_for<const F32_UNIT: bool>(values: &Values) -> Group {
+        let floor = if F32_UNIT { F32_UNIT_FLOOR } else { FLOOR };
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let largest = Self::largest(slice::from_ref(values));
+            let (scale, inverse) = scale_and_inverse(largest.max(floor));
+            let (levels, [first, second]) = Self::levels(values, inverse);
+            Group { scale, minus_sum: -i32::from(first) - i32::from(second), levels }
+        }
+    }
 }
 
 impl Round for Scalar {
-    unsafe fn round(values: &[f32; GROUP_LEN]) -> Group {
-        Group::round(values)
+    #[inline(always)]
+    unsafe fn largest(groups: &[Values]) -> u32 {
+        groups.as_flattened().iter().fold(0, |largest, value| value.abs().to_bits().max(largest))
+    }
+
+    #[inline(always)]
+    unsafe fn levels(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]) {
+        let levels = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
+        let sum = |half: usize| levels[16 * half..][..16].iter().copied().map(i16::from).sum();
+        (levels, array::from_fn(sum))
     }
 }
 
 /// A backend's `prepare` that stores one [`Group`] after another.
 pub(crate) unsafe fn prepare_groups<R: Round>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+    // SAFETY: passed on from the driver.
+    unsafe { prepare_for::<R, false>(cpu, input, prepared) }
+}
+
+unsafe fn prepare_for<R: Round, const F32_UNIT: bool>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
     // SAFETY: the driver vouches for the tier, and for aligned room for each group.
     unsafe {
         R::of(cpu).enter(
             #[inline(always)]
             || {
                 for (index, values) in input.as_chunks().0.iter().enumerate() {
-                    prepared.cast::<Group>().add(index).write(R::round(values));
+                    prepared.cast::<Group>().add(index).write(R::round_for::<F32_UNIT>(values));
                 }
             },
         );
+    }
+}
+
+unsafe fn prepare_long<R: Round>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+    // SAFETY: the driver vouches for the tier, and for aligned room for each group. Any bytes are a
+    // valid one.
+    unsafe {
+        R::of(cpu).enter(
+            #[inline(always)]
+            || {
+                for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
+                    let group = &mut *prepared.cast::<LongGroup>().add(index);
+                    let (scale, inverse) = scale_and_inverse(R::largest(block).max(FLOOR));
+                    group.scale = scale;
+                    for (at, values) in block.iter().enumerate() {
+                        let (levels, sums) = R::levels(values, inverse);
+                        group.levels[at] = levels;
+                        group.sums_of_32[at] = sums[0].wrapping_add(sums[1]);
+                        group.sums_of_16[2 * at..][..2].copy_from_slice(&sums);
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The backend of loops that read [`LongGroup`]s.
+pub(crate) const fn long_backend<R: Round>(tiles: Option<Tiles>) -> Backend {
+    let (prepared_bytes, form) = (size_of::<LongGroup>(), Form::coarse("int8"));
+    Backend { prepared_bytes, form, prepare: prepare_long::<R>, tiles, raw: None }
+}
+
+/// The backend of loops that read the kind of group that suits `S`. Those that it has no use for
+/// are not compiled.
+pub(super) const fn backend<S: Scheme, R: Round>(tiles: Option<Tiles>, raw: Raw) -> Backend {
+    if S::SCALED {
+        return long_backend::<R>(tiles);
+    }
+    Backend {
+        prepared_bytes: size_of::<Group>(),
+        form: Form::fine(if S::F32_UNIT { "int8 for f32" } else { "int8" }),
+        prepare: if S::F32_UNIT { prepare_for::<R, true> } else { prepare_groups::<R> },
+        tiles,
+        raw: if S::RAW { Some(raw) } else { None },
+    }
+}
+
+/// The bytes of a group for `S`, and the offset of its levels.
+pub(super) const fn group_layout<S: Scheme>() -> (usize, usize) {
+    use core::mem::offset_of;
+    match S::SCALED {
+        true => (size_of::<LongGroup>(), offset_of!(LongGroup, levels)),
+        false => (size_of::<Group>(), offset_of!(Group, levels)),
     }
 }
 

@@ -1,0 +1,43 @@
+//! Q4_K: 256 weights in 144 bytes.
+//!
+//! | Bytes | Hold |
+//! |---|---|
+//! | 0..4 | The unit `d` and the min unit `dmin`, little-endian f16s |
+//! | 4..12 | In their low six bits, the scales `s` of the first four runs of 32 weights, then their mins `m` |
+//! | 12..16 | For the other four, the low nibbles of `s` and `m`. Their high bits top the eight bytes before |
+//! | 16..144 | Codes. Weight `64 * h + i` is the low nibble of byte `32 * h + i`, and the 32nd after it the high one |
+//!
+//! Code `c` means `d * s * c - dmin * m`.
+
+use crate::formats::quantize;
+use crate::matmul::dot::Scheme;
+use crate::matmul::dot::reference::{Block, bits, f16_at};
+
+pub(crate) struct Codec;
+
+impl Block for Codec {
+    const LEN: usize = 256;
+    const BYTES: usize = 144;
+
+    fn units(block: &[u8]) -> (f32, f32) {
+        (f16_at(block, 0), f16_at(block, 2))
+    }
+
+    #[inline]
+    fn scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
+        let six = |first: usize, nibble: usize| match column / 32 {
+            sub @ ..4 => bits(block[first + sub], 0, 6),
+            sub => bits(block[8 + sub], nibble, 4) + 16 * bits(block[first + sub - 4], 6, 2),
+        };
+        (six(4, 0), six(8, 4))
+    }
+
+    #[inline]
+    fn level(block: &[u8], column: usize) -> i32 {
+        bits(block[16 + column / 64 * 32 + column % 32], column / 32 % 2 * 4, 4)
+    }
+}
+
+pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
+    quantize::search(&Codec::SHAPE, values, block);
+}

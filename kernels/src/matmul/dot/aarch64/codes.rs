@@ -1,0 +1,148 @@
+//! Unpacking 32 columns of codes to signed bytes, a few instructions at a time.
+//!
+//! The multiplies of a step leave two gaps, so time runs in half steps. Code vector `n` of the 16 is
+//! finished at time `n + 3`, before the multiplies that need it, and each earlier instruction of its
+//! chain comes one gap before the next. Nothing then waits for a result.
+
+use core::marker::PhantomData;
+
+use crate::matmul::dot::Scheme;
+use crate::matmul::dot::shape::TABLE;
+use crate::matmul::dot::tile::{STRIPS, pieces};
+use crate::simd::aarch64::in_order::*;
+
+/// The time at which the first multiplies have been issued.
+pub(super) const START: usize = 6;
+
+/// Codes for `WIDTH` vectors of rows, which is one strip or two.
+pub(super) struct Codes<S, const WIDTH: usize> {
+    bundles: *const u8,
+    stored: [[Register; 16]; STRIPS],
+    codes: [[Register; 16]; STRIPS],
+    scheme: PhantomData<S>,
+}
+
+/// One instruction for each strip.
+#[derive(Clone, Copy)]
+struct Op {
+    kind: u8,
+    /// The code vector that it works on.
+    code: usize,
+    /// The stored vector that it reads.
+    vector: usize,
+    shift: usize,
+}
+
+// The kinds of instruction. The compiler drops the other arms of a match on a constant integer before
+// it makes code of them, but not those of an enum.
+const NONE: u8 = 0;
+const LOAD: u8 = 1;
+/// The stored vector as it is.
+const WHOLE: u8 = 2;
+/// A stored vector's top bits, with their sign.
+const TOP: u8 = 3;
+/// A code's first piece, to its place at the top of a byte.
+const RAISE: u8 = 4;
+const INSERT: u8 = 5;
+/// The code that is now at the top, with its sign.
+const LOWER: u8 = 6;
+const HIGH_NIBBLE: u8 = 7;
+const LOW_NIBBLE: u8 = 8;
+const LOOK_UP: u8 = 9;
+
+/// What is done in each gap.
+const fn schedule(bits: usize, table: bool) -> [[Op; 5]; START + 16] {
+    let mut gaps = [[Op { kind: NONE, code: 0, vector: 0, shift: 1 }; 5]; START + 16];
+    let (mut filled, mut loaded, mut code) = ([0; START + 16], [false; 16], 0);
+    while code < 16 {
+        let pieces = pieces(bits, code % 8);
+        let chain: &[u8] = match pieces {
+            _ if table && code % 2 == 0 => &[HIGH_NIBBLE, LOOK_UP],
+            _ if table => &[LOW_NIBBLE, LOOK_UP],
+            _ if bits == 8 || bits == 4 && code % 2 == 1 => &[WHOLE],
+            [_, _, third] if third.width != 0 => &[RAISE, INSERT, INSERT, LOWER],
+            [_, second, _] if second.width != 0 => &[RAISE, INSERT, LOWER],
+            [only, ..] if only.shift + only.width != 8 => &[RAISE, LOWER],
+            _ => &[TOP],
+        };
+        let mut at = 0;
+        while at < chain.len() {
+            let (piece, time) = (pieces[at % 3], code + 4 + at - chain.len());
+            let vector = code / 8 * bits + piece.vector;
+            let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
+            let op = Op { kind: chain[at], code, vector, shift };
+            // A stored vector is loaded a gap before it is first needed.
+            if piece.width != 0 && !loaded[vector] {
+                let time = time - (bits != 8) as usize;
+                gaps[time][filled[time]] = Op { kind: LOAD, ..op };
+                (filled[time], loaded[vector]) = (filled[time] + 1, true);
+            }
+            gaps[time][filled[time]] = op;
+            (filled[time], at) = (filled[time] + 1, at + 1);
+        }
+        code += 1;
+    }
+    gaps
+}
+
+impl<S: Scheme, const WIDTH: usize> Codes<S, WIDTH> {
+    const GAPS: &[[Op; 5]; START + 16] = &schedule(S::BITS, S::TABLE);
+
+    /// Does all that comes before the first multiplies.
+    ///
+    /// # Safety
+    ///
+    /// `bundles` is the first strip's bundle of the first of two runs in a tile.
+    #[inline(always)]
+    pub unsafe fn start(bundles: *const u8) -> Self {
+        let empty = [[splat(0); 16]; STRIPS];
+        let mut codes = Self { bundles, stored: empty, codes: empty, scheme: PhantomData };
+        unroll!(TIME in [0, 1, 2, 3, 4, 5] { codes.gap::<TIME>() });
+        codes
+    }
+
+    /// The codes of a vector of rows. For the second of a strip, four-bit codes are the whole byte:
+    /// 16 times the first's, plus its own.
+    #[inline(always)]
+    pub fn get(&self, step: usize, vector: usize) -> Register {
+        self.codes[vector / 2][2 * step + vector % 2]
+    }
+
+    /// Not `inline(always)`: simplifying each gap by itself halves the time to compile.
+    #[inline]
+    pub fn gap<const TIME: usize>(&mut self) {
+        unroll!(AT in [0, 1, 2, 3, 4] {
+            if const { Self::GAPS[TIME][AT].kind != NONE } {
+                self.issue::<TIME, AT>();
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn issue<const TIME: usize, const AT: usize>(&mut self) {
+        let op = const { Self::GAPS[TIME][AT] };
+        unroll!(STRIP in [0, 1] {
+            if const { 2 * STRIP < WIDTH } {
+                let (stored, code) = (&mut self.stored[STRIP][op.vector], &mut self.codes[STRIP][op.code]);
+                // SAFETY: ARMv8.0 instructions that touch only these registers, and loads of the
+                // table and of the bundles that the caller of `start` vouched for.
+                unsafe {
+                    match const { Self::GAPS[TIME][AT].kind } {
+                        LOAD => *stored = load!(q, self.bundles, {
+                            let vector = Self::GAPS[TIME][AT].vector;
+                            16 * ((vector / S::BITS * STRIPS + STRIP) * S::BITS + vector % S::BITS)
+                        }),
+                        WHOLE => *code = *stored,
+                        TOP => *code = shift!(sshr, *stored, 8 - S::BITS % 8),
+                        RAISE => *code = shift!(shl, *stored, Self::GAPS[TIME][AT].shift),
+                        INSERT => *code = shift!(sli, *code, *stored, Self::GAPS[TIME][AT].shift),
+                        LOWER => *code = shift!(sshr, *code, 8 - S::BITS % 8),
+                        HIGH_NIBBLE => *code = shift!(ushr, *stored, 4),
+                        LOW_NIBBLE => *code = and(*stored, splat(15)),
+                        _ => *code = look_up(TABLE.as_ptr().cast::<Register>().read_unaligned(), *code),
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,182 @@
+//! How each AArch64 tier multiplies 32 columns of a strip or two.
+
+use super::codes::{Codes, START};
+use super::{Grid, Subs};
+use crate::matmul::dot::Scheme;
+use crate::matmul::dot::rounding::group_layout;
+use crate::matmul::dot::tile::{Order, Pairs};
+use crate::simd::Token;
+use crate::simd::aarch64::in_order::*;
+use crate::simd::aarch64::{Dotprod, Neon};
+
+pub(super) trait Engine: Order {
+    type Token: Token;
+
+    /// Gives `subs` the sums of each sub-block in these columns.
+    ///
+    /// # Safety
+    ///
+    /// The CPU runs the tier, `bundles` is as for [`Codes::start`], and each group has 32 levels where
+    /// its kind has the first.
+    unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+        bundles: *const u8,
+        groups: &[*const u8; TOKENS],
+        subs: &mut Subs<S, WIDTH, TOKENS>,
+    );
+}
+
+/// Whether a byte's low nibble is multiplied together with its high one, to save a mask. The high
+/// one's sum is taken out afterwards, which is exact modulo the width of a lane.
+const fn shares_bytes<S: Scheme>() -> bool {
+    S::BITS == 4 && !S::TABLE
+}
+
+const fn starts_sub<S: Scheme>(step: usize) -> bool {
+    (4 * step).is_multiple_of(S::SUB_LEN)
+}
+
+/// Runs `$body` for each step, with the times of its two gaps.
+macro_rules! for_steps {
+    ($step:ident, $middle:ident, $end:ident, $body:block) => {
+        unroll!($step in [0, 1, 2, 3, 4, 5, 6, 7] {
+            const $middle: usize = START + 2 * $step;
+            const $end: usize = $middle + 1;
+            $body
+        })
+    };
+}
+
+#[inline]
+fn take_out_high<const WIDTH: usize, const TOKENS: usize>(
+    sums: &mut Grid<WIDTH, TOKENS>,
+    less_16_times: impl Fn(Register, Register) -> Register,
+) {
+    for [high, both] in sums.as_flattened_mut().as_chunks_mut().0 {
+        *both = less_16_times(*both, *high);
+    }
+}
+
+/// Sixteen multiply-adds take `smull` or `smlal`, then `smlal2`. A 16-bit lane gets half of a
+/// sub-block's products, at most 16 × 16 × 127 or 8 × 32 × 127, before it is widened. Of levels that
+/// fill a byte it holds only one step's, 2 × 128 × 127, which makes three operations.
+impl Engine for Pairs {
+    type Token = Neon;
+
+    #[inline(always)]
+    #[allow(unused_assignments, reason = "the last step has no next")]
+    unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+        bundles: *const u8,
+        groups: &[*const u8; TOKENS],
+        subs: &mut Subs<S, WIDTH, TOKENS>,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], group_layout::<S>().1));
+            let mut codes = Codes::<S, WIDTH>::start(bundles);
+            let (mut shorts, mut sums) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; TOKENS]);
+            for_steps!(STEP, MIDDLE, END, {
+                let (first, last) = (starts_sub::<S>(STEP), starts_sub::<S>(STEP + 1));
+                let turn = |levels: [Register; TOKENS]| {
+                    each::<TOKENS>(|token| match STEP {
+                        1 | 5 => swap_fours(levels[token]),
+                        3 => load!(q, groups[token], group_layout::<S>().1 + 16),
+                        7 => levels[token],
+                        _ => swap_pairs(levels[token]),
+                    })
+                };
+                update(&mut shorts, |sum, token, v| match first || S::WIDE {
+                    true => multiply_low(codes.get(STEP, v), levels[token]),
+                    false => multiply_add_low(sum, codes.get(STEP, v), levels[token]),
+                });
+                let early = (TOKENS == 1).then(|| turn(levels));
+                codes.gap::<MIDDLE>();
+                update(&mut shorts, |sum, token, v| {
+                    multiply_add_high(sum, codes.get(STEP, v), levels[token])
+                });
+                levels = early.unwrap_or_else(|| turn(levels));
+                codes.gap::<END>();
+                subs.fetch::<STEP>();
+                if last && shares_bytes::<S>() {
+                    take_out_high(&mut shorts, |a, b| {
+                        multiply_subtract_i16(a, b, constant(0x0010_0010))
+                    });
+                }
+                if last || S::WIDE {
+                    update(&mut sums, |sum, token, v| match first || !S::WIDE {
+                        true => pairs_i16(shorts[token][v]),
+                        false => add_pairs_i16(sum, shorts[token][v]),
+                    });
+                }
+                if last {
+                    subs.add(sums);
+                }
+            });
+        }
+    }
+}
+
+pub(crate) struct Quads;
+
+impl Order for Quads {
+    const ROWS: usize = 4;
+}
+
+/// Sixteen multiply-adds take one `sdot`, into 32 bits.
+impl Engine for Quads {
+    type Token = Dotprod;
+
+    #[inline(always)]
+    unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+        bundles: *const u8,
+        groups: &[*const u8; TOKENS],
+        subs: &mut Subs<S, WIDTH, TOKENS>,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], group_layout::<S>().1));
+            let mut codes = Codes::<S, WIDTH>::start(bundles);
+            let mut sums = [[splat(0); WIDTH]; TOKENS];
+            for_steps!(STEP, MIDDLE, END, {
+                if starts_sub::<S>(STEP) {
+                    update(&mut sums, |_, _, _| zero());
+                }
+                add_dots::<S, STEP, 0, _, _>(&mut sums, &codes, &mut levels, groups);
+                codes.gap::<MIDDLE>();
+                add_dots::<S, STEP, 1, _, _>(&mut sums, &codes, &mut levels, groups);
+                codes.gap::<END>();
+                subs.fetch::<STEP>();
+                if starts_sub::<S>(STEP + 1) {
+                    if shares_bytes::<S>() {
+                        take_out_high(&mut sums, |a, b| multiply_subtract_i32(a, b, constant(16)));
+                    }
+                    subs.add(sums);
+                }
+            });
+        }
+    }
+}
+
+/// Half of a step's multiplies. A token's next levels are loaded once it is done with these.
+#[inline]
+#[target_feature(enable = "dotprod")]
+unsafe fn add_dots<
+    S: Scheme,
+    const STEP: usize,
+    const HALF: usize,
+    const WIDTH: usize,
+    const TOKENS: usize,
+>(
+    sums: &mut Grid<WIDTH, TOKENS>,
+    codes: &Codes<S, WIDTH>,
+    levels: &mut [Register; TOKENS],
+    groups: &[*const u8; TOKENS],
+) {
+    for at in HALF * WIDTH * TOKENS / 2..(HALF + 1) * WIDTH * TOKENS / 2 {
+        let (token, v) = (at / WIDTH, at % WIDTH);
+        sums[token][v] = dot_by_lane(sums[token][v], codes.get(STEP, v), levels[token], STEP % 4);
+        if STEP == 3 && v + 1 == WIDTH {
+            // SAFETY: the caller vouches for the groups.
+            levels[token] = unsafe { load!(q, groups[token], group_layout::<S>().1 + 16) };
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Loops over raw rows of an f16 and 32 signed bytes for each block.
+
+use core::{array, mem::offset_of};
+
+use super::add_terms;
+use crate::matmul::backend::{Raw, RowPointers, Task};
+use crate::matmul::dot::rounding::Group;
+use crate::matmul::lookahead::Lookahead;
+use crate::simd::aarch64::in_order::*;
+
+const BLOCK_BYTES: usize = 34;
+const LEVELS: usize = offset_of!(Group, levels);
+const GROUP: usize = size_of::<Group>();
+const RAW_ROWS: usize = 8;
+
+pub(super) const NEON: Raw =
+    Raw { rows: RAW_ROWS, mul: &[neon_raw::<1, 2>, neon_raw::<2, 1>, neon_raw::<3, 1>] };
+
+pub(super) const DOTPROD: Raw = Raw {
+    rows: RAW_ROWS,
+    mul: &[dotprod_raw::<1, 2>, dotprod_raw::<2, 1>, dotprod_raw::<3, 1>, dotprod_raw::<4, 1>],
+};
+
+/// Per 128 multiply-adds: 24 operations for the sums, 3 to bring each row's to one lane, 4 to scale
+/// them, and 12 loads and a conversion that the tokens share.
+unsafe fn neon_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPointers>) {
+    // SAFETY: passed on from the driver.
+    unsafe {
+        raw::<TOKENS, WIDTH>(
+            task,
+            #[inline(always)]
+            |weights, levels, between| {
+                let mut shorts = weights;
+                update(&mut shorts, |weights, half, _| multiply_low(weights, levels[half]));
+                update(&mut shorts, |low, half, row| {
+                    multiply_add_high(low, weights[half][row], levels[half])
+                });
+                let sums = shorts[0].map(pairs_i16);
+                between();
+                each(|row| add_pairs_i16(sums[row], shorts[1][row]))
+            },
+        );
+    }
+}
+
+/// As [`neon_raw`], with 12 operations for the sums.
+#[target_feature(enable = "dotprod")]
+unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPointers>) {
+    // SAFETY: passed on from the driver.
+    unsafe {
+        raw::<TOKENS, WIDTH>(task, |weights, levels, between| {
+            let sums = each::<4>(|_| zero());
+            let sums = each::<4>(|row| dot(sums[row], weights[0][row], levels[0]));
+            between();
+            each(|row| dot(sums[row], weights[1][row], levels[1]))
+        });
+    }
+}
+
+/// Works on `WIDTH` fours of rows at a time. `row_sums(weights, levels, between)` gives four sums
+/// for each of four rows, and calls `between` where it would otherwise wait.
+#[inline(always)]
+unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
+    task: &Task<RowPointers>,
+    row_sums: impl Fn([[Register; 4]; 2], [Register; 2], &mut dyn FnMut()) -> [Register; 4],
+) {
+    let mut ahead = Lookahead::new(task, RAW_ROWS, 4 * WIDTH, BLOCK_BYTES);
+    for first in (0..RAW_ROWS).step_by(4 * WIDTH) {
+        let mut rows: [[_; 4]; WIDTH] =
+            array::from_fn(|four| array::from_fn(|row| task.weights[first + 4 * four + row]));
+        let mut groups: [*const u8; TOKENS] = array::from_fn(|token| task.token(token));
+        let mut totals = [[splat(0); WIDTH]; TOKENS];
+        for _ in 0..task.blocks {
+            let (mut halves, mut weights) = ([splat(0); WIDTH], [[splat(0); 4]; 2]);
+            let (mut levels, mut waiting) = ([splat(0); 2], [splat(0); 4]);
+            let mut pairs = [[[splat(0); 2]; WIDTH]; TOKENS];
+            let reduce = |[a, b, c, d]: [Register; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
+            let next = ahead.take();
+            // One of `TOKENS` and `WIDTH` is 1.
+            unroll!(UNIT in [0, 1, 2, 3] {
+                if UNIT < TOKENS * WIDTH {
+                    // SAFETY: each load is within a row's block or a token's group, of which the
+                    // task has `blocks`.
+                    unsafe {
+                        if UNIT < TOKENS {
+                            levels = [load!(q, groups[UNIT % TOKENS], LEVELS), load!(q, groups[UNIT % TOKENS], LEVELS + 16)];
+                        }
+                        if UNIT < WIDTH {
+                            for (row, &block) in rows[UNIT % WIDTH].iter().enumerate() {
+                                halves[UNIT % WIDTH] = load_lane_16(halves[UNIT % WIDTH], row, block);
+                                (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
+                                match row {
+                                    0 => prefetch::<{ 128 * UNIT }>(next),
+                                    1 => prefetch::<{ 128 * UNIT + 64 }>(next),
+                                    _ => {}
+                                }
+                            }
+                            advance::<BLOCK_BYTES>(&mut rows[UNIT % WIDTH]);
+                        }
+                    }
+                    let before = waiting;
+                    waiting = row_sums(weights, levels, &mut || {
+                        if let Some(unit) = UNIT.checked_sub(1) {
+                            pairs.as_flattened_mut()[unit] = reduce(before);
+                        }
+                    });
+                }
+            });
+            // SAFETY: as above.
+            let scales = each(|token| unsafe { load!(s, groups[token], 0) });
+            advance::<GROUP>(&mut groups);
+            pairs[TOKENS - 1][WIDTH - 1] = reduce(waiting);
+            let mut sums = totals;
+            update(&mut sums, |_, token, four| {
+                pairs_i32(pairs[token][four][0], pairs[token][four][1])
+            });
+            add_terms(&mut totals, sums, halves.map(from_f16), None, scales);
+        }
+        for (token, totals) in totals.into_iter().enumerate() {
+            // SAFETY: the task's output has `RAW_ROWS` values for each token.
+            unsafe {
+                task.output(token).add(first).cast::<[Register; WIDTH]>().write_unaligned(totals)
+            };
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! Moving raw blocks into a tile and back: a row at a time, or all rows by vectors.
+
+use core::array;
+
+use super::bytes::{Arranger, Bytes};
+use super::{Piece, Places, SIDE_RUN, STRIPS, pieces};
+use crate::matmul::dot::shape::{Bits, Place, RUN, Shape, Units, ones};
+use crate::simd::unroll;
+
+/// The numbers of the largest side.
+type Side = [u8; 32 * 16];
+
+/// The pieces of each code vector, for each number of bits from 3.
+static PIECES: [[[Piece; 3]; 8]; 6] = {
+    let (mut all, mut at) = ([[pieces(8, 0); 8]; 6], 0);
+    while at < 6 * 8 {
+        all[at / 8][at % 8] = pieces(3 + at / 8, at % 8);
+        at += 1;
+    }
+    all
+};
+
+/// A format on a tier, as data, so that all of them share this code.
+pub(super) struct Plan {
+    pub shape: &'static Shape,
+    pub places: &'static Places,
+    /// The rows in a vector.
+    pub lanes: usize,
+    /// The bytes in a raw block.
+    pub bytes: usize,
+    pub flips: [u8; 2],
+}
+
+impl Bytes {
+    #[inline(always)]
+    pub(super) fn unpack_quarters([a, b, c]: [Self; 3]) -> [Self; 4] {
+        let top = |bytes: Self, by: u8| bytes.and(Self::splat(0xc0)).shift_right(by);
+        let low = Self::splat(ones(6));
+        [a.and(low), b.and(low), c.and(low), top(a, 6).or(top(b, 4)).or(top(c, 2))]
+    }
+}
+
+impl Plan {
+    fn rows(&self) -> usize {
+        STRIPS * 2 * self.lanes
+    }
+
+    /// Visits each two bytes of a row's units, with their offsets in a raw block and in the tile's.
+    #[inline(always)]
+    fn for_units(&self, row: usize, mut visit: impl FnMut(usize, usize)) {
+        match self.shape.units {
+            Units::F16(at) => visit(at, 2 * row),
+            Units::F16AndMin(at) => {
+                (0..2).for_each(|half| visit(at + 2 * half, 2 * (half * self.rows() + row)))
+            }
+            Units::F32(at) => (0..2).for_each(|half| visit(at + 2 * half, 4 * row + 2 * half)),
+        }
+    }
+
+    /// The offset of a strip's side in the tile's block. That after the last is the codes'.
+    #[inline(always)]
+    fn side_at(&self, strip: usize) -> usize {
+        self.rows() * self.shape.units.span().1 + strip * 2 * self.lanes * self.shape.side_bytes()
+    }
+
+    /// The place of a row's `index`th number in its strip's side.
+    #[inline(always)]
+    fn side_place(&self, row: usize, index: usize) -> usize {
+        let first = index / SIDE_RUN * SIDE_RUN;
+        (first * 2 * self.lanes + row * SIDE_RUN + index - first) % size_of::<Side>()
+    }
+
+    #[inline(never)]
+    fn read_side(&self, packed: &[u8], strip: usize, side: &mut Side) {
+        let stored = &packed[self.side_at(strip)..self.side_at(strip + 1)];
+        if self.shape.scales.bits() == 8 {
+            return side[..stored.len()].copy_from_slice(stored);
+        }
+        let quarter = stored.len() / 3;
+        for at in (0..quarter).step_by(16) {
+            let parts = array::from_fn(|part| Bytes::load(&stored[part * quarter + at..]));
+            for (part, numbers) in Bytes::unpack_quarters(parts).into_iter().enumerate() {
+                side[part * quarter + at..][..16].copy_from_slice(&numbers.to_array());
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn write_side(&self, side: &Side, strip: usize, packed: &mut [u8]) {
+        let stored = &mut packed[self.side_at(strip)..self.side_at(strip + 1)];
+        if self.shape.scales.bits() == 8 {
+            return stored.copy_from_slice(&side[..stored.len()]);
+        }
+        let quarter = stored.len() / 3;
+        for at in (0..quarter).step_by(16) {
+            let last = Bytes::load(&side[3 * quarter + at..]);
+            for (part, by) in [(0, 6), (1, 4), (2, 2)] {
+                let top = last.shift_left(by).and(Bytes::splat(0xc0));
+                let bytes = Bytes::load(&side[part * quarter + at..]).or(top);
+                stored[part * quarter + at..][..16].copy_from_slice(&bytes.to_array());
+            }
+        }
+    }
+
+    /// Puts the scales and mins of neighbouring rows in their strip's side.
+    #[inline(never)]
+    fn add_to_side<const ROWS: usize>(
+        &self,
+        blocks: &[&[u8]; ROWS],
+        first: usize,
+        side: &mut Side,
+    ) {
+        for (index, &place) in self.shape.side().enumerate() {
+            let to = &mut side[self.side_place(first, index)..][..SIDE_RUN * (ROWS - 1) + 1];
+            for (row, block) in blocks.iter().enumerate() {
+                to[SIDE_RUN * row] = place.get(block);
+            }
+        }
+    }
+
+    /// Each piece of each pair of a row's columns in its first run, with its offset in the tile's block.
+    #[inline(never)]
+    fn pieces_of(&self, row: usize, list: &mut [(usize, Piece, usize); 16]) -> usize {
+        let (bits, vector, mut count) = (self.shape.codes.bits(), 4 * self.lanes, 0);
+        let (strip, v, lane) = (row / (2 * self.lanes), row / self.lanes % 2, row % self.lanes);
+        let start = self.side_at(STRIPS) + strip * bits * vector + lane / 4 * 16;
+        for (pair, &(step, place)) in self.places[lane % 4].iter().enumerate() {
+            let pieces = &PIECES[bits - 3][2 * usize::from(step) + v];
+            for &piece in pieces.iter().take_while(|piece| piece.width != 0) {
+                list[count] = (pair, piece, start + piece.vector * vector + 2 * usize::from(place));
+                count += 1;
+            }
+        }
+        count
+    }
+
+    /// The bytes from one run's bundles to the next's.
+    fn run_bytes(&self) -> usize {
+        self.rows() * 2 * self.shape.codes.bits()
+    }
+
+    #[inline(never)]
+    pub(super) fn write_row(&self, blocks: &[u8], row: usize, tile: &mut [u8]) {
+        let (mut list, mut side) = ([(0, PIECES[0][0][0], 0); _], [0; _]);
+        let (count, flip) = (self.pieces_of(row, &mut list), self.flips[row / self.lanes % 2]);
+        let (strip, in_strip) = (row / (2 * self.lanes), row % (2 * self.lanes));
+        let packed = tile.chunks_exact_mut(self.rows() * self.bytes);
+        for (block, packed) in blocks.chunks_exact(self.bytes).zip(packed) {
+            self.for_units(row, |raw, at| put_pair(packed, at, pair_at(block, raw)));
+            if self.shape.has_scales() {
+                self.read_side(packed, strip, &mut side);
+                self.add_to_side(&[block], in_strip, &mut side);
+                self.write_side(&side, strip, packed);
+            }
+            for (run, place) in self.shape.codes.places.iter().enumerate() {
+                let codes = place.get_run(block).map(|code| code ^ flip);
+                let packed = &mut packed[run * self.run_bytes()..];
+                for &(pair, piece, at) in &list[..count] {
+                    let mask = (u16::from(ones(piece.width)) * 0x0101) << piece.shift;
+                    let new = pair_at(&codes, 2 * pair) >> piece.position << piece.shift;
+                    put_pair(packed, at, pair_at(packed, at) & !mask | new & mask);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn read_row(&self, tile: &[u8], row: usize, blocks: &mut [u8]) {
+        let (mut list, mut side) = ([(0, PIECES[0][0][0], 0); _], [0; _]);
+        let (count, flip) = (self.pieces_of(row, &mut list), self.flips[row / self.lanes % 2]);
+        let (strip, in_strip) = (row / (2 * self.lanes), row % (2 * self.lanes));
+        blocks.fill(0);
+        let packed = tile.chunks_exact(self.rows() * self.bytes);
+        for (block, packed) in blocks.chunks_exact_mut(self.bytes).zip(packed) {
+            self.for_units(row, |raw, at| put_pair(block, raw, pair_at(packed, at)));
+            if self.shape.has_scales() {
+                self.read_side(packed, strip, &mut side);
+                for (index, place) in self.shape.side().enumerate() {
+                    place.put(block, side[self.side_place(in_strip, index)]);
+                }
+            }
+            for (run, place) in self.shape.codes.places.iter().enumerate() {
+                let (packed, mut pairs) = (&packed[run * self.run_bytes()..], [0; RUN / 2]);
+                for &(pair, piece, at) in &list[..count] {
+                    let mask = u16::from(ones(piece.width)) * 0x0101;
+                    pairs[pair % 8] |=
+                        (pair_at(packed, at) >> piece.shift & mask) << piece.position;
+                }
+                place.put_run(
+                    block,
+                    array::from_fn(|at| pairs[at / 2].to_le_bytes()[at % 2] ^ flip),
+                );
+            }
+        }
+    }
+
+    /// Takes four rows of each of a strip's two vectors at a time.
+    #[inline(never)]
+    pub(super) fn write_tile<const BITS: usize>(&self, raw: &[u8], tile: &mut [u8]) {
+        let (row_bytes, mut side) = (raw.len() / self.rows(), [0; _]);
+        let (vector, codes_at, arranger) =
+            (4 * self.lanes, self.side_at(STRIPS), Arranger::new(self.places));
+        for (index, packed) in tile.chunks_exact_mut(self.rows() * self.bytes).enumerate() {
+            for strip in 0..STRIPS {
+                for lane in (0..self.lanes).step_by(4) {
+                    let mut fours = [[raw; 4]; 2];
+                    for (v, blocks) in fours.iter_mut().enumerate() {
+                        let first = (2 * strip + v) * self.lanes + lane;
+                        for (row, block) in (first..).zip(&mut *blocks) {
+                            *block = &raw[row * row_bytes + index * self.bytes..][..self.bytes];
+                            self.for_units(row, |raw, at| {
+                                put_pair(packed, at, pair_at(block, raw))
+                            });
+                        }
+                        if self.shape.has_scales() {
+                            self.add_to_side(blocks, v * self.lanes + lane, &mut side);
+                        }
+                    }
+                    let runs = packed[codes_at..].chunks_exact_mut(self.run_bytes());
+                    for (&place, bundles) in self.shape.codes.places.iter().zip(runs) {
+                        let to = &mut bundles[strip * BITS * vector + 4 * lane..];
+                        let stored = self.bundle::<BITS>(&fours, place, &arranger);
+                        for (at, bytes) in stored.into_iter().enumerate() {
+                            to[at * vector..][..16].copy_from_slice(&bytes.to_array());
+                        }
+                    }
+                }
+                if self.shape.has_scales() {
+                    self.write_side(&side, strip, packed);
+                }
+            }
+        }
+    }
+
+    /// The stored vectors of a run of eight rows.
+    #[inline(always)]
+    fn bundle<const BITS: usize>(
+        &self,
+        fours: &[[&[u8]; 4]; 2],
+        place: Place,
+        arranger: &Arranger,
+    ) -> [Bytes; BITS] {
+        let mut stored = [Bytes::splat(0); BITS];
+        unroll!(V in [0, 1] {
+            let mut rows = self.codes::<BITS>(&fours[V], place.0);
+            if BITS != 4 && BITS != 8 {
+                let high = self.codes::<BITS>(&fours[V], place.1);
+                rows = array::from_fn(|row| rows[row].or(high[row].shift_left(place.0.width)));
+            }
+            let steps = arranger.arrange(rows);
+            unroll!(STEP in [0, 1, 2, 3] {
+                let codes = if cfg!(target_arch = "x86_64") { steps[STEP] } else { steps[STEP].xor(Bytes::splat(self.flips[V])) };
+                unroll!(AT in [0, 1, 2] {
+                    if const { pieces(BITS, 2 * STEP + V)[AT].width != 0 } {
+                        let (piece, mut bits) = (const { pieces(BITS, 2 * STEP + V)[AT] }, codes);
+                        if usize::from(piece.width) != BITS {
+                            bits = bits.shift_right(piece.position).and(Bytes::splat(ones(piece.width)));
+                        }
+                        stored[piece.vector] = stored[piece.vector].or(bits.shift_left(piece.shift));
+                    }
+                });
+            });
+        });
+        stored
+    }
+
+    /// Those bits of each column of four blocks, one column to a byte.
+    #[inline(always)]
+    fn codes<const BITS: usize>(&self, blocks: &[&[u8]; 4], bits: Bits) -> [Bytes; 4] {
+        let (at, mask) = (usize::from(bits.byte), Bytes::splat(ones(bits.width)));
+        let mut codes = [mask; 4];
+        if BITS == 5 && bits.stride == 1 {
+            codes
+                .iter_mut()
+                .zip(blocks)
+                .for_each(|(codes, block)| *codes = Bytes::from_bits(pair_at(block, at)));
+            return codes;
+        }
+        for (codes, block) in codes.iter_mut().zip(blocks) {
+            let bytes = Bytes::load(&block[..self.bytes][at..]);
+            *codes = if BITS == 8 { bytes } else { bytes.shift_right(bits.shift).and(mask) };
+        }
+        codes
+    }
+}
+
+#[inline(always)]
+fn pair_at(bytes: &[u8], at: usize) -> u16 {
+    u16::from_le_bytes(bytes[at..at + 2].as_chunks().0[0])
+}
+
+#[inline(always)]
+fn put_pair(bytes: &mut [u8], at: usize, pair: u16) {
+    bytes[at..at + 2].copy_from_slice(&pair.to_le_bytes());
+}
