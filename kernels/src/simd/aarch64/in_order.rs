@@ -196,6 +196,19 @@ pub(crate) unsafe fn load_lane_16(mut vector: Register, lane: usize, from: *cons
     vector
 }
 
+/// Puts the four bytes at `from` in a 32-bit lane. Lane 0 starts a new vector.
+#[inline(always)]
+pub(crate) unsafe fn load_lane_32(mut vector: Register, lane: usize, from: *const u8) -> Register {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        if lane == 0 {
+            return load!(s, from, 0);
+        }
+        with_lane!(lane, "ld1 {{{0:v}.s}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
+    }
+    vector
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
