@@ -130,10 +130,12 @@ fn a_storage_that_lends_other_bytes_gives_an_error_and_no_panic() {
                 let mut logits = vec![0.0; head.vocabulary()];
                 let outcome =
                     head.score(&query, &mut scratch).and_then(|all| all.scatter(&mut logits));
-                match len {
-                    1 => assert_refused!(outcome, TooSmall),
-                    _ if id >= 3 && selection != SHORTLIST => assert_refused!(outcome, Invalid),
-                    _ => assert_eq!(outcome, Ok(())),
+                if len == 1 {
+                    assert_refused!(outcome, TooSmall);
+                } else if id >= 3 && selection != SHORTLIST {
+                    assert_refused!(outcome, Invalid);
+                } else {
+                    assert_eq!(outcome, Ok(()));
                 }
                 let _ = head.dequantize_row(2, &mut [0.0; 128]);
                 let _ = head.arrange(&mut scratch);
