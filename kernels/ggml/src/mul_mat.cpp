@@ -1,0 +1,123 @@
+// MUL_MAT.
+
+#include "products.h"
+
+namespace lowbit {
+namespace {
+
+// Weights of fewer bytes for each thread are done before threads could agree on who does what.
+constexpr size_t SMALL_BYTES = 256 << 10;
+// The least tokens for which a thread reads all the weights by itself.
+constexpr size_t LEAST_BAND = 24;
+
+// One matrix, and the tokens that it multiplies.
+struct Plane {
+    const Weights &weights;
+    const lowbit_matrix &matrix;
+    const ggml_tensor &op;
+    const float *input;
+    size_t batch, first_output;
+
+    lowbit_tokens tokens(size_t first, size_t count) const {
+        const size_t stride = op.src[1]->nb[1];
+        return tokens_of(*op.src[1], input + first * (stride / sizeof(float)), stride, count);
+    }
+};
+
+size_t own_bytes(const Weights &weights, size_t batch) {
+    return weights.activation_bytes(std::min(batch, band_tokens(weights)));
+}
+
+// Each thread prepares the few tokens for itself and has fixed rows, so none waits for another.
+void multiply_apart(const Plane &plane, const Thread &thread) {
+    const size_t bytes = own_bytes(plane.weights, plane.batch);
+    const lowbit_tokens tokens = plane.tokens(0, plane.batch);
+    const lowbit_outputs outputs = outputs_of(plane.op, plane.first_output);
+    must(lowbit_mul_tokens(&plane.matrix, &tokens, &outputs, thread.work + thread.index * bytes, bytes,
+                           thread.index, thread.count));
+}
+
+// The threads prepare the batch together, and then share the rows.
+void multiply_by_rows(const Plane &plane, const Thread &thread) {
+    const lowbit_tokens tokens = plane.tokens(0, plane.batch);
+    const lowbit_outputs outputs = outputs_of(plane.op, plane.first_output);
+    lowbit_activations activations;
+    must(lowbit_prepare_part(&activations, &plane.weights.layout, &tokens, thread.work,
+                             plane.weights.activation_bytes(plane.batch), thread.index, thread.count));
+    const size_t parts = thread.count * PIECES_PER_THREAD;
+    thread.share(parts, [&](size_t part) {
+        must(lowbit_mul_into(&plane.matrix, &activations, &outputs, part, parts));
+    });
+}
+
+// The threads share the tokens, whose prepared form then stays in one core's cache.
+void multiply_by_tokens(const Plane &plane, const Thread &thread) {
+    const size_t bytes = own_bytes(plane.weights, plane.batch),
+                 round = band_tokens(plane.weights) * thread.count;
+    const size_t bands = (plane.batch + round - 1) / round * thread.count;
+    // Loops take up to 8 tokens at once, and are the fastest with that many.
+    const auto start = [&](size_t band) {
+        return band == bands ? plane.batch : plane.batch / 8 * band / bands * 8;
+    };
+    thread.share(bands, [&](size_t band) {
+        const lowbit_tokens tokens = plane.tokens(start(band), start(band + 1) - start(band));
+        const lowbit_outputs outputs = outputs_of(plane.op, plane.first_output + start(band));
+        must(lowbit_mul_tokens(&plane.matrix, &tokens, &outputs, thread.work + thread.index * bytes, bytes, 0,
+                               1));
+    });
+}
+
+void multiply(const Plane &plane, const Thread &thread) {
+    const ggml_tensor &weights = plane.weights.tensor;
+    if (thread.count == 1 || (plane.batch == 1 && weights.nb[2] < SMALL_BYTES * thread.count)) {
+        multiply_apart(plane, thread);
+    } else if (plane.batch < LEAST_BAND * thread.count) {
+        multiply_by_rows(plane, thread);
+    } else {
+        multiply_by_tokens(plane, thread);
+    }
+}
+
+// Whether one matrix meets all the tokens, and these are evenly spaced.
+bool is_one_plane(const ggml_tensor &op) {
+    const ggml_tensor &input = *op.src[1];
+    return op.src[0]->ne[2] * op.src[0]->ne[3] == 1 &&
+           (input.ne[2] == 1 || input.nb[2] == input.nb[1] * input.ne[1]) &&
+           (input.ne[3] == 1 || input.nb[3] == input.nb[1] * input.ne[1] * input.ne[2]);
+}
+
+bool takes_product(const ggml_tensor &op) {
+    return is_float_rows(*op.src[1]) && op.type == GGML_TYPE_F32 && ggml_is_contiguous(&op);
+}
+
+size_t product_bytes(const ggml_tensor &op, size_t threads) {
+    // This also holds a batch that is shared by rows, which has less than a band for each thread.
+    return threads * own_bytes(*weights_under(op.src[0]), is_one_plane(op) ? ggml_nrows(&op) : op.ne[1]);
+}
+
+void run_product(const ggml_tensor &op, const Thread &thread) {
+    const ggml_tensor &stack = *op.src[0], &input = *op.src[1];
+    const Weights &weights = *weights_under(&stack);
+    if (is_one_plane(op)) {
+        return multiply(
+            {weights, weights.matrix, op, at<float>(input, 0), static_cast<size_t>(ggml_nrows(&op)), 0},
+            thread);
+    }
+    const size_t batch = op.ne[1];
+    for (int64_t plane = 0; plane < op.ne[2] * op.ne[3]; plane++) {
+        // The last plane's buffer and counter are about to be used again.
+        if (plane > 0) thread.barrier();
+        const int64_t i2 = plane % op.ne[2], i3 = plane / op.ne[2];
+        const lowbit_matrix matrix =
+            matrix_of(weights, i3 / (op.ne[3] / stack.ne[3]) * stack.ne[2] + i2 / (op.ne[2] / stack.ne[2]));
+        multiply(
+            {weights, matrix, op, at<float>(input, 0, 0, i2, i3), batch, static_cast<size_t>(plane) * batch},
+            thread);
+    }
+}
+
+}  // namespace
+
+const Operator mul_mat = {takes_product, product_bytes, run_product};
+
+}  // namespace lowbit

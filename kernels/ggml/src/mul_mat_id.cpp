@@ -1,0 +1,146 @@
+// MUL_MAT_ID. Each token has a few slots, each slot names an expert, and each gives one row of the result.
+
+#include <cstring>
+#include <numeric>
+
+#include "products.h"
+
+namespace lowbit {
+namespace {
+
+// A slot with this id gives zeros.
+constexpr int32_t NO_EXPERT = -1;
+
+// The slots of a batch sorted by expert, at the start of the work buffer.
+struct Routes {
+    // Where each expert's slots start in the next two lists, and then where the last one's end.
+    uint32_t *starts;
+    uint32_t *input_rows, *output_rows;
+
+    static size_t bytes(const ggml_tensor &op) {
+        return GGML_PAD((op.src[0]->ne[2] + 2 + 2 * ggml_nrows(&op)) * sizeof(uint32_t), LINE);
+    }
+
+    Routes(const ggml_tensor &op, char *work)
+        : starts(reinterpret_cast<uint32_t *>(work)),
+          input_rows(starts + op.src[0]->ne[2] + 2),
+          output_rows(input_rows + ggml_nrows(&op)) {}
+};
+
+// The input has one row for each token, or one for each slot.
+size_t input_stride(const ggml_tensor &input) {
+    return input.ne[1] == 1 && input.ne[2] > 1 ? input.nb[2] : input.nb[1];
+}
+
+int32_t expert_of(const ggml_tensor &op, size_t token, size_t slot) {
+    const int32_t expert = *at<int32_t>(*op.src[2], slot, token);
+    GGML_ASSERT(expert >= NO_EXPERT && expert < op.src[0]->ne[2]);
+    return expert;
+}
+
+void clear_row(const ggml_tensor &op, size_t row) { std::memset(at<float>(op, 0, row), 0, op.nb[1]); }
+
+// A counting sort, which keeps each expert's output rows ascending.
+void sort_slots(const ggml_tensor &op, const Routes &routes) {
+    const ggml_tensor &input = *op.src[1];
+    const size_t experts = op.src[0]->ne[2], slots = op.ne[1], tokens = op.ne[2];
+    const size_t rows_per_token = input.nb[2] / input_stride(input), inputs = input.ne[1];
+    // Two places on, the sums are the ends. One place on they are the starts, which filling moves to the
+    // ends.
+    std::fill_n(routes.starts, experts + 2, 0);
+    for (size_t token = 0; token < tokens; token++) {
+        for (size_t slot = 0; slot < slots; slot++) {
+            const int32_t expert = expert_of(op, token, slot);
+            if (expert != NO_EXPERT) routes.starts[expert + 2]++;
+        }
+    }
+    std::partial_sum(routes.starts, routes.starts + experts + 2, routes.starts);
+    for (size_t token = 0; token < tokens; token++) {
+        for (size_t slot = 0; slot < slots; slot++) {
+            const int32_t expert = expert_of(op, token, slot);
+            if (expert == NO_EXPERT) {
+                clear_row(op, token * slots + slot);
+                continue;
+            }
+            const uint32_t place = routes.starts[expert + 1]++;
+            routes.input_rows[place] = token * rows_per_token + slot % inputs;
+            routes.output_rows[place] = token * slots + slot;
+        }
+    }
+}
+
+size_t buffer_bytes(const ggml_tensor &op) {
+    const Weights &weights = *weights_under(op.src[0]);
+    return weights.activation_bytes(std::min<size_t>(op.ne[2], band_tokens(weights)));
+}
+
+// Each thread has a fixed run of the slots' rows, so none waits for another.
+void multiply_one_token(const ggml_tensor &op, const Thread &thread, char *buffer) {
+    const ggml_tensor &input = *op.src[1];
+    const Weights &weights = *weights_under(op.src[0]);
+    const size_t slots = op.ne[1], parts = thread.count / std::gcd(slots, thread.count);
+    const size_t items = slots * parts / thread.count;
+    const float *prepared = nullptr;
+    lowbit_activations activations;
+    for (size_t item = thread.index * items; item < (thread.index + 1) * items; item++) {
+        const size_t slot = item / parts, part = item % parts;
+        const int32_t expert = expert_of(op, 0, slot);
+        if (expert == NO_EXPERT) {
+            if (part == 0) clear_row(op, slot);
+            continue;
+        }
+        if (const float *row = at<float>(input, 0, slot % input.ne[1]); row != prepared) {
+            const lowbit_tokens token = tokens_of(input, row, input.nb[1], 1);
+            must(lowbit_prepare_part(&activations, &weights.layout, &token, buffer, buffer_bytes(op), 0, 1));
+            prepared = row;
+        }
+        const lowbit_matrix matrix = matrix_of(weights, expert);
+        const lowbit_outputs outputs = outputs_of(op, slot);
+        must(lowbit_mul_into(&matrix, &activations, &outputs, part, parts));
+    }
+}
+
+// Each expert is read once for all its tokens, by whichever thread is free.
+void multiply_batch(const ggml_tensor &op, const Thread &thread, char *buffer) {
+    const ggml_tensor &input = *op.src[1];
+    const Weights &weights = *weights_under(op.src[0]);
+    const Routes routes(op, thread.work);
+    if (thread.index == 0) sort_slots(op, routes);
+    const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml_nrows(&op));
+    const size_t parts = thread.count == 1 ? 1 : (thread.count * PIECES_PER_THREAD + busy - 1) / busy;
+    thread.share(experts * parts, [&](size_t item) {
+        const size_t expert = item / parts, first = routes.starts[expert],
+                     batch = routes.starts[expert + 1] - first;
+        if (batch == 0) return;
+        const lowbit_matrix matrix = matrix_of(weights, expert);
+        const lowbit_tokens tokens =
+            tokens_of(input, at<float>(input, 0), input_stride(input), batch, routes.input_rows + first);
+        const lowbit_outputs outputs = outputs_of(op, 0, routes.output_rows + first);
+        must(lowbit_mul_tokens(&matrix, &tokens, &outputs, buffer, buffer_bytes(op), item % parts, parts));
+    });
+}
+
+bool takes_experts(const ggml_tensor &op) {
+    const ggml_tensor &input = *op.src[1];
+    const size_t stride = input_stride(input);
+    // Every row of the input is a whole number of strides from the first, and has a 32-bit index.
+    return is_float_rows(input) && stride >= input.ne[0] * sizeof(float) &&
+           (op.ne[2] == 1 || input.nb[2] % stride == 0) && ggml_nbytes(&input) / stride < INT32_MAX &&
+           ggml_nrows(&op) < INT32_MAX && op.src[2]->type == GGML_TYPE_I32 && op.type == GGML_TYPE_F32 &&
+           ggml_is_contiguous(&op);
+}
+
+size_t experts_bytes(const ggml_tensor &op, size_t threads) {
+    return Routes::bytes(op) + threads * buffer_bytes(op);
+}
+
+void run_experts(const ggml_tensor &op, const Thread &thread) {
+    char *buffer = thread.work + Routes::bytes(op) + thread.index * buffer_bytes(op);
+    (op.ne[2] == 1 ? multiply_one_token : multiply_batch)(op, thread, buffer);
+}
+
+}  // namespace
+
+const Operator mul_mat_id = {takes_experts, experts_bytes, run_experts};
+
+}  // namespace lowbit

@@ -1,0 +1,37 @@
+// What MUL_MAT and MUL_MAT_ID share.
+#pragma once
+
+#include <algorithm>
+
+#include "buffer.h"
+#include "operators.h"
+
+namespace lowbit {
+
+// The tokens that one thread prepares at a time: enough to repay reading the weights for them.
+inline size_t band_tokens(const Weights &weights) {
+    return std::clamp<size_t>((512 << 10) / weights.token_bytes, 32, 128);
+}
+
+// `batch` rows of `tensor`, or the listed ones, which start `stride` bytes apart from `first` on.
+inline lowbit_tokens tokens_of(const ggml_tensor &tensor, const float *first, size_t stride, size_t batch,
+                               const uint32_t *listed = nullptr) {
+    const size_t left = ggml_nbytes(&tensor) / sizeof(float) - (first - at<float>(tensor, 0));
+    return {sizeof(lowbit_tokens), first, left, stride / sizeof(float), batch, listed};
+}
+
+// The rows of a contiguous result from `first` on, or the listed ones.
+inline lowbit_outputs outputs_of(const ggml_tensor &op, size_t first, const uint32_t *listed = nullptr) {
+    const size_t stride = op.ne[0], left = ggml_nelements(&op) - first * stride;
+    return {sizeof(lowbit_outputs), at<float>(op, 0, first), left, stride, listed};
+}
+
+// One of the matrices that are stacked in the weights.
+inline lowbit_matrix matrix_of(const Weights &weights, size_t index) {
+    lowbit_matrix slice;
+    const size_t rows = weights.tensor.ne[1];
+    must(lowbit_matrix_slice(&slice, &weights.matrix, index * rows, rows));
+    return slice;
+}
+
+}  // namespace lowbit

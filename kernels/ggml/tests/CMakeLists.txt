@@ -1,0 +1,21 @@
+# ggml's CPU backend alone, and the tests. A static build links the plug-in, and a shared one loads it.
+# ci/steps/ggml configures a copy of this file, so that checkouts can share one build of ggml.
+cmake_minimum_required(VERSION 3.20)
+project(ggml-lowbit-tests C CXX)
+
+add_subdirectory("${GGML_SOURCE}" ggml EXCLUDE_FROM_ALL)
+file(GLOB sources CONFIGURE_DEPENDS "${LOWBIT_ROOT}/kernels/ggml/tests/*.cpp")
+add_executable(operators ${sources})
+set_target_properties(operators PROPERTIES UNITY_BUILD ON)
+target_compile_features(operators PRIVATE cxx_std_17)
+target_compile_options(operators PRIVATE -Wall -Wextra -Werror)
+target_include_directories(operators PRIVATE "${LOWBIT_ROOT}/kernels/capi/include")
+target_include_directories(operators SYSTEM PRIVATE "${GGML_SOURCE}/src")
+if(NOT BUILD_SHARED_LIBS)
+    add_subdirectory("${LOWBIT_ROOT}/kernels/ggml" plugin)
+    target_compile_options(ggml-lowbit PRIVATE -Werror)
+    target_compile_definitions(operators PRIVATE LINKED)
+    target_link_libraries(operators PRIVATE ggml-lowbit)
+endif()
+find_package(Threads REQUIRED)
+target_link_libraries(operators PRIVATE ggml "${LOWBIT_LIBRARY}" Threads::Threads ${CMAKE_DL_LIBS})

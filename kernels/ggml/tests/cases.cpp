@@ -1,0 +1,172 @@
+// The graphs that are computed with and without the plug-in.
+
+#include "graph.h"
+
+namespace {
+
+constexpr int64_t COLS = 512, ROWS = 70, EXPERTS = 5;
+
+ggml_tensor *product(Graph &graph, ggml_type type, ggml_tensor *input, int64_t stacked = 1) {
+    return ggml_mul_mat(graph.context(), graph.weights(type, input->ne[0], ROWS, stacked), input);
+}
+
+// The ids are a view, as a top-k's are. A token may name an expert twice, and the last gets no token.
+ggml_tensor *experts(Graph &graph, ggml_type type, ggml_tensor *input, int64_t slots,
+                     bool with_gaps = false) {
+    const int64_t tokens = input->ne[2];
+    std::vector<int32_t> ids((slots + 1) * tokens);
+    for (int32_t &id : ids) id = graph.below(EXPERTS - 1);
+    for (size_t at = 1; with_gaps && at < ids.size(); at += 5) ids[at] = -1;
+    ggml_tensor *all =
+        graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_I32, slots + 1, tokens), bytes_of(ids));
+    return ggml_mul_mat_id(graph.context(), graph.weights(type, input->ne[0], 33, EXPERTS), input,
+                           ggml_view_2d(graph.context(), all, slots, tokens, all->nb[1], 0));
+}
+
+ggml_tensor *lookup(Graph &graph, ggml_type type, int64_t stacked) {
+    std::vector<int32_t> ids(7 * stacked, ROWS - 1);
+    for (size_t at = 1; at < ids.size(); at++) ids[at] = graph.below(ROWS);
+    return ggml_get_rows(
+        graph.context(), graph.weights(type, COLS, ROWS, stacked),
+        graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_I32, 7, stacked), bytes_of(ids)));
+}
+
+void add_format(std::vector<Case> &cases, ggml_type type) {
+    const auto add = [&](const char *name, By by, auto build) {
+        cases.push_back({std::string(ggml_type_name(type)) + ", " + name, by, build});
+    };
+    add("one token", By::LOWBIT, [=](Graph &graph) { return product(graph, type, graph.input(COLS)); });
+    add("a few tokens", By::LOWBIT, [=](Graph &graph) { return product(graph, type, graph.input(COLS, 9)); });
+    add("experts, one token", By::LOWBIT,
+        [=](Graph &graph) { return experts(graph, type, graph.input(256), 3); });
+    add("experts, a batch", By::LOWBIT,
+        [=](Graph &graph) { return experts(graph, type, graph.input(256, 2, 9), 2); });
+    add("lookup", By::LOWBIT_EXACTLY, [=](Graph &graph) { return lookup(graph, type, 1); });
+}
+
+void add_shapes(std::vector<Case> &cases) {
+    constexpr ggml_type TYPE = GGML_TYPE_Q2_K;
+    const auto add = [&](const char *name, By by, auto build) { cases.push_back({name, by, build}); };
+    add("a long batch", By::LOWBIT, [](Graph &graph) { return product(graph, TYPE, graph.input(256, 151)); });
+    add("a large matrix", By::LOWBIT, [](Graph &graph) {
+        return ggml_mul_mat(graph.context(), graph.weights(GGML_TYPE_Q8_0, 512, 1500), graph.input(512));
+    });
+    add("outliers", By::LOWBIT, [](Graph &graph) {
+        // ggml rounds these exactly. Without protection, the table kernel would be far off.
+        Floats values(4 * COLS);
+        for (size_t at = 0; at < values.size(); at++)
+            values[at] = at % 256 == 9 ? 127 : std::round(graph.noise() * 1.4f);
+        ggml_tensor *input =
+            graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_F32, COLS, 4), bytes_of(values));
+        return product(graph, TYPE, input);
+    });
+    add("several sequences", By::LOWBIT,
+        [](Graph &graph) { return product(graph, TYPE, graph.input(256, 2, 3, 2)); });
+    add("a broadcast", By::LOWBIT,
+        [](Graph &graph) { return product(graph, TYPE, graph.input(256, 3, 4, 2), 2); });
+    add("permuted tokens", By::LOWBIT, [](Graph &graph) {
+        return product(graph, TYPE, ggml_permute(graph.context(), graph.input(256, 2, 3), 0, 2, 1, 3));
+    });
+    add("tokens with gaps", By::LOWBIT, [](Graph &graph) {
+        ggml_tensor *wide = graph.input(259, 5);
+        return product(graph, TYPE,
+                       ggml_view_2d(graph.context(), wide, 256, 5, wide->nb[1], 3 * sizeof(float)));
+    });
+    add("a LoRA", By::LOWBIT, [](Graph &graph) {
+        ggml_context *context = graph.context();
+        ggml_tensor *input = graph.input(256, 3), *low = ggml_mul_mat(context, graph.input(256, 4), input);
+        return ggml_add(context, product(graph, TYPE, input),
+                        ggml_mul_mat(context, graph.input(4, ROWS), low));
+    });
+    add("experts with one input for a token", By::LOWBIT,
+        [](Graph &graph) { return experts(graph, TYPE, graph.input(256, 1, 70), 3); });
+    add("experts with an input for each slot", By::LOWBIT,
+        [](Graph &graph) { return experts(graph, TYPE, graph.input(256, 4), 4); });
+    // Only from ggml 1.0 on can a slot be empty.
+    for (const int64_t tokens : {1, 6}) {
+        if (ggml_version()[0] == '0') break;
+        add("empty slots", By::LOWBIT,
+            [=](Graph &graph) { return experts(graph, TYPE, graph.input(256, 1, tokens), 3, true); });
+    }
+    add("a stacked lookup", By::LOWBIT_EXACTLY, [](Graph &graph) { return lookup(graph, TYPE, 2); });
+
+    add("a view of rows", By::GGML, [](Graph &graph) {
+        ggml_tensor *all = graph.weights(TYPE, COLS, ROWS);
+        ggml_tensor *some = ggml_view_2d(graph.context(), all, 256, 9, 2 * all->nb[1], 3 * all->nb[1]);
+        return ggml_mul_mat(graph.context(), some, graph.input(256, 2));
+    });
+    add("a cast of the weights", By::GGML, [](Graph &graph) {
+        return ggml_cast(graph.context(), graph.weights(TYPE, COLS, ROWS), GGML_TYPE_F32);
+    });
+    add("tokens that are not floats", By::GGML, [](Graph &graph) {
+        return product(graph, GGML_TYPE_Q8_0, graph.input(COLS, 2, 1, 1, GGML_TYPE_Q8_0));
+    });
+    add("weights without a kernel", By::GGML,
+        [](Graph &graph) { return product(graph, GGML_TYPE_F16, graph.input(64, 2)); });
+}
+
+struct Attention {
+    int64_t batch = 1, key_size = 64, value_size = 64, sequences = 1, mask_heads = 1;
+    ggml_type cache = GGML_TYPE_F16;
+    float max_bias = 0, soft_cap = 0;
+    bool sinks = false;
+
+    // As in llama.cpp, the heads of a position lie together, and the cache is longer than what is visible.
+    ggml_tensor *operator()(Graph &graph) const {
+        constexpr int64_t HEADS = 4, KV_HEADS = 2, POSITIONS = 96, FILLED = 41;
+        ggml_context *context = graph.context();
+        const auto by_head = [&](int64_t size, int64_t heads, int64_t rows, ggml_type type) {
+            return ggml_permute(context, graph.input(size, heads, rows, sequences, type), 0, 2, 1, 3);
+        };
+        ggml_tensor *queries = by_head(key_size, HEADS, batch, GGML_TYPE_F32), *mask = nullptr;
+        ggml_tensor *keys = by_head(key_size, KV_HEADS, POSITIONS, cache);
+        ggml_tensor *values = by_head(value_size, KV_HEADS, POSITIONS, cache);
+        if (mask_heads > 0) {
+            mask = ggml_new_tensor_4d(context, GGML_TYPE_F16, POSITIONS, batch, mask_heads, sequences);
+            std::vector<ggml_fp16_t> biases(ggml_nelements(mask));
+            for (int64_t at = 0; at < ggml_nelements(mask); at++) {
+                const bool hidden = at % POSITIONS > FILLED - batch + at / POSITIONS % batch;
+                biases[at] = ggml_fp32_to_fp16(hidden ? -INFINITY : graph.noise());
+            }
+            graph.with(mask, bytes_of(biases));
+        }
+        ggml_tensor *result =
+            ggml_flash_attn_ext(context, queries, keys, values, mask, 0.5f, max_bias, soft_cap);
+        if (sinks) ggml_flash_attn_ext_add_sinks(result, ggml_scale(context, graph.input(HEADS), 5));
+        return result;
+    }
+};
+
+void add_attention(std::vector<Case> &cases) {
+    const auto add = [&](const char *name, By by, auto change) {
+        Attention attention;
+        change(attention);
+        cases.push_back({std::string("attention, ") + name, by, attention});
+    };
+    add("one token", By::LOWBIT, [](Attention &) {});
+    add("a batch", By::LOWBIT, [](Attention &it) { it.batch = 19, it.sequences = 2; });
+    add("no mask", By::LOWBIT,
+        [](Attention &it) { it.batch = 2, it.mask_heads = 0, it.cache = GGML_TYPE_F32; });
+    add("a mask for each head", By::LOWBIT,
+        [](Attention &it) { it.batch = 3, it.mask_heads = 4, it.sequences = 2; });
+    add("Q8_0", By::LOWBIT, [](Attention &it) { it.batch = 2, it.cache = GGML_TYPE_Q8_0; });
+    add("two sizes", By::LOWBIT, [](Attention &it) { it.batch = 2, it.key_size = 72, it.value_size = 40; });
+    add("a cap and sinks", By::LOWBIT,
+        [](Attention &it) { it.batch = 2, it.soft_cap = 1.5f, it.sinks = true; });
+    add("ALiBi", By::GGML, [](Attention &it) { it.max_bias = 8; });
+    add("Q4_0", By::GGML, [](Attention &it) { it.cache = GGML_TYPE_Q4_0; });
+    add("an odd size", By::GGML, [](Attention &it) { it.key_size = 30; });
+    add("a mask for every other head", By::GGML, [](Attention &it) { it.mask_heads = 2; });
+}
+
+}  // namespace
+
+std::vector<Case> all_cases() {
+    std::vector<Case> cases;
+    for (int type = 0; type < GGML_TYPE_COUNT; type++) {
+        if (lowbit_kernel_for_type(type)) add_format(cases, static_cast<ggml_type>(type));
+    }
+    add_shapes(cases);
+    add_attention(cases);
+    return cases;
+}

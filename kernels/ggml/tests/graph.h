@@ -1,0 +1,145 @@
+// A small graph with seeded inputs, whose weights go to a buffer type of the test's choice.
+#pragma once
+
+#include <lowbit.h>
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ggml-cpp.h"
+#include "ggml-cpu.h"
+
+inline void require(bool holds, const std::string &what) {
+    if (holds) return;
+    std::fprintf(stderr, "failed: %s\n", what.c_str());
+    std::exit(1);
+}
+#define CHECK(condition) require(condition, #condition)
+
+using Bytes = std::vector<uint8_t>;
+using Floats = std::vector<float>;
+
+template <class Element>
+Bytes bytes_of(const std::vector<Element> &elements) {
+    const auto *start = reinterpret_cast<const uint8_t *>(elements.data());
+    return {start, start + elements.size() * sizeof(Element)};
+}
+
+inline ggml_context_ptr new_context() {
+    return ggml_context_ptr(ggml_init({64 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
+}
+
+class Graph {
+  public:
+    ggml_context *context() const { return rest.get(); }
+
+    // Evenly between -1 and 1.
+    float noise() {
+        state = state * 1664525 + 1013904223;
+        return static_cast<float>(state >> 8) / (1 << 23) - 1;
+    }
+    int32_t below(int64_t bound) {
+        return static_cast<int32_t>((noise() + 1) / 2 * static_cast<float>(bound));
+    }
+
+    // `count` values of a type, drawn from a few blocks because quantizing is slow under emulation.
+    Bytes blocks(ggml_type type, int64_t count) {
+        const int64_t pool = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 997 : 13;
+        const size_t block_bytes = ggml_type_size(type);
+        Floats values(pool * ggml_blck_size(type));
+        for (float &value : values) value = noise();
+        Bytes few(pool * block_bytes), all;
+        ggml_quantize_chunk(type, values.data(), few.data(), 0, 1, static_cast<int64_t>(values.size()),
+                            nullptr);
+        for (int64_t done = 0; done < count; done += ggml_blck_size(type)) {
+            const uint8_t *block = &few[below(pool) * block_bytes];
+            all.insert(all.end(), block, block + block_bytes);
+        }
+        return all;
+    }
+
+    ggml_tensor *weights(ggml_type type, int64_t cols, int64_t rows, int64_t stacked = 1) {
+        ggml_tensor *tensor = ggml_new_tensor_3d(model.get(), type, cols, rows, stacked);
+        return with(tensor, blocks(type, ggml_nelements(tensor)));
+    }
+
+    ggml_tensor *input(int64_t ne0, int64_t ne1 = 1, int64_t ne2 = 1, int64_t ne3 = 1,
+                       ggml_type type = GGML_TYPE_F32) {
+        ggml_tensor *tensor = ggml_new_tensor_4d(context(), type, ne0, ne1, ne2, ne3);
+        return with(tensor, blocks(type, ggml_nelements(tensor)));
+    }
+
+    ggml_tensor *with(ggml_tensor *tensor, Bytes data) {
+        contents.emplace_back(tensor, std::move(data));
+        return tensor;
+    }
+
+    void load(ggml_backend_buffer_type_t type) {
+        if (ggml_get_first_tensor(model.get())) {
+            buffers.emplace_back(ggml_backend_alloc_ctx_tensors_from_buft(model.get(), type));
+        }
+        buffers.emplace_back(
+            ggml_backend_alloc_ctx_tensors_from_buft(context(), ggml_backend_cpu_buffer_type()));
+        for (auto &[tensor, data] : contents) ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
+    }
+
+    Floats compute(ggml_tensor *result, int threads) {
+        const ggml_context_ptr scratch = new_context();
+        const ggml_backend_ptr cpu(ggml_backend_cpu_init());
+        ggml_cgraph *graph = ggml_new_graph(scratch.get());
+        ggml_build_forward_expand(graph, result);
+        for (int node = 0; node < ggml_graph_n_nodes(graph); node++) {
+            CHECK(ggml_backend_supports_op(cpu.get(), ggml_graph_node(graph, node)));
+        }
+        Floats output(ggml_nelements(result), NAN);
+        ggml_backend_tensor_set(result, output.data(), 0, ggml_nbytes(result));
+        ggml_backend_cpu_set_n_threads(cpu.get(), threads);
+        CHECK(ggml_backend_graph_compute(cpu.get(), graph) == GGML_STATUS_SUCCESS);
+        ggml_backend_tensor_get(result, output.data(), 0, ggml_nbytes(result));
+        return output;
+    }
+
+    // Whether any weights have been given a second copy, outside their buffer.
+    bool has_second_copy() const {
+        for (auto *tensor = ggml_get_first_tensor(model.get()); tensor;
+             tensor = ggml_get_next_tensor(model.get(), tensor)) {
+            const auto base = reinterpret_cast<uintptr_t>(ggml_backend_buffer_get_base(tensor->buffer));
+            if (reinterpret_cast<uintptr_t>(tensor->data) - base >=
+                ggml_backend_buffer_get_size(tensor->buffer))
+                return true;
+        }
+        return false;
+    }
+
+  private:
+    ggml_context_ptr model = new_context(), rest = new_context();
+    std::vector<ggml_backend_buffer_ptr> buffers;
+    std::vector<std::pair<ggml_tensor *, Bytes>> contents;
+    uint32_t state = 1;
+};
+
+// Who is to compute a case, and so how its result must compare with that of ggml alone.
+enum class By {
+    // lowbit, with one copy of the weights: near ggml's result, but not its bits.
+    LOWBIT,
+    // lowbit, with one copy, and ggml's values.
+    LOWBIT_EXACTLY,
+    // ggml, and so its bits.
+    GGML,
+};
+
+struct Case {
+    std::string name;
+    By by;
+    std::function<ggml_tensor *(Graph &)> build;
+};
+
+std::vector<Case> all_cases();
+void test_buffers(ggml_backend_buffer_type_t type);
+// Offers some weights as llama.cpp's loader does, and gives the names of those that are taken.
+std::string load_a_model(ggml_backend_buffer_type_t type);
+void add_a_gpu();
