@@ -32,7 +32,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [install, musl, oldest-rust]
+        check: [candle, install, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
