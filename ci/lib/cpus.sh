@@ -13,7 +13,7 @@ emulated_targets() {
 cpus_of() {
   case $1 in
     armv7-*) echo cortex-a8:armv7 cortex-a9:armv7 cortex-a7:armv7 cortex-a9,neon=off:scalar ;;
-    aarch64-*) echo cortex-a53:neon cortex-a76:dotprod ;;
+    aarch64-*) echo cortex-a53:neon cortex-a76:dotprod max,pauth=off,sve=off:i8mm ;;
     x86_64-*) echo Haswell:avx2 qemu64:scalar ;;
   esac
 }

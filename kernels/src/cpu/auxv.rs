@@ -5,7 +5,7 @@ use core::ffi::c_ulong;
 // SAFETY: this is the signature in glibc 2.16, musl 1.1 and Android 4.3 onwards. The function takes
 // any key, and returns zero for one it does not know.
 unsafe extern "C" {
-    safe fn getauxval(key: c_ulong) -> c_ulong;
+    pub(super) safe fn getauxval(key: c_ulong) -> c_ulong;
 }
 
 pub(super) fn hwcap() -> c_ulong {

@@ -20,12 +20,21 @@ pub enum Tier {
     Avx2,
     /// x86-64 with AVX-512 F, BW, DQ, VL, VNNI and VBMI: Ice Lake, Zen 4 and later.
     Avx512,
+    /// ARMv8.6 with the int8 matrix multiply: Armv9 phones, Apple M2, Graviton 3.
+    I8mm,
 }
 
 impl Tier {
     /// Every tier, the slower first within each architecture.
-    pub const ALL: &[Self] =
-        &[Self::Scalar, Self::Armv7, Self::Neon, Self::Dotprod, Self::Avx2, Self::Avx512];
+    pub const ALL: &[Self] = &[
+        Self::Scalar,
+        Self::Armv7,
+        Self::Neon,
+        Self::Dotprod,
+        Self::Avx2,
+        Self::Avx512,
+        Self::I8mm,
+    ];
 
     /// The lowercase name, which [`str::parse`] reads back.
     #[must_use]
@@ -37,6 +46,7 @@ impl Tier {
             Self::Dotprod => "dotprod",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::I8mm => "i8mm",
         }
     }
 
@@ -46,6 +56,7 @@ impl Tier {
             Self::Scalar => None,
             Self::Armv7 | Self::Neon | Self::Avx2 => Some(Self::Scalar),
             Self::Dotprod => Some(Self::Neon),
+            Self::I8mm => Some(Self::Dotprod),
             Self::Avx512 => Some(Self::Avx2),
         }
     }

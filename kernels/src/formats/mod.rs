@@ -19,6 +19,7 @@ pub(crate) mod q5_1;
 pub(crate) mod q5_k;
 pub(crate) mod q6_k;
 pub(crate) mod q8_0;
+pub(crate) mod tq1_0;
 pub(crate) mod tq2_0;
 
 pub use format::Format;
@@ -125,6 +126,11 @@ formats! {
     IQ4_XS in iq4_xs {
         /// `iq4_xs.dot`: exact integer sums over each block.
         IQ4_XS_DOT in dot,
+    }
+    /// 256 digits that mean -1, 0 and 1, five to a byte, and an f16 scale, in 54 bytes.
+    TQ1_0 in tq1_0 {
+        /// `tq1_0.dot`: exact integer sums over each block.
+        TQ1_0_DOT in dot,
     }
     /// 32 signed bytes and an f32 scale in 36 bytes, for [`Matrix::set_scaled_rows`](crate::Matrix::set_scaled_rows).
     INT8 in int8 {

@@ -37,6 +37,7 @@ const RECORDED: &[(u32, &str, Quantized)] = &[
     (42, "0b67843191cd4bfb 4359c000", Bytes("ecd2f9d774fffad5 00000000")),
     (35, "70096700e15c0440 c19fe000", Bytes("eff76e75e9590824 00000000")),
     (8, "1fedaf64d0180d31 c6329f80", Bytes("5be528a0eae3ecff 00000000")),
+    (34, "634c041097215c3f 41ef6000", Bytes("46cd5ab65170636c 00000000")),
     (2, "d103bbc27531b45e c2d9c000", Bytes("842c6b14ea6093a6 00000000")),
     (3, "80c989e0c7514cad 44be8825", Bytes("a4c9a089fce48224 00000000")),
     (6, "30bd8ae945fbef81 4459c000", Bytes("ba5c6c01ca352c73 00000000")),

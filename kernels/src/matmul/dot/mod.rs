@@ -5,9 +5,9 @@
 //! the shape, down to how many products fit in 16 bits.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod aarch64;
+pub(crate) mod aarch64;
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
+pub(crate) mod armv7;
 pub(crate) mod reference;
 pub(crate) mod rounding;
 pub(crate) mod scalar;
@@ -59,6 +59,7 @@ pub(crate) const fn kernel<S: Scheme + Block>(
     format: &'static FormatSpec,
 ) -> KernelSpec {
     assert!(S::BLOCK_BYTES == S::BYTES && S::SHAPE.block_len == S::LEN);
+    assert!(S::SHAPE.runs_fit());
     KernelSpec {
         name,
         format,
@@ -74,6 +75,7 @@ fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
         Armv7 => const { &armv7::backend::<S>() },
         Neon => const { &aarch64::neon::<S>() },
         Dotprod => const { &aarch64::dotprod::<S>() },
+        I8mm => const { &aarch64::i8mm::<S>() },
         Avx2 => const { &x86::avx2::<S>() },
         Avx512 => const { &x86::avx512::<S>() },
     })

@@ -142,20 +142,16 @@ unsafe fn multiply<W>(
                 unpack(slice::from_raw_parts(row.add(index * stride), bytes), block);
             }
             for token in 0..tokens {
-                let mut widen = |bytes: &[i8]| {
-                    levels.iter_mut().zip(bytes).for_each(|(level, &byte)| *level = byte.into());
+                let groups: &[Group] = match len {
+                    GROUP_LEN => slice::from_ref(&*task.token::<Group>(token).add(index)),
+                    _ => &(*task.token::<LongGroup>(token).add(index)).groups,
                 };
-                let scale = if len == GROUP_LEN {
-                    let group = &*task.token::<Group>(token).add(index);
-                    widen(&group.levels);
-                    sums[0] = group.minus_sum.wrapping_neg() as i16;
-                    group.scale
-                } else {
-                    let group = &*task.token::<LongGroup>(token).add(index);
-                    widen(group.levels.as_flattened());
-                    sums = group.sums_of_32;
-                    group.scale
-                };
+                for ((group, levels), sum) in
+                    groups.iter().zip(levels.as_chunks_mut().0).zip(&mut sums)
+                {
+                    (*levels, *sum) =
+                        (group.levels.map(i16::from), group.minus_sum.wrapping_neg() as i16);
+                }
                 for (row, block) in blocks.iter().enumerate() {
                     let dot = if len == GROUP_LEN { dot::<GROUP_LEN> } else { dot::<256> };
                     let mut term = dot(&block.levels, &levels) as f32 * block.unit;
@@ -166,7 +162,7 @@ unsafe fn multiply<W>(
                             .map(|(&min, sum)| i32::from(min) * i32::from(sum));
                         term -= products.sum::<i32>() as f32 * unit;
                     }
-                    *task.output(token).add(row) += term * scale;
+                    *task.output(token).add(row) += term * groups[0].scale;
                 }
             }
         }

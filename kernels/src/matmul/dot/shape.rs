@@ -204,6 +204,19 @@ impl Shape {
         self.units.span().1 + self.side_bytes() + self.block_len * self.codes.bits() / 8
     }
 
+    /// Whether there is a place for each run, within a block, and only a fifth bit is in a string.
+    pub const fn runs_fit(&self) -> bool {
+        let (mut fit, mut rest) =
+            (self.codes.places.len() * RUN == self.block_len, self.codes.places);
+        while let [Place(low, high), later @ ..] = rest {
+            let high_end = high.byte as usize + 2 * high.stride as usize;
+            fit &= low.byte as usize + RUN <= self.block_bytes() && high_end <= self.block_bytes();
+            fit &= low.stride == 8 && (high.stride == 8 || self.codes.bits() == 5);
+            rest = later;
+        }
+        fit
+    }
+
     /// The number of scales and mins, which are the block's side.
     pub const fn side_len(&self) -> usize {
         self.scales.places.len() + self.mins.places.len()

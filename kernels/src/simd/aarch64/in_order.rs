@@ -92,6 +92,18 @@ instructions! {
     inout fn multiply_subtract_i32(sums, a, b) "mls {0:v}.4s, {1:v}.4s, {2:v}.4s";
     inout fn multiply_add_i32(sums, a, b) "mla {0:v}.4s, {1:v}.4s, {2:v}.4s";
     inout fn multiply_add_by_second(sums, a, b) "mla {0:v}.4s, {1:v}.4s, {2:v}.s[1]";
+    out fn multiply_by_second(a, b) "mul {0:v}.4s, {1:v}.4s, {2:v}.s[1]";
+    out fn multiply_u8(a, b) "mul {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    out fn multiply_low_u8(a, b) "umull {0:v}.8h, {1:v}.8b, {2:v}.8b";
+    out fn multiply_high_u8(a, b) "umull2 {0:v}.8h, {1:v}.16b, {2:v}.16b";
+    /// The high bytes of the shorts of `a`, then of `b`.
+    out fn high_bytes(a, b) "uzp2 {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    /// The low halves of `a` and `b`.
+    out fn low_halves(a, b) "zip1 {0:v}.2d, {1:v}.2d, {2:v}.2d";
+    out fn high_halves(a, b) "zip2 {0:v}.2d, {1:v}.2d, {2:v}.2d";
+    /// The even lanes of `a` and `b` in turn.
+    out fn even_lanes(a, b) "trn1 {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn odd_lanes(a, b) "trn2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn look_up(table, indices) "tbl {0:v}.16b, {{{1:v}.16b}}, {2:v}.16b";
     out fn widen_i8(bytes) "sxtl {0:v}.8h, {1:v}.8b";
     out fn widen_low_i16(shorts) "sxtl {0:v}.4s, {1:v}.4h";
@@ -179,6 +191,18 @@ pub(crate) fn dot_by_lane(mut sums: Register, a: Register, b: Register, lane: us
     // SAFETY: the function's feature has the instruction, which touches only these registers.
     unsafe {
         with_lane!(lane, "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{lane}]", inlateout(vreg) sums, in(vreg) a, in(vreg) b);
+    }
+    sums
+}
+
+/// Adds to lane `2i + j` the dot product of half `i` of `a` and half `j` of `b`.
+#[inline]
+#[target_feature(enable = "i8mm")]
+pub(crate) fn dot_halves(mut sums: Register, a: Register, b: Register) -> Register {
+    // SAFETY: the function's feature has the instruction, which touches only these registers.
+    unsafe {
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inlateout(vreg) sums, in(vreg) a, in(vreg) b,
+            options(nomem, nostack, preserves_flags));
     }
     sums
 }

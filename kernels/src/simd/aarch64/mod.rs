@@ -9,6 +9,7 @@ use super::{CHUNK, Simd, Vector};
 
 token!(Neon);
 token!(Dotprod, "dotprod");
+token!(I8mm, "dotprod,i8mm");
 
 impl Simd for Neon {
     type Wide = [float32x4_t; 4];

@@ -90,6 +90,7 @@ integers! {
         fn shift_right_signed(counts) = _mm256_srav_epi32, _mm512_srav_epi32;
         fn add_i16(other) = _mm256_add_epi16, _mm512_add_epi16;
         fn mul_i16(other) = _mm256_mullo_epi16, _mm512_mullo_epi16;
+        fn mul_high_u16(other) = _mm256_mulhi_epu16, _mm512_mulhi_epu16;
         /// For each word, the dot product of its two unsigned bytes and those, signed, of `other`. It
         /// saturates.
         fn dot_bytes(other) = _mm256_maddubs_epi16, _mm512_maddubs_epi16;

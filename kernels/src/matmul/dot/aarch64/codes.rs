@@ -51,9 +51,9 @@ const LOW_NIBBLE: u8 = 8;
 const LOOK_UP: u8 = 9;
 
 /// What is done in each gap.
-const fn schedule(bits: usize, table: bool) -> [[Op; 5]; START + 16] {
-    let mut gaps = [[Op { kind: NONE, code: 0, vector: 0, shift: 1 }; 5]; START + 16];
-    let (mut filled, mut loaded, mut code) = ([0; START + 16], [false; 16], 0);
+const fn schedule(bits: usize, table: bool) -> [[Op; 9]; START + 16] {
+    let mut gaps = [[Op { kind: NONE, code: 0, vector: 0, shift: 1 }; 9]; START + 16];
+    let (mut filled, mut loaded, mut code) = ([0; START + 16], 0, 0);
     while code < 16 {
         let pieces = pieces(bits, code % 8);
         let chain: &[u8] = match pieces {
@@ -71,11 +71,13 @@ const fn schedule(bits: usize, table: bool) -> [[Op; 5]; START + 16] {
             let vector = code / 8 * bits + piece.vector;
             let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
             let op = Op { kind: chain[at], code, vector, shift };
-            // A stored vector is loaded a gap before it is first needed.
-            if piece.width != 0 && !loaded[vector] {
+            // A load among arithmetic stalls an in-order core, so a bundle's come together, a gap
+            // before the first is needed. Whole bytes come half a bundle at a time.
+            let together = if bits == 8 { 4 } else { bits };
+            while piece.width != 0 && loaded < (vector + 1).next_multiple_of(together) {
                 let time = time - (bits != 8) as usize;
-                gaps[time][filled[time]] = Op { kind: LOAD, ..op };
-                (filled[time], loaded[vector]) = (filled[time] + 1, true);
+                gaps[time][filled[time]] = Op { kind: LOAD, vector: loaded, ..op };
+                (filled[time], loaded) = (filled[time] + 1, loaded + 1);
             }
             gaps[time][filled[time]] = op;
             (filled[time], at) = (filled[time] + 1, at + 1);
@@ -86,7 +88,7 @@ const fn schedule(bits: usize, table: bool) -> [[Op; 5]; START + 16] {
 }
 
 impl<S: Scheme, const WIDTH: usize> Codes<S, WIDTH> {
-    const GAPS: &[[Op; 5]; START + 16] = &schedule(S::BITS, S::TABLE);
+    const GAPS: &[[Op; 9]; START + 16] = &schedule(S::BITS, S::TABLE);
 
     /// Does all that comes before the first multiplies.
     ///
@@ -111,7 +113,7 @@ impl<S: Scheme, const WIDTH: usize> Codes<S, WIDTH> {
     /// Not `inline(always)`: simplifying each gap by itself halves the time to compile.
     #[inline]
     pub fn gap<const TIME: usize>(&mut self) {
-        unroll!(AT in [0, 1, 2, 3, 4] {
+        unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
             if const { Self::GAPS[TIME][AT].kind != NONE } {
                 self.issue::<TIME, AT>();
             }

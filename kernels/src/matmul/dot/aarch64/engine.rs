@@ -1,27 +1,26 @@
 //! How each AArch64 tier multiplies 32 columns of a strip or two.
 
 use super::codes::{Codes, START};
-use super::{Grid, Subs};
+use super::{Grid, Sums};
 use crate::matmul::dot::Scheme;
-use crate::matmul::dot::rounding::group_layout;
-use crate::matmul::dot::tile::{Order, Pairs};
+use crate::matmul::dot::rounding::{Group, LEVELS};
+use crate::matmul::dot::tile::{Octets, Order, Pairs};
 use crate::simd::Token;
 use crate::simd::aarch64::in_order::*;
-use crate::simd::aarch64::{Dotprod, Neon};
+use crate::simd::aarch64::{Dotprod, I8mm, Neon};
 
 pub(super) trait Engine: Order {
     type Token: Token;
 
-    /// Gives `subs` the sums of each sub-block in these columns.
+    /// Gives `subs` the sums of each sub-block in these columns, and moves on to the next groups.
     ///
     /// # Safety
     ///
-    /// The CPU runs the tier, `bundles` is as for [`Codes::start`], and each group has 32 levels where
-    /// its kind has the first.
+    /// The CPU runs the tier, `bundles` is as for [`Codes::start`], and each token has a group.
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
-        groups: &[*const u8; TOKENS],
-        subs: &mut Subs<S, WIDTH, TOKENS>,
+        groups: &mut [*const u8; TOKENS],
+        subs: &mut Sums<S, WIDTH, TOKENS>,
     );
 }
 
@@ -46,6 +45,20 @@ macro_rules! for_steps {
     };
 }
 
+/// The pointers move on beside the last loads, where that stalls nothing.
+#[inline(always)]
+unsafe fn fetch<S: Scheme, const STEP: usize, const WIDTH: usize, const TOKENS: usize>(
+    subs: &mut Sums<S, WIDTH, TOKENS>,
+    groups: &mut [*const u8; TOKENS],
+    early: bool,
+) {
+    // SAFETY: passed on from the caller.
+    unsafe { subs.fetch::<STEP>(groups, early) };
+    if STEP == 7 {
+        advance::<{ size_of::<Group>() }>(groups);
+    }
+}
+
 #[inline]
 fn take_out_high<const WIDTH: usize, const TOKENS: usize>(
     sums: &mut Grid<WIDTH, TOKENS>,
@@ -66,20 +79,22 @@ impl Engine for Pairs {
     #[allow(unused_assignments, reason = "the last step has no next")]
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
-        groups: &[*const u8; TOKENS],
-        subs: &mut Subs<S, WIDTH, TOKENS>,
+        groups: &mut [*const u8; TOKENS],
+        subs: &mut Sums<S, WIDTH, TOKENS>,
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
-            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], group_layout::<S>().1));
+            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], LEVELS));
+            subs.begin(groups, false);
             let mut codes = Codes::<S, WIDTH>::start(bundles);
             let (mut shorts, mut sums) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; TOKENS]);
             for_steps!(STEP, MIDDLE, END, {
                 let (first, last) = (starts_sub::<S>(STEP), starts_sub::<S>(STEP + 1));
+                let starts = *groups;
                 let turn = |levels: [Register; TOKENS]| {
                     each::<TOKENS>(|token| match STEP {
                         1 | 5 => swap_fours(levels[token]),
-                        3 => load!(q, groups[token], group_layout::<S>().1 + 16),
+                        3 => load!(q, starts[token], LEVELS + 16),
                         7 => levels[token],
                         _ => swap_pairs(levels[token]),
                     })
@@ -90,12 +105,12 @@ impl Engine for Pairs {
                 });
                 let early = (TOKENS == 1).then(|| turn(levels));
                 codes.gap::<MIDDLE>();
+                fetch::<S, STEP, _, _>(subs, groups, false);
                 update(&mut shorts, |sum, token, v| {
                     multiply_add_high(sum, codes.get(STEP, v), levels[token])
                 });
                 levels = early.unwrap_or_else(|| turn(levels));
                 codes.gap::<END>();
-                subs.fetch::<STEP>();
                 if last && shares_bytes::<S>() {
                     take_out_high(&mut shorts, |a, b| {
                         multiply_subtract_i16(a, b, constant(0x0010_0010))
@@ -108,14 +123,14 @@ impl Engine for Pairs {
                     });
                 }
                 if last {
-                    subs.add(sums);
+                    subs.add(sums, false);
                 }
             });
         }
     }
 }
 
-pub(crate) struct Quads;
+pub(super) struct Quads;
 
 impl Order for Quads {
     const ROWS: usize = 4;
@@ -128,28 +143,29 @@ impl Engine for Quads {
     #[inline(always)]
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
-        groups: &[*const u8; TOKENS],
-        subs: &mut Subs<S, WIDTH, TOKENS>,
+        groups: &mut [*const u8; TOKENS],
+        subs: &mut Sums<S, WIDTH, TOKENS>,
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
-            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], group_layout::<S>().1));
+            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], LEVELS));
+            subs.begin(groups, true);
             let mut codes = Codes::<S, WIDTH>::start(bundles);
             let mut sums = [[splat(0); WIDTH]; TOKENS];
             for_steps!(STEP, MIDDLE, END, {
                 if starts_sub::<S>(STEP) {
-                    update(&mut sums, |_, _, _| zero());
+                    update(&mut sums, |_, token, v| subs.start(token, v));
                 }
                 add_dots::<S, STEP, 0, _, _>(&mut sums, &codes, &mut levels, groups);
                 codes.gap::<MIDDLE>();
+                fetch::<S, STEP, _, _>(subs, groups, true);
                 add_dots::<S, STEP, 1, _, _>(&mut sums, &codes, &mut levels, groups);
                 codes.gap::<END>();
-                subs.fetch::<STEP>();
                 if starts_sub::<S>(STEP + 1) {
                     if shares_bytes::<S>() {
                         take_out_high(&mut sums, |a, b| multiply_subtract_i32(a, b, constant(16)));
                     }
-                    subs.add(sums);
+                    subs.add(sums, true);
                 }
             });
         }
@@ -176,7 +192,78 @@ unsafe fn add_dots<
         sums[token][v] = dot_by_lane(sums[token][v], codes.get(STEP, v), levels[token], STEP % 4);
         if STEP == 3 && v + 1 == WIDTH {
             // SAFETY: the caller vouches for the groups.
-            levels[token] = unsafe { load!(q, groups[token], group_layout::<S>().1 + 16) };
+            levels[token] = unsafe { load!(q, groups[token], LEVELS + 16) };
+        }
+    }
+}
+
+/// Thirty-two multiply-adds take one `smmla`: two tokens by two rows by eight columns. A token that
+/// has no partner is its own. Pairing the levels and parting the sums take one operation for each
+/// vector of them.
+impl Engine for Octets {
+    type Token = I8mm;
+
+    #[inline(always)]
+    unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+        bundles: *const u8,
+        groups: &mut [*const u8; TOKENS],
+        subs: &mut Sums<S, WIDTH, TOKENS>,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            subs.begin(groups, false);
+            let mut codes = Codes::<S, WIDTH>::start(bundles);
+            // For each pair of tokens: the first two of each four rows, then the others.
+            let mut squares = [[[splat(0); WIDTH]; 2]; 2];
+            let (mut levels, mut pairs) = ([splat(0); TOKENS], [splat(0); 2]);
+            for_steps!(STEP, MIDDLE, END, {
+                if STEP.is_multiple_of(4) {
+                    levels = each(|token| load!(q, groups[token], LEVELS + 4 * STEP));
+                }
+                add_squares::<S, STEP, _, _>(&mut squares, &codes, levels, &mut pairs);
+                codes.gap::<MIDDLE>();
+                fetch::<S, STEP, _, _>(subs, groups, false);
+                codes.gap::<END>();
+                if const { starts_sub::<S>(STEP + 1) } {
+                    let mut sums = [[splat(0); WIDTH]; TOKENS];
+                    update(&mut sums, |_, token, v| {
+                        let [first, second] = squares[token / 2];
+                        if token % 2 == 0 {
+                            low_halves(first[v], second[v])
+                        } else {
+                            high_halves(first[v], second[v])
+                        }
+                    });
+                    if shares_bytes::<S>() {
+                        take_out_high(&mut sums, |a, b| multiply_subtract_i32(a, b, constant(16)));
+                    }
+                    subs.add(sums, false);
+                }
+            });
+        }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn add_squares<S: Scheme, const STEP: usize, const WIDTH: usize, const TOKENS: usize>(
+    squares: &mut [Grid<WIDTH, 2>; 2],
+    codes: &Codes<S, WIDTH>,
+    levels: [Register; TOKENS],
+    pairs: &mut [Register; 2],
+) {
+    for pair in 0..TOKENS.div_ceil(2) {
+        let (first, second) = (levels[2 * pair], levels[(2 * pair + 1).min(TOKENS - 1)]);
+        match STEP % 4 {
+            0 => pairs[pair] = low_halves(first, second),
+            2 => pairs[pair] = high_halves(first, second),
+            _ => {}
+        }
+    }
+    for pair in 0..TOKENS.div_ceil(2) {
+        for (v, square) in squares[pair][STEP % 2].iter_mut().enumerate() {
+            let before = if starts_sub::<S>(STEP & !1) { zero() } else { *square };
+            *square = dot_halves(before, pairs[pair], codes.get(STEP, v));
         }
     }
 }

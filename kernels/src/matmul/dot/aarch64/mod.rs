@@ -5,22 +5,22 @@
 mod codes;
 mod engine;
 mod raw;
+mod sums;
 
 use core::array;
-use core::marker::PhantomData;
-use core::mem::{MaybeUninit, offset_of};
+use core::mem::MaybeUninit;
 
 use super::Scheme;
-use super::rounding::{self, LEAST_F32_UNIT, LongGroup, group_layout};
-use super::tile::{Pairs, STRIPS, Tile};
+use super::rounding::{self, Group, group_bytes};
+use super::tile::{Octets, Pairs, STRIPS, Tile};
 use crate::matmul::backend::{Backend, Task};
 use crate::simd::Token;
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
-use engine::Engine;
-pub(crate) use engine::Quads;
+use engine::{Engine, Quads};
+use sums::Sums;
 
-/// How far ahead of its reads a tile is fetched: some 150 ns of work at the speed of memory.
+/// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 640;
 
 /// A vector for each four rows of each token.
@@ -55,6 +55,16 @@ pub(super) const fn dotprod<S: Scheme>() -> Backend {
     rounding::backend::<S, Neon>(tiles, raw::DOTPROD)
 }
 
+pub(super) const fn i8mm<S: Scheme>() -> Backend {
+    let tiles = Tile::<S, Octets>::with(&[
+        packed::<S, Octets, 4, 1>,
+        packed::<S, Octets, 2, 2>,
+        packed::<S, Octets, 2, 3>,
+        packed::<S, Octets, 2, 4>,
+    ]);
+    rounding::backend::<S, Neon>(tiles, raw::DOTPROD)
+}
+
 /// Runs `add_block(totals, first, block, groups)` over the blocks of a tile, for the `4 × WIDTH` rows
 /// from `first` on and then for any others. It has to advance the pointers.
 #[inline(always)]
@@ -78,91 +88,6 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
             unsafe { output(token).write_unaligned(totals) };
         }
     }
-}
-
-/// A block's sums, as its sub-blocks come in.
-struct Subs<S, const WIDTH: usize, const TOKENS: usize> {
-    sums: Grid<WIDTH, TOKENS>,
-    /// The first strip's scales for the next 32 columns. The second's are a side further on.
-    side: [*const u8; 1],
-    scales: [Register; WIDTH],
-    scheme: PhantomData<S>,
-}
-
-impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Subs<S, WIDTH, TOKENS> {
-    /// Widens a sub-block's scales, in one stage after each of its last steps but one.
-    #[inline(always)]
-    unsafe fn fetch<const STEP: usize>(&mut self) {
-        let left = (S::SUB_LEN - 4 - STEP * 4 % S::SUB_LEN) / 4;
-        let before = self.scales;
-        self.scales = each(|v| match (left, v % 2) {
-            _ if !S::SCALED => before[v],
-            // SAFETY: the caller vouches for the side.
-            (3, 0) => unsafe { side_bytes::<S, STEP, 4>(self.side[0], v) },
-            (2, 0) => widen_i8(before[v]),
-            (1, 0) => widen_low_i16(before[v]),
-            (1, 1) => widen_high_i16(before[v - 1]),
-            _ => before[v],
-        });
-    }
-
-    #[inline(always)]
-    fn add(&mut self, sub: Grid<WIDTH, TOKENS>) {
-        match S::SCALED {
-            true => update(&mut self.sums, |sum, token, v| {
-                multiply_add_i32(sum, sub[token][v], self.scales[v])
-            }),
-            false => self.sums = sub,
-        }
-    }
-}
-
-/// The scales or mins, for the strip of a vector of rows, of the sub-block at column `AT × STEP`.
-#[inline(always)]
-unsafe fn side_bytes<S: Scheme, const AT: usize, const STEP: usize>(
-    side: *const u8,
-    v: usize,
-) -> Register {
-    // SAFETY: the caller vouches for the side.
-    unsafe {
-        match v / 2 {
-            0 => load!(d, side, AT * STEP / S::SUB_LEN * 8),
-            _ => load!(d, side, (AT * STEP / S::SUB_LEN + S::SHAPE.side_len()) * 8),
-        }
-    }
-}
-
-/// The sum over eight sub-blocks of a scale or min times the sum of its activations, for the vectors
-/// of rows that are `wanted`.
-#[inline(always)]
-unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
-    side: *const u8,
-    sums: [Register; TOKENS],
-    wanted: impl Fn(usize) -> bool,
-) -> Grid<WIDTH, TOKENS> {
-    let mut totals = [[splat(0); WIDTH]; TOKENS];
-    let mut shorts = [[splat(0); WIDTH]; 10];
-    // Each is loaded two turns ahead of its use, and widened one ahead.
-    unroll!(TURN in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9] {
-        for v in (0..WIDTH).step_by(2) {
-            if (1..9).contains(&TURN) {
-                shorts[(TURN + 9) % 10][v] = widen_i8(shorts[(TURN + 9) % 10][v]);
-            }
-            if TURN < 8 {
-                // SAFETY: the caller vouches for the side.
-                shorts[TURN][v] = unsafe { side_bytes::<S, TURN, 32>(side, v) };
-            }
-        }
-        update(&mut totals, |total, token, v| match TURN {
-            1 if wanted(v) => zero(),
-            2.. if wanted(v) => {
-                let shorts = shorts[(TURN + 8) % 10][v & !1];
-                multiply_add_shorts::<{ (TURN + 6) % 8 }>(total, shorts, v % 2 == 1, sums[token])
-            }
-            _ => total,
-        });
-    });
-    totals
 }
 
 /// Adds `(sum × unit − mins × min unit) × scale` to each total, where the scale is in the first lane
@@ -230,9 +155,6 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
     groups: &mut [*const u8; TOKENS],
     fetches: bool,
 ) {
-    let excess = |v: usize| Tile::<S, E>::excess(v % 2);
-    let factor = |sign: i32| constant((sign * (excess(0) | excess(1))).cast_unsigned());
-    let zeros = [[splat(0); WIDTH]; TOKENS];
     // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_side` writes all of
     // the side that is then read.
     unsafe {
@@ -248,8 +170,7 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
             }
             side = unpacked.as_ptr().cast();
         }
-        let mut subs =
-            Subs::<S, _, _> { sums: zeros, side: [side], scales: zeros[0], scheme: PhantomData };
+        let mut sums = Sums::<S, WIDTH, TOKENS>::new(head, side);
         if S::SCALED && fetches {
             crate::simd::prefetch(block.wrapping_add(PREFETCH_BYTES), Tile::<S, E>::CODES_AT);
         }
@@ -257,70 +178,13 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
             if fetches {
                 prefetch_bundles::<S, WIDTH>(bundles);
             }
-            E::multiply(bundles, groups, &mut subs);
-            if S::SCALED {
-                bundles = bundles.add(2 * STRIPS * Tile::<S, E>::BUNDLE);
-                subs.side[0] = subs.side[0].add(256 / S::SUB_LEN);
-                advance::<32>(groups);
-            }
+            E::multiply(bundles, groups, &mut sums);
+            bundles = bundles.wrapping_add(2 * STRIPS * Tile::<S, E>::BUNDLE);
         }
-
-        let starts = groups.map(|group| group.sub(if S::SCALED { 256 } else { 0 }));
-        let (mut sums, mut mins) = (subs.sums, zeros);
-        if const { S::SCALED && S::MIN } {
-            let of_32 = each(|token| load!(q, starts[token], offset_of!(LongGroup, sums_of_32)));
-            let offsets = times_sums::<S, WIDTH, TOKENS>(side, of_32, |v| excess(v) != 0);
-            update(&mut sums, |sum, token, v| match excess(v) {
-                0 => sum,
-                _ => multiply_add_i32(sum, offsets[token][v], factor(-1)),
-            });
-            mins =
-                times_sums::<S, WIDTH, TOKENS>(side.add(Tile::<S, E>::SIDE_LEN / 2), of_32, |_| {
-                    true
-                });
-        }
-        let headers = each::<TOKENS>(|token| load!(d, starts[token], 0));
-        let mut units = load_units::<S, WIDTH>(head);
-        let mut min_units = if S::MIN { load_halves::<32, WIDTH>(head) } else { units };
-        if const { !S::SCALED } {
-            advance::<{ size_of::<rounding::Group>() }>(groups);
-            update(&mut sums, |sum, token, v| match excess(v) {
-                0 => sum,
-                _ => multiply_add_by_second(sum, factor(1), headers[token]),
-            });
-        } else {
-            *groups = starts.map(|group| group.add(group_layout::<S>().0));
-        }
-        if S::F32_UNIT {
-            let tiny = units.map(|units| exceeds(constant(LEAST_F32_UNIT.to_bits()), units));
-            units = each(|v| and_not(units[v], tiny[v]));
-        } else {
-            units = each(|v| from_f16(units[v]));
-        }
-        if S::MIN {
-            min_units = each(|v| from_f16(min_units[v]));
-            if S::SCALED {
-                update(&mut mins, |mins, _, _| from_i32(mins));
-                update(&mut mins, |mins, _, v| multiply(mins, min_units[v]));
-            } else {
-                let minus_sums = headers.map(from_i32);
-                update(&mut mins, |_, token, v| {
-                    multiply_by_lane(min_units[v], minus_sums[token], 1)
-                });
-            }
-        }
-        add_terms(totals, sums, units, S::MIN.then_some(mins), headers);
-    }
-}
-
-#[inline(always)]
-unsafe fn load_units<S: Scheme, const WIDTH: usize>(from: *const u8) -> [Register; WIDTH] {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe {
-        match S::F32_UNIT {
-            true => each(|v| load!(q, from.add(16 * v), 0)),
-            false => load_halves::<0, WIDTH>(from),
-        }
+        sums.end(totals, groups);
+        *groups = groups.map(|group| {
+            group.add(group_bytes::<S>() - S::SHAPE.block_len / 32 * size_of::<Group>())
+        });
     }
 }
 

@@ -1,15 +1,14 @@
 //! Loops over raw rows of an f16 and 32 signed bytes for each block.
 
-use core::{array, mem::offset_of};
+use core::array;
 
 use super::add_terms;
 use crate::matmul::backend::{Raw, RowPointers, Task};
-use crate::matmul::dot::rounding::Group;
+use crate::matmul::dot::rounding::{Group, LEVELS};
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::aarch64::in_order::*;
 
 const BLOCK_BYTES: usize = 34;
-const LEVELS: usize = offset_of!(Group, levels);
 const GROUP: usize = size_of::<Group>();
 const RAW_ROWS: usize = 8;
 
@@ -18,7 +17,16 @@ pub(super) const NEON: Raw =
 
 pub(super) const DOTPROD: Raw = Raw {
     rows: RAW_ROWS,
-    mul: &[dotprod_raw::<1, 2>, dotprod_raw::<2, 1>, dotprod_raw::<3, 1>, dotprod_raw::<4, 1>],
+    mul: &[
+        dotprod_raw::<1, 2>,
+        dotprod_raw::<2, 1>,
+        dotprod_raw::<3, 1>,
+        turned::<4>,
+        turned::<5>,
+        turned::<6>,
+        turned::<7>,
+        turned::<8>,
+    ],
 };
 
 /// Per 128 multiply-adds: 24 operations for the sums, 3 to bring each row's to one lane, 4 to scale
@@ -121,6 +129,98 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
             unsafe {
                 task.output(token).add(first).cast::<[Register; WIDTH]>().write_unaligned(totals)
             };
+        }
+    }
+}
+
+/// Transposes four rows' blocks into the packed order, in 16 operations that the tokens share. Each
+/// then takes 8 `sdot` and 5 other operations.
+///
+/// A group comes as 16 bytes with its scale, then 16 and 8, or 8 at a time: a Cortex-A55 takes a short
+/// load beside a multiply, but has to issue more of them. The tokens alternate.
+#[target_feature(enable = "dotprod")]
+unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
+    let mut ahead = Lookahead::new(task, RAW_ROWS, 4, BLOCK_BYTES);
+    for first in [0, 4] {
+        let mut rows: [_; 4] = array::from_fn(|row| task.weights[first + row]);
+        let mut groups: [*const u8; TOKENS] = array::from_fn(|token| task.token(token));
+        let mut totals = [splat(0); TOKENS];
+        for _ in 0..task.blocks {
+            // SAFETY: each load is within a row's block or a token's group, of which the task has
+            // `blocks`.
+            unsafe {
+                let mut units = splat(0);
+                let (mut weights, next) = ([[splat(0); 4]; 2], ahead.take());
+                for (row, &block) in rows.iter().enumerate() {
+                    units = load_lane_16(units, row, block);
+                    (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
+                    match row {
+                        0 => prefetch::<0>(next),
+                        1 => prefetch::<64>(next),
+                        _ => {}
+                    }
+                }
+                advance::<BLOCK_BYTES>(&mut rows);
+                let stored = weights;
+                update(&mut weights, |_, half, at| {
+                    let (a, b) = (stored[half][at & 2], stored[half][at | 1]);
+                    if at % 2 == 0 { even_lanes(a, b) } else { odd_lanes(a, b) }
+                });
+                let paired = weights;
+                update(&mut weights, |_, half, at| {
+                    let (a, b) = (paired[half][at % 2], paired[half][2 + at % 2]);
+                    if at < 2 { low_halves(a, b) } else { high_halves(a, b) }
+                });
+                let units = from_f16(units);
+                add_turned::<0, TOKENS>(&mut totals, weights, units, &mut groups);
+                add_turned::<4, TOKENS>(&mut totals, weights, units, &mut groups);
+            }
+        }
+        for (token, totals) in totals.into_iter().enumerate() {
+            // SAFETY: the task's output has `RAW_ROWS` values for each token.
+            unsafe { task.output(token).add(first).cast::<Register>().write_unaligned(totals) };
+        }
+    }
+}
+
+/// Adds a block's terms for up to four tokens, from `FIRST` on.
+#[inline(always)]
+#[allow(unused_assignments, reason = "the last step has no next")]
+unsafe fn add_turned<const FIRST: usize, const TOKENS: usize>(
+    totals: &mut [Register; TOKENS],
+    weights: [[Register; 4]; 2],
+    units: Register,
+    groups: &mut [*const u8; TOKENS],
+) {
+    /// One stage, over the tokens that there are.
+    macro_rules! stage {
+        (|$at:ident| $value:expr) => {
+            each::<4>(|$at| if FIRST + $at < TOKENS { $value } else { splat(0) })
+        };
+    }
+    let starts = *groups;
+    // SAFETY: the caller vouches for the groups.
+    unsafe {
+        let headers = stage!(|at| load!(q, starts[FIRST + at], 0));
+        let (mut sums, mut levels) = (stage!(|_at| zero()), headers);
+        unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let lane = |at: usize| if STEP < 2 || (4..6).contains(&STEP) && at.is_multiple_of(2) { 2 + STEP % 2 } else { STEP % 2 };
+            let before = levels;
+            for at in 0..TOKENS.saturating_sub(FIRST).min(4) {
+                sums[at] = dot_by_lane(sums[at], weights[STEP / 4][STEP % 4], before[at], lane(at));
+                levels[at] = match (STEP, at % 2) {
+                    (1, 0) => load!(q, starts[FIRST + at], 16),
+                    (1 | 5, _) | (3, 1) => load!(d, starts[FIRST + at], LEVELS + 4 * (STEP + 1)),
+                    _ => before[at],
+                };
+            }
+        });
+        advance::<GROUP>(&mut groups[FIRST.min(TOKENS)..(FIRST + 4).min(TOKENS)]);
+        let terms = stage!(|at| from_i32(sums[at]));
+        let terms = stage!(|at| multiply(terms[at], units));
+        let terms = stage!(|at| multiply_by_lane(terms[at], headers[at], 0));
+        for (total, term) in totals.iter_mut().skip(FIRST).zip(terms) {
+            *total = add(*total, term);
         }
     }
 }

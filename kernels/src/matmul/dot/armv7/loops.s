@@ -20,113 +20,180 @@
     vld1.8 {{\registers}}, [\from]!
 .endm
 
+.macro lowbit_dot_skip bytes
+    add r1, r1, \bytes
+    .if .Ltokens == 2
+        add r2, r2, \bytes
+    .endif
+.endm
+
 @ Codes of 3 to 6 bits. A 16-bit lane of q4 to q7 gets half of a sub-block's products, at most
 @ 16 x 16 x 127 or 8 x 32 x 127, so that 16 multiply-adds take two operations.
 
-@ A bundle's eight vectors as signed bytes in q8 to q15, from the pieces of `tile::pieces`. The low
-@ nibble of a byte stays with the high one, whose sum is taken out later.
-.macro lowbit_dot_unpack
-    .if .Lbits == 4
-        lowbit_dot_load r0, q9
-        vld1.8 {{q11}}, [r0]!
-        lowbit_dot_load r0, q13
-        vld1.8 {{q15}}, [r0]!
-        vshr.s8 q8, q9, #4
-        vshr.s8 q10, q11, #4
-        vshr.s8 q12, q13, #4
-        vshr.s8 q14, q15, #4
+@ The first strip's codes are unpacked in x0 to x3. For one token, y0 to y3 have the second strip's and
+@ t0 to t3 the four turns of the levels. For two, y0 to y3 have the second token's.
+.macro lowbit_dot_name name, whole, low, high
+    \name .req \whole
+    \name\()l .req \low
+    \name\()h .req \high
+.endm
+
+.macro lowbit_dot_names
+    lowbit_dot_name t0, q0, d0, d1
+    lowbit_dot_name t1, q1, d2, d3
+    lowbit_dot_name t2, q2, d4, d5
+    lowbit_dot_name t3, q3, d6, d7
+    lowbit_dot_name x0, q8, d16, d17
+    lowbit_dot_name x1, q9, d18, d19
+    lowbit_dot_name x2, q10, d20, d21
+    lowbit_dot_name x3, q11, d22, d23
+    lowbit_dot_name y0, q12, d24, d25
+    lowbit_dot_name y1, q13, d26, d27
+    lowbit_dot_name y2, q14, d28, d29
+    lowbit_dot_name y3, q15, d30, d31
+.endm
+
+.macro lowbit_dot_shift op, to, from, by
+    \op x\to, x\from, #\by
+    .if .Ltokens == 1
+        \op y\to, y\from, #\by
+    .endif
+.endm
+
+@ Makes signed bytes of the codes at the top of these vectors.
+.macro lowbit_dot_lower places:vararg
+    .irp place, \places
+        lowbit_dot_shift vshr.s8, \place, \place, (8-.Lbits)
+    .endr
+.endm
+
+@ Loads each strip's next one or two stored vectors.
+.macro lowbit_dot_stored first, second
+    .ifb \second
+        lowbit_dot_load r0, x\first
+        .if .Ltokens == 1
+            lowbit_dot_load r12, y\first
+        .endif
     .else
-        lowbit_dot_load r0, q8, q9
-        .if .Lbits == 3
-            lowbit_dot_load r0, q10
-            vshl.i8 q11, q8, #3
-            vshl.i8 q12, q9, #3
-            vshl.i8 q14, q10, #4
-            vshl.i8 q15, q10, #5
-            vshl.i8 q13, q10, #3
-            vsli.8 q14, q8, #6
-            vsli.8 q15, q9, #6
-        .elseif .Lbits == 5
-            lowbit_dot_load r0, q10, q11
-            lowbit_dot_load r0, q12
-            vshl.i8 q15, q8, #3
-            vshl.i8 q13, q8, #2
-            vshl.i8 q14, q10, #2
-            vsli.8 q15, q10, #4
-            vsli.8 q13, q9, #5
-            vsli.8 q14, q11, #5
-            vsli.8 q15, q12, #5
+        lowbit_dot_load r0, x\first, x\second
+        .if .Ltokens == 1
+            lowbit_dot_load r12, y\first, y\second
+        .endif
+    .endif
+.endm
+
+.macro lowbit_dot_half op, half, sums, others, step, place
+    .ifnb \step
+        \op \sums, x\place\half, t\step\half
+        .if .Ltokens == 1
+            \op \others, y\place\half, t\step\half
         .else
-            lowbit_dot_load r0, q10, q11
-            lowbit_dot_load r0, q12, q13
-            vshl.i8 q14, q8, #2
-            vshl.i8 q15, q11, #2
-            vshr.s8 q8, q8, #2
-            vsli.8 q14, q9, #4
-            vsli.8 q15, q12, #4
-            vshr.s8 q9, q9, #2
-            vsli.8 q14, q10, #6
-            vsli.8 q15, q13, #6
+            \op \others, x\place\half, y\step\half
         .endif
-        .if .Lbits != 6
-            lowbit_dot_each vshr.s8, #(8-.Lbits), q8, q9
-        .endif
-        lowbit_dot_each vshr.s8, #(8-.Lbits), q10, q11, q12, q13, q14, q15
     .endif
 .endm
 
-@ Half a step: eight bytes of each of two vectors of rows, times each token's levels.
-.macro lowbit_dot_half op, first, second, x, y, a, b
-    \op \first, \x, \a
-    \op \second, \y, \a
-    .if .Ltokens == 2
-        \op q6, \x, \b
-        \op q7, \y, \b
-    .endif
+@ Multiplies codes of the first vector of rows, and of the second, each given by its step and place.
+.macro lowbit_dot_multiply op, step, place, second_step, second_place
+    lowbit_dot_half \op, l, q4, q6, \step, \place
+    lowbit_dot_half \op, l, q5, q7, \second_step, \second_place
+    lowbit_dot_half vmlal.s8, h, q4, q6, \step, \place
+    lowbit_dot_half vmlal.s8, h, q5, q7, \second_step, \second_place
 .endm
 
-@ The first token's four turns of the levels are in q0 to q3. With two tokens, each has two registers.
-.macro lowbit_dot_bundle op, first, second
-    lowbit_dot_unpack
-    lowbit_dot_half \op, \first, \second, d16, d18, d0, d4
-    lowbit_dot_half vmlal.s8, \first, \second, d17, d19, d1, d5
-    .if .Ltokens == 2
-        vrev64.32 q0, q1
-        vrev64.32 q2, q3
-    .endif
-    lowbit_dot_half vmlal.s8, \first, \second, d20, d22, d2, d6
-    lowbit_dot_half vmlal.s8, \first, \second, d21, d23, d3, d7
-    .if .Ltokens == 2
-        vrev32.16 q1, q0
-        vrev32.16 q3, q2
-        add r0, r0, #16 * .Lbits
-        lowbit_dot_rest \first, \second, d0, d1, d2, d3
-    .else
-        lowbit_dot_rest \first, \second, d4, d5, d6, d7
-    .endif
+.macro lowbit_dot_turns name, from
+    vld1.8 {{\name\()0}}, [\from]!
+    vrev32.16 \name\()1, \name\()0
+    vrev64.16 \name\()2, \name\()0
+    vrev64.32 \name\()3, \name\()0
 .endm
 
-.macro lowbit_dot_rest first, second, a0, a1, a2, a3
-    lowbit_dot_half vmlal.s8, \first, \second, d24, d26, \a0, d4
-    lowbit_dot_half vmlal.s8, \first, \second, d25, d27, \a1, d5
-    lowbit_dot_half vmlal.s8, \first, \second, d28, d30, \a2, d6
-    lowbit_dot_half vmlal.s8, \first, \second, d29, d31, \a3, d7
-.endm
-
+@ Sixteen columns, from the pieces of `tile::pieces`. `op` starts the sums or adds to them.
 .macro lowbit_dot_run op
-    vld1.8 {{q0}}, [r1]!
-    .if .Ltokens == 2
-        vld1.8 {{q2}}, [r2]!
-        vrev32.16 q1, q0
-        vrev32.16 q3, q2
-        lowbit_dot_bundle \op, q4, q5
-    .else
-        vrev32.16 q1, q0
-        vrev64.32 q3, q0
-        vrev64.16 q2, q0
-        lowbit_dot_bundle \op, q4, q5
-        lowbit_dot_bundle \op, q6, q7
+    .if .Ltokens == 1
+        add r12, r0, #16 * .Lbits
     .endif
+    .if .Lbits == 3
+        lowbit_dot_stored 0
+    .else
+        lowbit_dot_stored 0, 1
+    .endif
+    lowbit_dot_turns t, r1
+    .if .Ltokens == 2
+        lowbit_dot_turns y, r2
+    .endif
+    .if .Lbits == 3
+        lowbit_dot_shift vshl.i8, 1, 0, 3
+        lowbit_dot_shift vshl.i8, 2, 0, 4
+        lowbit_dot_shift vshl.i8, 3, 0, 5
+        lowbit_dot_lower 0, 1
+        lowbit_dot_multiply \op, 0, 0, 1, 1
+        lowbit_dot_stored 0
+        lowbit_dot_shift vsli.8, 2, 0, 6
+        lowbit_dot_shift vshl.i8, 1, 0, 3
+        lowbit_dot_lower 0, 2, 1
+        lowbit_dot_multiply vmlal.s8, 3, 2, 0, 0
+        lowbit_dot_stored 0
+        lowbit_dot_shift vsli.8, 3, 0, 6
+        lowbit_dot_shift vshl.i8, 2, 0, 3
+        lowbit_dot_lower 0, 3
+        lowbit_dot_multiply vmlal.s8, 2, 1, 3, 3
+        lowbit_dot_lower 2
+        lowbit_dot_multiply vmlal.s8, 1, 0, 2, 2
+    .elseif .Lbits == 4
+        @ A low nibble stays with the high one, whose sum is taken out later.
+        lowbit_dot_shift vshr.s8, 2, 0, 4
+        lowbit_dot_shift vshr.s8, 3, 1, 4
+        lowbit_dot_multiply \op, 0, 2, 0, 0
+        lowbit_dot_multiply vmlal.s8, 1, 3, 1, 1
+        lowbit_dot_stored 0, 1
+        lowbit_dot_shift vshr.s8, 2, 0, 4
+        lowbit_dot_shift vshr.s8, 3, 1, 4
+        lowbit_dot_multiply vmlal.s8, 2, 2, 2, 0
+        lowbit_dot_multiply vmlal.s8, 3, 3, 3, 1
+    .elseif .Lbits == 5
+        lowbit_dot_shift vshl.i8, 2, 0, 2
+        lowbit_dot_shift vshl.i8, 3, 0, 3
+        lowbit_dot_lower 0
+        lowbit_dot_shift vsli.8, 2, 1, 5
+        lowbit_dot_lower 1, 2
+        lowbit_dot_multiply \op, 0, 0, 0, 1
+        lowbit_dot_stored 0, 1
+        lowbit_dot_multiply vmlal.s8, , , 2, 2
+        lowbit_dot_shift vshl.i8, 2, 0, 2
+        lowbit_dot_shift vsli.8, 3, 0, 4
+        lowbit_dot_shift vsli.8, 2, 1, 5
+        lowbit_dot_lower 0, 1, 2
+        lowbit_dot_multiply vmlal.s8, 1, 0, 1, 1
+        lowbit_dot_stored 0
+        lowbit_dot_multiply vmlal.s8, 3, 2
+        lowbit_dot_shift vsli.8, 3, 0, 5
+        lowbit_dot_lower 0, 3
+        lowbit_dot_multiply vmlal.s8, 2, 0, 3, 3
+    .else
+        lowbit_dot_stored 2
+        lowbit_dot_shift vshl.i8, 3, 0, 2
+        lowbit_dot_lower 0
+        lowbit_dot_shift vsli.8, 3, 1, 4
+        lowbit_dot_lower 1
+        lowbit_dot_shift vsli.8, 3, 2, 6
+        lowbit_dot_lower 2
+        lowbit_dot_multiply \op, 0, 0, 0, 1
+        lowbit_dot_lower 3
+        lowbit_dot_stored 0, 1
+        lowbit_dot_multiply vmlal.s8, 1, 2
+        lowbit_dot_shift vshl.i8, 2, 0, 2
+        lowbit_dot_lower 0
+        lowbit_dot_shift vsli.8, 2, 1, 4
+        lowbit_dot_lower 1
+        lowbit_dot_multiply vmlal.s8, 3, 3, 1, 0
+        lowbit_dot_stored 0
+        lowbit_dot_shift vsli.8, 2, 0, 6
+        lowbit_dot_lower 0, 2
+        lowbit_dot_multiply vmlal.s8, 2, 1, 2, 0
+        lowbit_dot_multiply vmlal.s8, , , 3, 2
+    .endif
+    add r0, r0, #16 * .Lbits
 .endm
 
 .macro lowbit_dot_narrow_sub
@@ -180,9 +247,14 @@
 .endm
 
 .macro lowbit_dot_products op, w0, w1, w2, w3, a, b
-    lowbit_dot_half \op, q4, q5, \w0, \w1, \a, \b
+    \op q4, \w0, \a
+    \op q5, \w1, \a
     .if .Ltokens == 1
-        lowbit_dot_half \op, q6, q7, \w2, \w3, \a
+        \op q6, \w2, \a
+        \op q7, \w3, \a
+    .else
+        \op q6, \w0, \b
+        \op q7, \w1, \b
     .endif
 .endm
 
@@ -328,14 +400,17 @@
     .endr
     add lr, buffer, #.Lsubs
 3:
+    lowbit_dot_skip #.Llevels
     .if .Ltable
         lowbit_dot_wide_sub
         vst1.32 {{q8, q9}}, [lr]!
         vst1.32 {{q10, q11}}, [lr]!
     .else
-        lowbit_dot_narrow_sub
-        vst1.16 {{q4, q5}}, [lr]!
-        vst1.16 {{q6, q7}}, [lr]!
+        .rept 32 / .Lsub_len
+            lowbit_dot_narrow_sub
+            vst1.16 {{q4, q5}}, [lr]!
+            vst1.16 {{q6, q7}}, [lr]!
+        .endr
     .endif
     sub r12, lr, buffer
     cmp r12, #.Lsubs + 64 * 256 / .Lsub_len
@@ -370,10 +445,12 @@
     .endr
 
     .if .Lmin
-        vldr d4, [r1, #.Lsums - .Lgroup]
-        vldr d5, [r1, #.Lsums - .Lgroup + 8]
-        vldr d6, [r2, #.Lsums - .Lgroup]
-        vldr d7, [r2, #.Lsums - .Lgroup + 8]
+        vld1.16 {{q2}}, [r1]
+        .if .Ltokens == 1
+            vmov q3, q2
+        .else
+            vld1.16 {{q3}}, [r2]
+        .endif
         .set .Lat, 0
         lowbit_dot_times_sums (.Lsecond_excess!=0)
         lowbit_dot_each vshl.i32, #(.Lbits-1), q4, q6
@@ -526,21 +603,19 @@
 .endm
 
 .macro lowbit_dot_packed
+    lowbit_dot_names
 2:
     pld [r3, r10]
-    add r1, r1, #.Llevels
-    .if .Ltokens == 2
-        add r2, r2, #.Llevels
-    .elseif .Lscaled
-        add r2, r1, #256
-    .endif
     .if .Lscaled
         lowbit_dot_scaled
         lowbit_dot_headers
+        lowbit_dot_skip #.Lsums
     .elseif .Lwide
+        lowbit_dot_skip #.Llevels
         lowbit_dot_wide_sub
         lowbit_dot_headers
     .else
+        lowbit_dot_skip #.Llevels
         lowbit_dot_narrow_sub
         lowbit_dot_headers
         lowbit_dot_fold vpaddl.s16

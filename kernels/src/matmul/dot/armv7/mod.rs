@@ -4,7 +4,7 @@ mod raw;
 
 use core::mem::{MaybeUninit, offset_of};
 
-use super::rounding::{self, LEAST_F32_UNIT, LongGroup, group_layout};
+use super::rounding::{self, Group, LEAST_F32_UNIT, LEVELS, LongGroup};
 use super::shape::TABLE;
 use super::tile::{Pairs, Tile};
 use super::{Scheme, loops};
@@ -42,7 +42,7 @@ macro_rules! macros {
                 floats: [q1 from d24 d28 with q4, q2 from d25 d29 with q5],
             ),
             ".endm\n.endif\n",
-            include_str!("loops.s"),
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/matmul/dot/armv7/loops.s")),
         )
     };
 }
@@ -137,9 +137,9 @@ unsafe fn packed<S: Scheme, const TOKENS: usize>(task: &Task<*const u8>) {
                     second_excess = Tile::<S, Pairs>::excess(1),
                     bytes = Tile::<S, Pairs>::BYTES,
                     codes = Tile::<S, Pairs>::CODES_AT,
-                    group = group_layout::<S>().0,
-                    levels = group_layout::<S>().1,
-                    sums = offset_of!(LongGroup, sums_of_32),
+                    group = size_of::<Group>(),
+                    levels = LEVELS,
+                    sums = size_of::<LongGroup>() - offset_of!(LongGroup, sums_of_32),
                     sides = offset_of!(Buffer, sides),
                     subs = offset_of!(Buffer, subs),
                 ],

@@ -41,15 +41,20 @@ pub(crate) struct Group {
     pub levels: [i8; GROUP_LEN],
 }
 
-/// The same for 256 activations.
+/// The offset of a group's levels.
+#[allow(dead_code, reason = "the scalar loops have no use for it")]
+pub(crate) const LEVELS: usize = core::mem::offset_of!(Group, levels);
+
+/// 256 activations with one scale.
 #[repr(C)]
 pub(crate) struct LongGroup {
-    pub scale: f32,
-    padding: [u32; 3],
+    pub groups: [Group; 8],
     /// The sums of each 32 levels.
     pub sums_of_32: [i16; 8],
     pub sums_of_16: [i16; 16],
-    pub levels: [[i8; GROUP_LEN]; 8],
+    /// Minus the sum of them all.
+    pub minus_sum: i32,
+    padding: u32,
 }
 
 /// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
@@ -128,15 +133,18 @@ unsafe fn prepare_long<R: Round>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
             #[inline(always)]
             || {
                 for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
-                    let group = &mut *prepared.cast::<LongGroup>().add(index);
+                    let long = &mut *prepared.cast::<LongGroup>().add(index);
                     let (scale, inverse) = scale_and_inverse(R::largest(block).max(FLOOR));
-                    group.scale = scale;
+                    let mut all = 0;
                     for (at, values) in block.iter().enumerate() {
                         let (levels, sums) = R::levels(values, inverse);
-                        group.levels[at] = levels;
-                        group.sums_of_32[at] = sums[0].wrapping_add(sums[1]);
-                        group.sums_of_16[2 * at..][..2].copy_from_slice(&sums);
+                        let sum = i32::from(sums[0]) + i32::from(sums[1]);
+                        long.groups[at] = Group { scale, minus_sum: -sum, levels };
+                        long.sums_of_32[at] = sum as i16;
+                        long.sums_of_16[2 * at..][..2].copy_from_slice(&sums);
+                        all += sum;
                     }
+                    long.minus_sum = -all;
                 }
             },
         );
@@ -156,7 +164,7 @@ pub(super) const fn backend<S: Scheme, R: Round>(tiles: Option<Tiles>, raw: Raw)
         return long_backend::<R>(tiles);
     }
     Backend {
-        prepared_bytes: size_of::<Group>(),
+        prepared_bytes: group_bytes::<S>(),
         form: Form::fine(if S::F32_UNIT { "int8 for f32" } else { "int8" }),
         prepare: if S::F32_UNIT { prepare_for::<R, true> } else { prepare_groups::<R> },
         tiles,
@@ -164,13 +172,9 @@ pub(super) const fn backend<S: Scheme, R: Round>(tiles: Option<Tiles>, raw: Raw)
     }
 }
 
-/// The bytes of a group for `S`, and the offset of its levels.
-pub(super) const fn group_layout<S: Scheme>() -> (usize, usize) {
-    use core::mem::offset_of;
-    match S::SCALED {
-        true => (size_of::<LongGroup>(), offset_of!(LongGroup, levels)),
-        false => (size_of::<Group>(), offset_of!(Group, levels)),
-    }
+/// The bytes of a token's activations for a block of `S`.
+pub(super) const fn group_bytes<S: Scheme>() -> usize {
+    if S::SCALED { size_of::<LongGroup>() } else { size_of::<Group>() }
 }
 
 /// The little-endian f16 at the start of a block.

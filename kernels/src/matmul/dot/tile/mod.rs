@@ -76,6 +76,17 @@ impl Order for Pairs {
     });
 }
 
+/// For `smmla`: each half of a vector holds eight columns of a row. The even steps have the first two
+/// of four rows, and the odd steps the others.
+#[cfg(target_arch = "aarch64")]
+pub(super) struct Octets;
+
+#[cfg(target_arch = "aarch64")]
+impl Order for Octets {
+    const ROWS: usize = 4;
+    const PLACES: Places = places!(|row, pair| (pair / 4 * 2 + row / 2, row % 2 * 4 + pair % 4));
+}
+
 /// Some of a code's bits, in one of the bundle's stored vectors.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
@@ -95,7 +106,7 @@ pub(super) const fn pieces(bits: usize, code: usize) -> [Piece; 3] {
     let parts = match (bits, code) {
         (4, _) => [(code / 2, 4 - code % 2 * 4, 4), NONE, NONE],
         (3, 3..6) => [(code - 3, 2, 3), NONE, NONE],
-        (3, 6..) => [(2, 7 - code, 1), (code - 6, 0, 2), NONE],
+        (3, 6..) => [(0, 7 - code, 1), (code - 5, 0, 2), NONE],
         (5, 5..7) => [(2 * code - 10, 1, 2), (2 * code - 9, 0, 3), NONE],
         (5, 7) => [(0, 0, 1), (2, 0, 1), (4, 0, 3)],
         (6, 6..) => [(3 * code - 18, 0, 2), (3 * code - 17, 0, 2), (3 * code - 16, 0, 2)],

@@ -102,18 +102,29 @@ impl Plan {
         }
     }
 
-    /// Puts the scales and mins of neighbouring rows in their strip's side.
+    /// Puts the scales and mins of four neighbouring rows in their strip's side. They lie within 16
+    /// bytes of a block, so a word can hold one of those bytes for all four rows.
     #[inline(never)]
-    fn add_to_side<const ROWS: usize>(
-        &self,
-        blocks: &[&[u8]; ROWS],
-        first: usize,
-        side: &mut Side,
-    ) {
-        for (index, &place) in self.shape.side().enumerate() {
-            let to = &mut side[self.side_place(first, index)..][..SIDE_RUN * (ROWS - 1) + 1];
-            for (row, block) in blocks.iter().enumerate() {
-                to[SIDE_RUN * row] = place.get(block);
+    fn add_to_side(&self, blocks: &[&[u8]; 4], first: usize, side: &mut Side) {
+        const LANE: usize = 8 * SIDE_RUN;
+        const ONES: u64 = 1 | 1 << LANE | 1 << (2 * LANE) | 1 << (3 * LANE);
+        let Place(low, high) = self.shape.scales.places[0];
+        let start = usize::from(if high.width == 0 { low.byte } else { low.byte.min(high.byte) })
+            .min(self.bytes - 16);
+        let words = Bytes::columns(blocks.map(|block| Bytes::load(&block[start..])));
+        #[allow(clippy::useless_conversion, reason = "ARM's words are narrower")]
+        let get = |bits: Bits| {
+            let word = words[usize::from(bits.byte).wrapping_sub(start) % 16];
+            Into::<u64>::into(word) >> (bits.shift % 8) & (ONES * u64::from(ones(bits.width)))
+        };
+        let mut to = self.side_place(first, 0);
+        for field in [self.shape.scales, self.shape.mins] {
+            for places in field.places.as_chunks::<SIDE_RUN>().0 {
+                let numbers =
+                    places.map(|Place(low, high)| get(low) | get(high) << (low.width % 8));
+                let all = numbers.iter().rev().fold(0, |all, number| all << 8 | number);
+                side[to..][..4 * SIDE_RUN].copy_from_slice(&all.to_le_bytes()[..4 * SIDE_RUN]);
+                to += 2 * self.lanes * SIDE_RUN;
             }
         }
     }
@@ -149,7 +160,9 @@ impl Plan {
             self.for_units(row, |raw, at| put_pair(packed, at, pair_at(block, raw)));
             if self.shape.has_scales() {
                 self.read_side(packed, strip, &mut side);
-                self.add_to_side(&[block], in_strip, &mut side);
+                for (index, place) in self.shape.side().enumerate() {
+                    side[self.side_place(in_strip, index)] = place.get(block);
+                }
                 self.write_side(&side, strip, packed);
             }
             for (run, place) in self.shape.codes.places.iter().enumerate() {
@@ -277,7 +290,9 @@ impl Plan {
             return codes;
         }
         for (codes, block) in codes.iter_mut().zip(blocks) {
-            let bytes = Bytes::load(&block[..self.bytes][at..]);
+            debug_assert!(at + 16 <= block.len());
+            // SAFETY: `kernel` checks that every run of a shape lies within its block.
+            let bytes = Bytes::load(unsafe { block.get_unchecked(at..at + 16) });
             *codes = if BITS == 8 { bytes } else { bytes.shift_right(bits.shift).and(mask) };
         }
         codes

@@ -1,7 +1,7 @@
 //! How each x86 tier multiplies. Both have instructions that want one side unsigned.
 
 use core::arch::x86_64::*;
-use core::mem::{offset_of, transmute};
+use core::mem::transmute;
 
 use crate::Cpu;
 use crate::matmul::dot::Scheme;
@@ -16,8 +16,8 @@ use crate::simd::{Token, Vector, intrinsics};
 pub(crate) trait Engine: Integers + Order {
     type Token: Token;
 
-    /// The bytes of a token's group, and the offset of its levels.
-    fn group_layout<S: Scheme>() -> (usize, usize);
+    /// The bytes of a token's activations for a block. Every kind of group starts as `Group` does.
+    fn group_bytes<S: Scheme>() -> usize;
     /// By how much what is multiplied exceeds a weight's level.
     fn offset<S: Scheme>() -> i32;
     /// The steps in a partial sum, or zero if it is the sum itself.
@@ -89,10 +89,7 @@ impl Engine for __m256 {
     type Token = Avx2;
 
     intrinsics! {
-        fn group_layout<S: Scheme>() -> (usize, usize) {
-            let split = (size_of::<SplitGroup>(), offset_of!(SplitGroup, magnitudes));
-            if S::BITS == 8 { split } else { const { rounding::group_layout::<S>() } }
-        }
+        fn group_bytes<S: Scheme>() -> usize { if S::BITS == 8 { size_of::<SplitGroup>() } else { rounding::group_bytes::<S>() } }
         fn offset<S: Scheme>() -> i32 { const { S::SHAPE.codes.offset() } }
         fn steps<S: Scheme>() -> usize { if S::WIDE { 1 } else { (128 >> S::BITS).min(S::SUB_LEN / 4) } }
         unsafe fn start<S: Scheme>(group: *const u8) -> Self {
@@ -134,7 +131,7 @@ impl Engine for __m512 {
     type Token = Avx512;
 
     intrinsics! {
-        fn group_layout<S: Scheme>() -> (usize, usize) { const { rounding::group_layout::<S>() } }
+        fn group_bytes<S: Scheme>() -> usize { rounding::group_bytes::<S>() }
         fn offset<S: Scheme>() -> i32 { if S::WIDE { 128 } else { const { S::SHAPE.codes.offset() } } }
         fn steps<S: Scheme>() -> usize { if S::SCALED { S::SUB_LEN / 4 } else { 0 } }
         unsafe fn start<S: Scheme>(group: *const u8) -> Self {

@@ -5,16 +5,16 @@ pub(crate) mod gather;
 mod raw;
 
 use core::arch::x86_64::{__m256, __m512};
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, offset_of};
 
-use super::rounding::{self, LEAST_F32_UNIT, LongGroup};
+use super::rounding::{self, Group, LEAST_F32_UNIT, LEVELS, LongGroup};
 use super::shape::{RUN, ones};
 use super::tile::{Tile, pieces};
 use super::{Scheme, loops};
 use crate::matmul::backend::{Backend, Form, Raw, Task};
 use crate::simd::x86::Avx2;
 use crate::simd::{Token, prefetch, unroll};
-pub(crate) use engine::Engine;
+pub(crate) use engine::{Engine, broadcast};
 use engine::{SplitGroup, prepare_split};
 
 /// How far ahead of its reads a tile is fetched.
@@ -81,16 +81,19 @@ pub(crate) unsafe fn over_tile<V: Engine, const TOKENS: usize>(
     }
 }
 
-/// Changes each vector of a grid, given its token and its place in the strip.
-#[inline(always)]
-pub(crate) fn update<V: Copy, const TOKENS: usize>(
-    grid: &mut Grid<V, TOKENS>,
-    change: impl Fn(V, usize, usize) -> V,
-) {
-    for (token, [first, second]) in grid.iter_mut().enumerate() {
-        (*first, *second) = (change(*first, token, 0), change(*second, token, 1));
-    }
+/// `update!(grid, |vector, token, v| new)` changes each vector of a grid. A closure would have to be
+/// inlined by force, or be compiled without the tier.
+macro_rules! update {
+    ($grid:expr, |$old:pat_param, $token:pat_param, $v:pat_param| $new:expr) => {
+        for ($token, vectors) in $grid.iter_mut().enumerate() {
+            for ($v, vector) in vectors.iter_mut().enumerate() {
+                let $old = *vector;
+                *vector = $new;
+            }
+        }
+    };
 }
+pub(crate) use update;
 
 unsafe fn packed<S: Scheme, V: Engine, const TOKENS: usize>(task: &Task<*const u8>) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
@@ -101,13 +104,8 @@ unsafe fn packed<S: Scheme, V: Engine, const TOKENS: usize>(task: &Task<*const u
             Tile::<S, V>::BYTES,
             #[inline(always)]
             |totals, index, block| {
-                let groups = core::array::from_fn(|token| {
-                    task.token::<u8>(token).add(index * V::group_layout::<S>().0)
-                });
-                prefetch(
-                    block.wrapping_add(ahead),
-                    Tile::<S, V>::CODES_AT * usize::from(S::SCALED),
-                );
+                let at = index * V::group_bytes::<S>();
+                let groups = core::array::from_fn(|token| task.token::<u8>(token).add(at));
                 add_block::<S, V, TOKENS>(totals, block, groups, ahead);
             },
         );
@@ -125,9 +123,10 @@ unsafe fn add_block<S: Scheme, V: Engine, const TOKENS: usize>(
 ) {
     // SAFETY: the caller vouches for the tier, for a block of a tile and for each token's group.
     unsafe {
-        let zero = V::splat(0.0);
+        let (zero, codes) = (V::splat(0.0), block.add(Tile::<S, V>::CODES_AT));
         let (mut sums, mut mins) = ([[zero; 2]; TOKENS], [[zero; 2]; TOKENS]);
         if const { S::SCALED } {
+            prefetch(block.wrapping_add(ahead), Tile::<S, V>::CODES_AT);
             let mut unpacked = MaybeUninit::<[u8; 32 * 16]>::uninit();
             let mut side = block.add(Tile::<S, V>::SIDES_AT);
             if const { S::SHAPE.scales.bits() == 6 } {
@@ -136,26 +135,23 @@ unsafe fn add_block<S: Scheme, V: Engine, const TOKENS: usize>(
             }
             if V::offset::<S>() != 0 {
                 sums = times_sums::<S, V, TOKENS>(side, groups);
-                update(
-                    &mut sums,
-                    #[inline(always)]
-                    |sum, _, _| sum.mul_i32(zero.all_i32(-V::offset::<S>())),
-                );
+                update!(sums, |sum, _, _| sum.mul_i32(zero.all_i32(-V::offset::<S>())));
             }
-            for first in (0..256).step_by(32) {
-                let codes = block.add(Tile::<S, V>::CODES_AT + first / RUN * Tile::<S, V>::BUNDLE);
+            for group in 0..8 {
+                let codes = codes.add(2 * group * Tile::<S, V>::BUNDLE);
                 prefetch(codes.wrapping_add(ahead), 2 * Tile::<S, V>::BUNDLE);
-                let sub = first / S::SUB_LEN;
-                let pairs = side_pairs::<V>(side, sub / 2);
-                let scales = |later: usize| {
-                    [V::scale(pairs[0], sub % 2 + later), V::scale(pairs[1], sub % 2 + later)]
-                };
+                let (pairs, mut scales) =
+                    (side_pairs::<V>(side, group * RUN / S::SUB_LEN), [[zero; 2]; 2]);
+                update!(scales, |_, run, v| V::scale(
+                    pairs[v],
+                    (2 * group + run) * RUN / S::SUB_LEN % 2
+                ));
                 add_products::<S, V, TOKENS>(
                     &mut sums,
                     codes,
                     groups,
-                    first,
-                    [scales(0), scales(32 / S::SUB_LEN - 1)],
+                    group * size_of::<Group>(),
+                    scales,
                 );
             }
             if const { S::MIN } {
@@ -163,47 +159,28 @@ unsafe fn add_block<S: Scheme, V: Engine, const TOKENS: usize>(
             }
         } else {
             prefetch(block.wrapping_add(ahead), Tile::<S, V>::BYTES);
-            update(
-                &mut sums,
-                #[inline(always)]
-                |_, token, _| V::start::<S>(groups[token]),
-            );
-            update(
-                &mut mins,
-                #[inline(always)]
-                |_, token, _| zero.all_i32(groups[token].cast::<i32>().add(1).read()),
-            );
-            let codes = block.add(Tile::<S, V>::CODES_AT);
+            update!(sums, |_, token, _| V::start::<S>(groups[token]));
             add_products::<S, V, TOKENS>(&mut sums, codes, groups, 0, [[zero.all_i16(1); 2]; 2]);
+            update!(mins, |_, token, _| broadcast(groups[token].add(offset_of!(Group, minus_sum))));
         }
 
         let mut units = [[zero; 2]; 2];
-        update(
-            &mut units,
-            #[inline(always)]
-            |_, which, v| {
-                let from = block.add((2 * which + v) * V::LANES * Tile::<S, V>::UNIT);
-                match (which, S::F32_UNIT) {
-                    (0, true) => {
-                        let units = V::load(from.cast());
-                        units.abs().if_less(zero.all(LEAST_F32_UNIT), zero, units)
-                    }
-                    _ if which == 0 || S::MIN => V::load_f16(from.cast()),
-                    _ => zero,
-                }
-            },
-        );
-        update(
-            totals,
-            #[inline(always)]
-            |total, token, v| {
-                let mut term = sums[token][v].to_f32().mul(units[0][v]);
-                if S::MIN {
-                    term = term.sub(mins[token][v].to_f32().mul(units[1][v]));
-                }
-                total.add(term.mul(V::splat(groups[token].cast::<f32>().read())))
-            },
-        );
+        update!(units[..1 + usize::from(S::MIN)], |_, which, v| {
+            let from = block.add((2 * which + v) * V::LANES * Tile::<S, V>::UNIT);
+            if S::F32_UNIT {
+                let units = V::load(from.cast());
+                units.abs().if_less(zero.all(LEAST_F32_UNIT), zero, units)
+            } else {
+                V::load_f16(from.cast())
+            }
+        });
+        update!(totals, |total, token, v| {
+            let mut term = sums[token][v].to_f32().mul(units[0][v]);
+            if S::MIN {
+                term = term.sub(mins[token][v].to_f32().mul(units[1][v]));
+            }
+            total.add(term.mul(broadcast(groups[token])))
+        });
     }
 }
 
@@ -228,25 +205,17 @@ unsafe fn times_sums<S: Scheme, V: Engine, const TOKENS: usize>(
         let mut totals = [[V::splat(0.0); 2]; TOKENS];
         for index in 0..128 / S::SUB_LEN {
             let pairs = side_pairs::<V>(side, index);
-            update(
-                &mut totals,
-                #[inline(always)]
-                |total, token, v| {
-                    let group = &*groups[token].cast::<LongGroup>();
-                    let sums: &[_] =
-                        if S::SUB_LEN == 16 { &group.sums_of_16 } else { &group.sums_of_32 };
-                    total.add_word_dots(
-                        pairs[v],
-                        total.all_i32(sums.as_ptr().cast::<i32>().add(index).read()),
-                    )
-                },
-            );
+            update!(totals, |total, token, v| {
+                let long = &*groups[token].cast::<LongGroup>();
+                let sums: &[_] = if S::SUB_LEN == 16 { &long.sums_of_16 } else { &long.sums_of_32 };
+                total.add_word_dots(pairs[v], broadcast(sums.as_ptr().add(2 * index).cast()))
+            });
         }
         totals
     }
 }
 
-/// Adds the products of the 32 columns from `first` on, times the scales of each run.
+/// Adds the products of the 32 columns whose group is `first` bytes on, times the scales of each run.
 #[inline(always)]
 unsafe fn add_products<S: Scheme, V: Engine, const TOKENS: usize>(
     sums: &mut Grid<V, TOKENS>,
@@ -265,7 +234,7 @@ unsafe fn add_products<S: Scheme, V: Engine, const TOKENS: usize>(
                 V::weights::<S>(unpack::<S, V, { STEP % 4 * 2 + 1 }>(bundle)),
             ];
             for token in 0..TOKENS {
-                let levels = groups[token].add(V::group_layout::<S>().1 + first + 4 * STEP);
+                let levels = groups[token].add(LEVELS + first + 4 * STEP);
                 for v in 0..2 {
                     let (sum, partial) = (&mut sums[token][v], &mut partial[token][v]);
                     let before = if steps == 0 || !STEP.is_multiple_of(steps) { Some(*partial) } else { None };

@@ -7,7 +7,7 @@ use super::engine::{Engine, SplitGroup};
 use super::{PREFETCH_BYTES, gather};
 use crate::matmul::backend::{RowPointers, Task};
 use crate::matmul::dot::Scheme;
-use crate::matmul::dot::rounding::Group;
+use crate::matmul::dot::rounding::LEVELS;
 use crate::matmul::lookahead::{self, Lookahead};
 use crate::simd::x86::{Integers, Wide};
 use crate::simd::{Token, Vector, intrinsics, prefetch};
@@ -41,7 +41,7 @@ impl RowSums for __m256 {
 impl RowSums for __m512 {
     intrinsics! {
         unsafe fn row_sums(rows: &RowPointers, offset: usize, group: *const u8) -> Self {
-            let levels = _mm512_broadcast_f32x8(__m256::load(group.add(offset_of!(Group, levels)).cast()));
+            let levels = _mm512_broadcast_f32x8(__m256::load(group.add(LEVELS).cast()));
             let mut fours = [[levels; 4]; 2];
             for (at, sums) in fours.as_flattened_mut().iter_mut().enumerate() {
                 let row = at / 4 * 8 + at % 4;
@@ -85,7 +85,6 @@ pub(super) unsafe fn multiply<S: Scheme, V: RowSums, const TOKENS: usize>(
 /// token is better off adding across the lanes, in 21 operations but with half the loads.
 #[inline(always)]
 unsafe fn over_rows<S: Scheme, V: RowSums, const TOKENS: usize>(task: &Task<RowPointers>) {
-    let (group_bytes, levels_at) = V::group_layout::<S>();
     let next_call = lookahead::distance(task, V::LANES, S::BLOCK_BYTES);
     let in_order = next_call.is_some_and(|bytes| bytes < IN_ORDER_BYTES);
     let ahead = next_call.unwrap_or(GATHER_PREFETCH_BYTES);
@@ -104,7 +103,7 @@ unsafe fn over_rows<S: Scheme, V: RowSums, const TOKENS: usize>(task: &Task<RowP
                     prefetch(row.wrapping_add(at).wrapping_add(ahead), 1);
                 }
             }
-            let group = |token| task.token::<u8>(token).add(index * group_bytes);
+            let group = |token| task.token::<u8>(token).add(index * V::group_bytes::<S>());
             let units = gather::scales::<V>(&task.weights, at);
             let mut sums = totals;
             for (token, sum) in sums.iter_mut().enumerate() {
@@ -118,7 +117,7 @@ unsafe fn over_rows<S: Scheme, V: RowSums, const TOKENS: usize>(task: &Task<RowP
                 for (step, codes) in steps.into_iter().enumerate() {
                     let weights = V::weights::<S>(codes);
                     for (token, sum) in sums.iter_mut().enumerate() {
-                        let levels = group(token).add(levels_at + 16 * half + 4 * step);
+                        let levels = group(token).add(LEVELS + 16 * half + 4 * step);
                         *sum = match V::steps::<S>() {
                             0 => V::dot::<S>(Some(*sum), weights, levels),
                             _ => {

@@ -26,6 +26,12 @@ impl Bytes {
         pub fn shift_left(self, by: u8) -> Self { Self(vshlq_u8(self.0, vdupq_n_s8(by.cast_signed()))) }
         pub fn shift_right(self, by: u8) -> Self { self.shift_left(by.wrapping_neg()) }
 
+        pub fn columns(rows: [Self; 4]) -> [u32; 16] {
+            let mut words = [0; 16];
+            vst4q_u8(words.as_mut_ptr().cast(), uint8x16x4_t(rows[0].0, rows[1].0, rows[2].0, rows[3].0));
+            words
+        }
+
         pub fn from_bits(bits: u16) -> Self {
             let [low, high] = bits.to_le_bytes().map(|byte| vdup_n_u8(byte));
             let own = vreinterpretq_u8_u64(vdupq_n_u64(0x8040_2010_0804_0201));

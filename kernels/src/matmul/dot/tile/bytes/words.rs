@@ -47,6 +47,11 @@ impl Bytes {
     }
 
     #[inline(always)]
+    pub fn columns(rows: [Self; 4]) -> [u32; 16] {
+        array::from_fn(|at| u32::from_le_bytes(rows.map(|row| row.0[at / 4].to_le_bytes()[at % 4])))
+    }
+
+    #[inline(always)]
     pub fn from_bits(bits: u16) -> Self {
         Self(array::from_fn(|at| (u32::from(bits >> (4 * at) & 15) * 0x0020_4081) & 0x0101_0101))
     }

@@ -27,6 +27,14 @@ impl Bytes {
         pub fn shift_left(self, by: u8) -> Self { Self(_mm_sll_epi32(self.0, _mm_cvtsi32_si128(by.into()))) }
         pub fn shift_right(self, by: u8) -> Self { Self(_mm_srl_epi32(self.0, _mm_cvtsi32_si128(by.into()))) }
 
+        pub fn columns(rows: [Self; 4]) -> [u64; 16] {
+            let [a, b, c, d] = rows.map(|row| row.0);
+            let (ab, cd) = ([_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)], [_mm_unpacklo_epi8(c, d), _mm_unpackhi_epi8(c, d)]);
+            let fours = [0, 1].map(|half| [_mm_unpacklo_epi16(ab[half], cd[half]), _mm_unpackhi_epi16(ab[half], cd[half])]);
+            let widen = |four| [_mm_unpacklo_epi8(four, _mm_setzero_si128()), _mm_unpackhi_epi8(four, _mm_setzero_si128())];
+            transmute::<[[[__m128i; 2]; 2]; 2], [u64; 16]>(fours.map(|half| half.map(widen)))
+        }
+
         pub fn from_bits(bits: u16) -> Self {
             let two = _mm_cvtsi32_si128(bits.into());
             let fours = _mm_shufflelo_epi16::<0b0101_0000>(_mm_unpacklo_epi8(two, two));

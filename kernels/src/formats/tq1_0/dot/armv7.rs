@@ -1,0 +1,148 @@
+//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes three
+//! operations, which the tokens share, and two for each token. A 16-bit lane holds half of a block's
+//! products, at most 128 × 2 × 127.
+
+use core::mem::offset_of;
+
+use super::tile::{WORDS, levels_at, tiles};
+use crate::matmul::backend::{Backend, Task};
+use crate::matmul::dot::armv7::{PREFETCH_BYTES, macros, totals};
+use crate::matmul::dot::rounding::{LongGroup, long_backend};
+use crate::simd::armv7::{Armv7, neon};
+
+pub(super) static BACKEND: Backend =
+    long_backend::<Armv7>(tiles::<16, 2>(&[packed::<1>, packed::<2>]));
+
+/// For each word, the offsets of its digits' levels.
+static LEVELS: [[u16; 5]; 13] = {
+    let (mut all, mut at) = ([[0; 5]; 13], 0);
+    while at < 64 {
+        let (word, part) = (at / 5, at / 40 + at / 60);
+        all[word][at % 5] = (levels_at(part, at % 5) + 4 * (word % WORDS[part])) as u16;
+        at += 1;
+    }
+    all
+};
+
+/// A pass takes the 16 rows for one token, or eight of them for two.
+#[inline(never)]
+unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
+    for pass in 0..TOKENS {
+        // SAFETY: the driver vouches for NEON and the output. The loop reads `blocks` blocks of the
+        // tile and as many groups of each token.
+        unsafe {
+            let [first, second] = totals::<_, TOKENS>(task, pass);
+            neon!(
+                [
+                macros!(),
+                r"
+                .set .Ltokens, {tokens}
+                .set .Lmin, 0
+                @ `vuzp` then leaves the rest of the bytes where they were, and their digits in the other.
+                .macro times_three bytes, low, high, digits
+                    vmull.u8 \digits, \high, d4
+                    vmull.u8 \bytes, \low, d4
+                .endm
+                @ q4 to q7: the sums. q8, q9: the first two columns, q10, q11: the others. For two
+                @ tokens, only q8 and q10. Their digits come out in q12 to q15.
+                .macro digit
+                    ldrh r12, [r3], #2
+                    add lr, r1, r12
+                    vld2.16 {{d0[], d1[]}}, [lr]
+                    times_three q8, d16, d17, q12
+                    times_three q10, d20, d21, q14
+                    .if {tokens} == 1
+                        times_three q9, d18, d19, q13
+                        times_three q11, d22, d23, q15
+                        vuzp.8 q8, q12
+                        vuzp.8 q9, q13
+                        vuzp.8 q10, q14
+                        vuzp.8 q11, q15
+                        products d24, d25, d26, d27, d0, d0
+                        products d28, d29, d30, d31, d1, d1
+                    .else
+                        add lr, r2, r12
+                        vld2.16 {{d2[], d3[]}}, [lr]
+                        vuzp.8 q8, q12
+                        vuzp.8 q10, q14
+                        products d24, d25, d24, d25, d0, d2
+                        products d28, d29, d28, d29, d1, d3
+                    .endif
+                .endm
+                .macro products w0, w1, w2, w3, a, b
+                    vmlal.s8 q4, \w0, \a
+                    vmlal.s8 q5, \w1, \a
+                    vmlal.s8 q6, \w2, \b
+                    vmlal.s8 q7, \w3, \b
+                .endm
+                .macro word digits
+                    .if {tokens} == 1
+                        lowbit_dot_load r0, q8, q9
+                        lowbit_dot_load r0, q10, q11
+                    .else
+                        .irp columns, q8, q10
+                            lowbit_dot_load r0, \columns
+                            add r0, r0, #16
+                        .endr
+                    .endif
+                    .rept \digits
+                        digit
+                    .endr
+                .endm
+
+            2:
+                vmov.i8 d4, #3
+                .irp sums, q4, q5, q6, q7
+                    vmov.i16 \sums, #0
+                .endr
+                mov {words}, #12
+            3:
+                word 5
+                subs {words}, {words}, #1
+                bne 3b
+                word 4
+                sub r3, r3, #2 * 64
+
+                add r12, r1, #{minus_sum}
+                add lr, r2, #{minus_sum}
+                vld1.32 {{d16[], d17[]}}, [r12]
+                vld1.32 {{d18[], d19[]}}, [r12]
+                vld1.32 {{d20[], d21[]}}, [lr]
+                vld1.32 {{d22[], d23[]}}, [lr]
+                .if {tokens} == 1
+                    vld1.8 {{q12, q13}}, [r0]
+                .else
+                    vld1.8 {{q12}}, [r0]
+                .endif
+                vldr d0, [r1]
+                vldr d1, [r2]
+                add r0, r0, #32
+                add r1, r1, #{group}
+                add r2, r2, #{group}
+                lowbit_dot_fold vpadal.s16
+                lowbit_dot_times_halves
+                lowbit_dot_add_terms vmls.f32
+                subs r8, r8, #1
+                bne 2b
+                .irp name, times_three, digit, products, word
+                    .purgem \name
+                .endr",
+                ],
+                tokens = const TOKENS,
+                group = const size_of::<LongGroup>(),
+                minus_sum = const offset_of!(LongGroup, minus_sum),
+                words = out(reg) _,
+                inout("r0") task.weights.add(16 * pass) => _,
+                inout("r1") task.token::<u8>(0) => _,
+                inout("r2") task.token::<u8>(TOKENS - 1) => _,
+                inout("r3") LEVELS.as_ptr() => _,
+                in("r4") first,
+                in("r5") second,
+                inout("r8") task.blocks => _,
+                in("r10") task.cpu.prefetch_distance(PREFETCH_BYTES),
+                out("r12") _,
+                out("lr") _,
+            );
+        }
+    }
+}

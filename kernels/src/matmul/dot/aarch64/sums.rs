@@ -1,0 +1,206 @@
+//! A block's sums as its sub-blocks come in, and the floats that they end as.
+
+use core::marker::PhantomData;
+use core::mem::offset_of;
+
+use super::{Grid, add_terms, load_halves};
+use crate::matmul::dot::Scheme;
+use crate::matmul::dot::rounding::{Group, LEAST_F32_UNIT, LongGroup};
+use crate::matmul::dot::tile::{Pairs, Tile};
+use crate::simd::aarch64::in_order::*;
+
+/// The unsafe methods need the pointers of [`Sums::new`], and a group for each token.
+pub(super) struct Sums<S, const WIDTH: usize, const TOKENS: usize> {
+    sums: Grid<WIDTH, TOKENS>,
+    /// Each token's scale, and minus the sum of its 32 levels.
+    headers: [Register; TOKENS],
+    /// The units and the min units, as they are stored.
+    units: [[Register; WIDTH]; 2],
+    head: *const u8,
+    /// The first strip's scales for the next 32 columns. The second's are a side further on.
+    side: *const u8,
+    bytes: [[Register; WIDTH]; 2],
+    scales: [Register; WIDTH],
+    scheme: PhantomData<S>,
+}
+
+impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> {
+    /// For each vector of a strip, what its codes exceed their levels by. Every order agrees.
+    const EXCESS: [i32; 2] = [Tile::<S, Pairs>::excess(0), Tile::<S, Pairs>::excess(1)];
+    const CORRECTED: bool = Self::EXCESS[0] | Self::EXCESS[1] != 0;
+
+    /// `head` is at the rows' units, and `side` at their unpacked side.
+    #[inline(always)]
+    pub fn new(head: *const u8, side: *const u8) -> Self {
+        let (none, zero) = ([splat(0); WIDTH], splat(0));
+        let (sums, headers, scheme) = ([none; TOKENS], [zero; TOKENS], PhantomData);
+        Self { sums, headers, units: [none; 2], head, side, bytes: [none; 2], scales: none, scheme }
+    }
+
+    /// Loads what 32 columns need first. If `early`, the sums are to come from [`Sums::start`].
+    #[inline]
+    pub unsafe fn begin(&mut self, groups: &[*const u8; TOKENS], early: bool) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if early && Self::CORRECTED {
+                self.headers = each(|token| load!(d, groups[token], 0));
+            }
+            if const { S::SCALED } {
+                self.bytes[0] = side_bytes::<S, 0, WIDTH>(self.side);
+                if const { S::SUB_LEN == 16 } {
+                    self.bytes[1] = side_bytes::<S, 1, WIDTH>(self.side);
+                }
+                self.side = self.side.add(256 / S::SUB_LEN);
+            }
+        }
+    }
+
+    /// What 32-bit sums start from, so that they end without the excess. Where two codes share a
+    /// byte, 16 times the first's sum is taken from the second's.
+    #[inline]
+    pub fn start(&self, token: usize, v: usize) -> Register {
+        let [first, second] = Self::EXCESS;
+        match if v.is_multiple_of(2) {
+            first
+        } else {
+            second + 16 * first * i32::from(S::BITS == 4)
+        } {
+            0 => zero(),
+            excess => multiply_by_second(constant(excess.cast_unsigned()), self.headers[token]),
+        }
+    }
+
+    /// Work for the gap in the middle of a step: widening the sub-block's scales, and the last loads.
+    #[inline]
+    pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS], early: bool) {
+        if const { S::SCALED } {
+            let (left, before) = ((S::SUB_LEN - 4 - STEP * 4 % S::SUB_LEN) / 4, self.scales);
+            self.scales = each(|v| match (left, v % 2) {
+                (2, 0) => widen_i8(self.bytes[STEP * 4 / S::SUB_LEN][v]),
+                (1, 1) => widen_high_i16(before[v - 1]),
+                (0, 0) => widen_low_i16(before[v]),
+                _ => before[v],
+            });
+        }
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if STEP == 7 && (if Self::CORRECTED { !early } else { !S::SCALED }) {
+                self.headers = each(|token| load!(d, groups[token], 0));
+            }
+            if const { STEP == 7 && !S::SCALED } {
+                self.load_units();
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_units(&mut self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.units[0] = match S::F32_UNIT {
+                true => each(|v| load!(q, self.head.add(16 * v), 0)),
+                false => load_halves::<0, WIDTH>(self.head),
+            };
+            if S::MIN {
+                self.units[1] = load_halves::<32, WIDTH>(self.head);
+            }
+        }
+    }
+
+    /// Takes a sub-block's sums, which still have the excess unless they started `early`.
+    #[inline]
+    pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>, early: bool) {
+        update(&mut sub, |sum, token, v| match Self::EXCESS[v % 2] {
+            excess if excess == 0 || early => sum,
+            excess => {
+                multiply_add_by_second(sum, constant(excess.cast_unsigned()), self.headers[token])
+            }
+        });
+        update(&mut self.sums, |sum, token, v| match S::SCALED {
+            true => multiply_add_i32(sum, sub[token][v], self.scales[v]),
+            false => sub[token][v],
+        });
+    }
+
+    /// Adds the block's terms. Each token's pointer is just past the last group of 32.
+    #[inline(always)]
+    pub unsafe fn end(mut self, totals: &mut Grid<WIDTH, TOKENS>, groups: &[*const u8; TOKENS]) {
+        const { assert!(offset_of!(LongGroup, sums_of_32) == 8 * size_of::<Group>()) };
+        let mut mins = self.sums;
+        // SAFETY: passed on from the caller. The mins follow the scales.
+        unsafe {
+            if const { S::SCALED && S::MIN } {
+                mins = times_sums::<S, WIDTH, TOKENS>(
+                    self.side,
+                    each(|token| load!(q, groups[token], 0)),
+                );
+            }
+            if const { S::SCALED } {
+                self.headers =
+                    each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
+                self.load_units();
+            }
+        }
+        let [mut units, min_units] = self.units;
+        if S::F32_UNIT {
+            let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_UNIT.to_bits()), units[v]));
+            units = each(|v| and_not(units[v], tiny[v]));
+        } else {
+            units = each(|v| from_f16(units[v]));
+        }
+        if const { S::MIN } {
+            let min_units = each::<WIDTH>(|v| from_f16(min_units[v]));
+            if S::SCALED {
+                update(&mut mins, |mins, _, _| from_i32(mins));
+                update(&mut mins, |mins, _, v| multiply(mins, min_units[v]));
+            } else {
+                let minus_sums = each::<TOKENS>(|token| from_i32(self.headers[token]));
+                update(&mut mins, |_, token, v| {
+                    multiply_by_lane(min_units[v], minus_sums[token], 1)
+                });
+            }
+        }
+        add_terms(totals, self.sums, units, S::MIN.then_some(mins), self.headers);
+    }
+}
+
+/// Each strip's scales or mins of a sub-block, in the place of its first vector of rows.
+#[inline(always)]
+unsafe fn side_bytes<S: Scheme, const SUB: usize, const WIDTH: usize>(
+    side: *const u8,
+) -> [Register; WIDTH] {
+    let mut bytes = [splat(0); WIDTH];
+    // SAFETY: the caller vouches for the side.
+    unsafe {
+        bytes[0] = load!(d, side, 8 * SUB);
+        if let Some(second) = bytes.get_mut(2) {
+            *second = load!(d, side, 8 * (SUB + S::SHAPE.side_len()));
+        }
+    }
+    bytes
+}
+
+/// The sum over eight sub-blocks of a min times the sum of its activations.
+#[inline]
+unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+    side: *const u8,
+    sums: [Register; TOKENS],
+) -> Grid<WIDTH, TOKENS> {
+    let (mut totals, mut mins) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; 8]);
+    // SAFETY: the caller vouches for the side.
+    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] { mins[SUB] = unsafe { side_bytes::<S, SUB, WIDTH>(side) } });
+    let widen = |bytes: [Register; WIDTH]| {
+        each::<WIDTH>(|v| if v % 2 == 0 { widen_i8(bytes[v]) } else { bytes[v] })
+    };
+    mins[0] = widen(mins[0]);
+    update(&mut totals, |_, _, _| zero());
+    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] {
+        if let Some(next) = mins.get_mut(SUB + 1) {
+            *next = widen(*next);
+        }
+        update(&mut totals, |total, token, v| {
+            multiply_add_shorts::<SUB>(total, mins[SUB][v & !1], v % 2 == 1, sums[token])
+        });
+    });
+    totals
+}
