@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// The largest text or list that is read.
 const MAX_BYTES: u64 = 256 << 20;
+const SPREADSHEET_ERRORS: [&str; 7] = ["N/A", "DIV/0!", "NAME?", "NULL!", "NUM!", "REF!", "VALUE!"];
 const NO_MEMORY: &str = "there is no memory for it";
 
 /// Reads a UTF-8, UTF-16 or UTF-32 file, drops its byte-order mark and turns every line end into `\n`.
@@ -112,7 +113,12 @@ fn decode_wide(bytes: &[u8], width: usize, big_endian: bool) -> Result<String> {
 pub fn parse_ids(text: &str, vocabulary: usize) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     for (line, number) in text.lines().zip(1..) {
-        let content = line.split('#').next().unwrap_or_default().trim();
+        let (content, comment) = line.split_once('#').unwrap_or((line, ""));
+        let (content, cell) = (content.trim(), comment.split([',', ';', '\t', '"']).next());
+        // Taken for a comment, it would hide the rest of its row.
+        if let Some(error) = cell.filter(|cell| SPREADSHEET_ERRORS.contains(cell)) {
+            bail!("line {number}: #{error} is a spreadsheet's error, not a token id");
+        }
         let fields = content.split(|c: char| c.is_whitespace() || ",;[]".contains(c));
         for field in fields.map(|field| field.trim_matches(['"', '\''])).filter(|f| !f.is_empty()) {
             let shown = || field.chars().take(24).collect::<String>();
@@ -192,6 +198,7 @@ mod tests {
             ("1\n\n100", "line 3: id 100 is outside the 100 tokens"),
             ("99999999999", "id 99999999999 is outside"),
             ("7\n12,045", "line 2: \"045\" looks like part of a larger number"),
+            ("7\n#N/A,8", "line 2: #N/A is a spreadsheet's error"),
             ("# nothing\n", "no ids"),
         ] {
             let message = parse_ids(list, 100).unwrap_err().to_string();
