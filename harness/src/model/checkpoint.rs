@@ -82,7 +82,7 @@ pub(super) fn take(
 fn head_ids(tensor: &Tensor, config: &Config) -> Result<Vec<u32>> {
     let size = config.vocabulary;
     ensure!(
-        tensor.encoding == Encoding::Unsupported("I32".into())
+        tensor.is_unsupported("I32")
             && matches!(tensor.shape[..], [len] if (1..=size).contains(&len)),
         "tensor {HEAD_IDS} must be a list of 1 to {size} I32 ids"
     );

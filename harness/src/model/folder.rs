@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
 use super::config::{Architecture, Config, MixtureShape, Scales};
+use super::int8;
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
 use super::tensor::{Encoding, Tensor};
 use super::tokenizer::Tokenizer;
@@ -93,6 +94,7 @@ pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
         let found = list_tensors(&files.required(&shard)?);
         tensors.extend(found.with_context(|| format!("{shard} is not a whole safetensors file"))?);
     }
+    int8::join_scales(&mut tensors)?;
     if typed(&json, "tie_word_embeddings").context("config.json")? == Some(true) {
         tensors.remove("output.weight");
     } else {
@@ -127,12 +129,12 @@ fn config(json: &Value) -> Result<Config> {
         ("use_sliding_window", false.into()),
         ("partial_rotary_factor", 1.0.into()),
         ("rope_interleaved", false.into()),
-        ("quantization_config", Value::Null),
         ("decoder_sparse_step", 1.into()),
         ("mlp_only_layers", Value::Array(Vec::new())),
     ] {
         ensure!(json[key].is_null() || json[key] == supported, "unsupported {key}: {}", json[key]);
     }
+    int8::check_config(&json["quantization_config"])?;
     let sizes = Dimensions::deserialize(json)?;
     let heads = sizes.num_attention_heads;
     Config {
@@ -265,8 +267,9 @@ fn gguf_name(name: String) -> String {
     let name = GGUF_NAMES.iter().fold(name, |name, (from, to)| name.replace(from, to));
     let of_one_expert = || {
         let (block, rest) = name.split_once(".mlp.experts.")?;
-        let (expert, part) = rest.strip_suffix("_proj.weight")?.split_once('.')?;
-        Some(format!("{block}.ffn_{part}.{expert}.weight"))
+        let (expert, part) = rest.split_once('.')?;
+        let (part, end) = part.split_once("_proj.")?;
+        Some(format!("{block}.ffn_{part}.{expert}.{end}"))
     };
     of_one_expert().unwrap_or(name)
 }

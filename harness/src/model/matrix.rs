@@ -120,6 +120,7 @@ impl Planned {
         let form = match (&tensor.encoding, floats.format(cols)) {
             (&Encoding::Floats(ty), None) => Form::Floats(ty),
             (&Encoding::Blocks(format), _) => Form::Blocks(packed(format)?),
+            (Encoding::Int8(_), _) => Form::Blocks(packed(Format::INT8)?),
             (_, format) => Form::Blocks(packed(format.unwrap_or(Format::Q8_0))?),
         };
         Ok(Self { tensor: tensor.clone(), cpu, form })

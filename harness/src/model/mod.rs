@@ -11,6 +11,7 @@ mod gguf_file;
 mod head;
 #[cfg(feature = "hub")]
 mod hub;
+mod int8;
 mod matrix;
 mod operands;
 mod rope;

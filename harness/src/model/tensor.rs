@@ -16,10 +16,12 @@ use crate::io::data_file::DataFile;
 const CHUNK: usize = 1 << 15;
 
 /// How a tensor's elements are stored.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(super) enum Encoding {
     Floats(FloatType),
     Blocks(Format),
+    /// Rows of signed bytes, and the tensor of their scales.
+    Int8(Box<Tensor>),
     /// A type without a kernel, by its name.
     Unsupported(String),
 }
@@ -54,12 +56,18 @@ impl Tensor {
         Ok(())
     }
 
+    /// Whether it has this type, which has no kernel.
+    pub fn is_unsupported(&self, type_name: &str) -> bool {
+        matches!(&self.encoding, Encoding::Unsupported(name) if name == type_name)
+    }
+
     /// The stored size of `rows` of its rows.
     pub fn bytes_of(&self, rows: usize) -> Result<u64> {
         let cols = self.shape.last().copied().unwrap_or(1);
         let row_bytes = match &self.encoding {
             Encoding::Floats(ty) => cols * ty.bytes(),
             Encoding::Blocks(format) => format.row_bytes(cols)?,
+            Encoding::Int8(_) => cols,
             Encoding::Unsupported(name) => bail!("unsupported tensor type {name}"),
         };
         Ok(rows as u64 * row_bytes as u64)
@@ -89,8 +97,11 @@ impl Tensor {
 
     /// Fills `blocks` with the tensor in `format`, quantizing it if it holds floats.
     pub fn read_blocks(&self, source: Source<'_>, format: Format, blocks: &mut [u8]) -> Result<()> {
-        if self.encoding == Encoding::Blocks(format) {
+        if matches!(self.encoding, Encoding::Blocks(stored) if stored == format) {
             return self.read(source, 0, blocks);
+        }
+        if let Encoding::Int8(scales) = &self.encoding {
+            return super::int8::read_blocks(self, scales, source, blocks);
         }
         let mut values = vec![0.0; CHUNK];
         for (index, blocks) in blocks.chunks_mut(format.row_bytes(CHUNK)?).enumerate() {
@@ -111,7 +122,7 @@ impl Tensor {
     }
 
     /// Fills `values` from element `first` on, in a tensor of floats.
-    fn read_floats(&self, source: Source<'_>, first: usize, values: &mut [f32]) -> Result<()> {
+    pub fn read_floats(&self, source: Source<'_>, first: usize, values: &mut [f32]) -> Result<()> {
         let range = first..first + values.len();
         match self.encoding {
             Encoding::Floats(FloatType::F32) => {

@@ -8,6 +8,7 @@ mod folder;
 mod gate;
 #[cfg(feature = "hub")]
 mod hub;
+mod int8;
 mod metadata;
 mod run;
 mod text;
