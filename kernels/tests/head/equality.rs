@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::support::guarded::{Guard, Guarded};
-use crate::support::{assert_same_bits, cpus, for_all, kinds, load};
+use crate::support::{self, assert_same_bits, cpus, for_all, kinds, load};
 use crate::{assert_same_tokens, build, scratch_for};
 
 /// Checks heads with this kind of selection.
@@ -72,7 +72,7 @@ impl Problem {
         let Matmul { kernel, rows: tokens, cols, seed, .. } = matmul;
         let (rng, row_bytes) = (&mut Rng::new(!seed), kernel.format().row_bytes(cols).unwrap());
         let (mut uncut, mut hidden) = (vec![0; tokens * row_bytes], vec![0.0; cols]);
-        matmul.fill(&mut uncut, &mut hidden);
+        support::fill(matmul, &mut uncut, &mut hidden);
         let mut full = vec![0.0; tokens];
         kernel.reference(&uncut, cols, &hidden, &mut full).unwrap();
 

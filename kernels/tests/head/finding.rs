@@ -24,6 +24,7 @@ fn no_row_high_in_a_head_is_dead() {
     let heads = [
         (Kernel::Q1_0_LUT, &[Selection::Full, subset][..]),
         (Kernel::Q8_0_DOT, &[Selection::Full, subset, shortlist]),
+        (Kernel::INT8_DOT, &[Selection::Full, subset]),
     ];
 
     for (kernel, selections) in heads {

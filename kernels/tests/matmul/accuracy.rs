@@ -7,7 +7,7 @@ use lowbit_vectors::{Input, Rng, Weights};
 use proptest::prelude::*;
 
 use crate::problem::Problem;
-use crate::support::for_all;
+use crate::support::{for_all, some_kernels};
 
 #[test]
 fn the_stated_errors_are_those_of_the_contract() {
@@ -23,7 +23,8 @@ fn the_stated_errors_are_those_of_the_contract() {
 /// as many rows for a sample to come near it.
 #[test]
 fn the_references_are_within_their_stated_error() {
-    for &kernel in Kernel::ALL {
+    // The references have the same bits everywhere, so a short run makes do with some of them.
+    for kernel in some_kernels() {
         for weights in [Weights::Random, Weights::Quantized] {
             for_all(2, (1..=3usize, -20..=20, any::<u64>()), |(width, exponent, seed)| {
                 let mut problem =

@@ -8,7 +8,9 @@ use lowbit_vectors::{Input, Rng, UNWRITTEN, Weights};
 
 use crate::problem::Problem;
 use crate::support::guarded::{Guarded, TIGHT};
-use crate::support::{assert_refused, assert_same_bits, cpus, drawn, for_all, load};
+use crate::support::{
+    assert_refused, assert_same_bits, cpus, cpus_for_large_cases, drawn, for_all_kernels, load,
+};
 
 /// Some rows of a matrix, and tokens that come from and go to listed rows, or else the first ones.
 #[derive(Clone, Debug)]
@@ -71,29 +73,27 @@ impl Case {
 
 /// Runs `multiply` on every kernel, form and tier, with outliers protected or not.
 fn check(multiply: impl Fn(&Case, Matrix<&[u8]>, Tokens<'_>, &mut [f32])) {
-    for &kernel in Kernel::ALL {
-        for_all(10, drawn(|rng| Case::random(kernel, rng)), |case| {
-            let mut problem =
-                Problem::new(kernel, case.shape, (Weights::Random, Input::Gaussian), case.seed);
-            problem.input.iter_mut().step_by(701).for_each(|value| *value *= 100.0);
-            let protect = case.seed % 2 == 0;
-            let results = if protect { problem.protected_reference() } else { problem.reference() };
-            let (expected, input) =
-                (case.expected(&results), Guarded::copy_of(&problem.input, TIGHT));
-            for (cpu, loading) in cpus()
-                .into_iter()
-                .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
-            {
-                let layout = problem.layout(cpu);
-                let layout = if protect { layout.protect_outliers() } else { layout };
-                let matrix = pack(layout, &problem.weights, loading);
-                let view = matrix.view().into_slice(case.first_row..matrix.rows()).unwrap();
-                let mut output = Guarded::filled(UNWRITTEN, expected.len(), TIGHT);
-                multiply(&case, view, case.tokens(&input), &mut output);
-                assert_same_bits(&output, &expected, format!("{kernel}, {loading:?} on {cpu:?}"));
-            }
-        });
-    }
+    let cases = |kernel| drawn(move |rng| Case::random(kernel, rng));
+    for_all_kernels(76, cases, |kernel, case| {
+        let mut problem =
+            Problem::new(kernel, case.shape, (Weights::Random, Input::Gaussian), case.seed);
+        problem.input.iter_mut().step_by(701).for_each(|value| *value *= 100.0);
+        let protect = case.seed % 2 == 0;
+        let results = if protect { problem.protected_reference() } else { problem.reference() };
+        let (expected, input) = (case.expected(&results), Guarded::copy_of(&problem.input, TIGHT));
+        for (cpu, loading) in cpus_for_large_cases()
+            .into_iter()
+            .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
+        {
+            let layout = problem.layout(cpu);
+            let layout = if protect { layout.protect_outliers() } else { layout };
+            let matrix = pack(layout, &problem.weights, loading);
+            let view = matrix.view().into_slice(case.first_row..matrix.rows()).unwrap();
+            let mut output = Guarded::filled(UNWRITTEN, expected.len(), TIGHT);
+            multiply(&case, view, case.tokens(&input), &mut output);
+            assert_same_bits(&output, &expected, format!("{kernel}, {loading:?} on {cpu:?}"));
+        }
+    });
 }
 
 fn pack(layout: Layout, raw: &[u8], loading: Loading) -> Matrix<Guarded<u8>> {

@@ -6,26 +6,23 @@ use lowbit_vectors::{Engine, Matmul, Run};
 
 use crate::problem::Problem;
 use crate::support::guarded::{Guard, TIGHT};
-use crate::support::{assert_same_bits, cpus, drawn, for_all, kinds};
+use crate::support::{assert_same_bits, cpus_for_large_cases, drawn, for_all_kernels, kinds};
 
 #[test]
 fn every_tier_gives_the_bits_of_the_reference() {
-    for &kernel in Kernel::ALL {
-        let cases = (drawn(|rng| Matmul::random(kernel, rng)), kinds(), Guard::any());
-        for_all(60, cases, |(case, kinds, guard)| {
-            let problem =
-                Problem::new(kernel, [case.rows, case.cols, case.batch], kinds, case.seed);
-            let expected = problem.run(case, Engine::Reference, &guard);
-            let other = Loading::forms(kernel)
-                .find(|&form| (form == Loading::Raw) != (case.loading == Loading::Raw));
-            for loading in other.into_iter().chain([case.loading]) {
-                for cpu in cpus() {
-                    let output = problem.run(Matmul { loading, ..case }, Engine::Tier(cpu), &guard);
-                    assert_same_bits(&output, &expected, format!("{loading:?} on {cpu:?}"));
-                }
+    let cases = |kernel| (drawn(move |rng| Matmul::random(kernel, rng)), kinds(), Guard::any());
+    for_all_kernels(600, cases, |kernel, (case, kinds, guard)| {
+        let problem = Problem::new(kernel, [case.rows, case.cols, case.batch], kinds, case.seed);
+        let expected = problem.run(case, Engine::Reference, &guard);
+        let other = Loading::forms(kernel)
+            .find(|&form| (form == Loading::Raw) != (case.loading == Loading::Raw));
+        for loading in other.into_iter().chain([case.loading]) {
+            for cpu in cpus_for_large_cases() {
+                let output = problem.run(Matmul { loading, ..case }, Engine::Tier(cpu), &guard);
+                assert_same_bits(&output, &expected, format!("{loading:?} on {cpu:?}"));
             }
-        });
-    }
+        }
+    });
 }
 
 /// A cold benchmark relies on this. The rows are no whole number of tiles.

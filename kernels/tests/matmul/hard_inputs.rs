@@ -40,6 +40,15 @@ fn sums_beyond_16_bits_do_not_overflow() {
 }
 
 #[test]
+fn sums_of_wider_codes_do_not_overflow() {
+    assert_exact(Format::Q4_K, &[ONE, "0000", &"ff".repeat(140)], 256, 127, 30_723_840.0);
+    let zeros = "00".repeat(192);
+    assert_exact(Format::Q6_K, &[&zeros, &"80".repeat(16), ONE], 256, 127, 133_169_152.0);
+    assert_exact(Format::IQ4_XS, &[ONE, &zeros[..2 * 134]], 256, 127, 132_128_768.0);
+    assert_exact(Format::Q5_K, &[ONE, "0000", &"ff".repeat(172)], 256, 127, 63_495_936.0);
+}
+
+#[test]
 fn minus_128_does_not_wrap() {
     let lowest = "80".repeat(32);
     assert_exact(Format::Q8_0, &[ONE, &lowest], 32, -127, 520_192.0);

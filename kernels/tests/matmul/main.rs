@@ -5,6 +5,7 @@ mod support;
 
 mod accuracy;
 mod batches;
+mod beside_ggml;
 mod codecs;
 mod equality;
 mod errors;

@@ -4,6 +4,7 @@ use lowbit::head::{Head, Query, Selection};
 use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
 use lowbit_vectors::{Rng, UNWRITTEN};
 
+use crate::beside_ggml::assert_no_worse_than_ggml;
 use crate::problem::Problem;
 use crate::support::guarded::{Guarded, TIGHT};
 use crate::support::{assert_same_bits, cpus, drawn, for_all, kinds};
@@ -43,28 +44,15 @@ fn coarse_kernels() -> impl Iterator<Item = Kernel> {
     Kernel::ALL.iter().copied().filter(|kernel| kernel.needs_outlier_protection())
 }
 
-/// The error of exact arithmetic on activations rounded to int8 in blocks of 256, as ggml's Q8_K is.
-fn error_of_q8_k(problem: &Problem) -> f64 {
-    let mut rounded =
-        Problem { weights: problem.weights.clone(), input: problem.input.clone(), ..*problem };
-    for block in rounded.input.chunks_mut(256) {
-        let step = block.iter().fold(0.0, |largest, value| value.abs().max(largest)) / 127.0;
-        block.iter_mut().for_each(|value| *value = (*value / step).round() * step);
-    }
-    problem.error_of(&Vec::from_iter(rounded.exact().into_iter().map(|value| value as f32)))
-}
-
 #[test]
-fn with_one_activation_in_256_a_hundred_times_larger_no_kernel_is_worse_than_q8_k() {
+fn with_one_activation_in_256_a_hundred_times_larger_no_kernel_is_worse_than_ggml() {
     for &kernel in Kernel::ALL {
         let mut problem = Problem::plain(kernel, 32, 1024, 16);
         problem.plant_outliers(&mut Rng::new(1));
         let layout = problem.layout(Cpu::detect());
-        let [plain, protected] = [layout, layout.protect_outliers()]
-            .map(|layout| problem.error_of(&problem.product(layout)));
-        let bound = error_of_q8_k(&problem);
-        println!("{kernel}: {plain:.1e}, protected {protected:.1e}, Q8_K {bound:.1e}");
-        assert!(protected <= bound, "{kernel}: {protected:e} is above {bound:e}");
+        let outputs = [layout, layout.protect_outliers()].map(|layout| problem.product(layout));
+        assert_no_worse_than_ggml(&problem, &outputs[1]);
+        let [plain, protected] = outputs.map(|output| problem.error_of(&output));
         assert!(
             !kernel.needs_outlier_protection() || protected < plain / 4.0,
             "{kernel} gains little"

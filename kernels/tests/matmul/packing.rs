@@ -1,23 +1,21 @@
 //! Every route to a packed matrix keeps every bit of every row, in no more memory than it states.
 
-use lowbit::{Kernel, Layout, Matrix};
+use lowbit::{Layout, Matrix};
 use lowbit_vectors::Rng;
 use proptest::prelude::*;
 
 use crate::support::guarded::{Edge, Guarded};
-use crate::support::{assert_same_bits, cpus, for_all};
+use crate::support::{assert_same_bits, cpus, for_all_kernels};
 
 #[test]
 fn all_three_routes_pack_the_same_bytes_and_read_them_back() {
-    for &kernel in Kernel::ALL {
-        let cases = (0..=135usize, 1..=3usize, any::<u64>(), Edge::any());
-        for_all(8, cases, |(rows, blocks, seed, edge)| {
-            for cpu in cpus() {
-                let layout = Layout::new(cpu, kernel, rows, blocks * kernel.format().block_len());
-                round_trip(layout.unwrap(), &mut Rng::new(seed), edge);
-            }
-        });
-    }
+    let cases = |_| (0..=135usize, 1..=3usize, any::<u64>(), Edge::any());
+    for_all_kernels(76, cases, |kernel, (rows, blocks, seed, edge)| {
+        for cpu in cpus() {
+            let layout = Layout::new(cpu, kernel, rows, blocks * kernel.format().block_len());
+            round_trip(layout.unwrap(), &mut Rng::new(seed), edge);
+        }
+    });
 }
 
 fn round_trip(layout: Layout, rng: &mut Rng, edge: Edge) {

@@ -5,7 +5,7 @@ use lowbit_vectors::matmul::Loading;
 use lowbit_vectors::{Engine, Input, Matmul, Run, UNWRITTEN, Weights};
 
 use crate::support::guarded::{Edge, Guard, Guarded, TIGHT};
-use crate::support::{assert_same_bits, cpus};
+use crate::support::{self, assert_same_bits, cpus};
 
 pub struct Problem {
     pub kernel: Kernel,
@@ -23,8 +23,8 @@ impl Problem {
     ) -> Self {
         let mut weights = vec![0; rows * kernel.format().row_bytes(cols).unwrap()];
         let mut input = vec![0.0; batch * cols];
-        Matmul { kinds, seed, ..Matmul::new(kernel, [rows, cols, batch]) }
-            .fill(&mut weights, &mut input);
+        let case = Matmul { kinds, seed, ..Matmul::new(kernel, [rows, cols, batch]) };
+        support::fill(case, &mut weights, &mut input);
         Self { kernel, cols, weights, input }
     }
 

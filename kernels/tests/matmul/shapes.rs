@@ -6,7 +6,9 @@ use lowbit_vectors::{Input, UNWRITTEN, Weights};
 
 use crate::problem::Problem;
 use crate::support::guarded::{Edge, TIGHT};
-use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, is_thorough, load};
+use crate::support::{
+    assert_same_bits, cpus, cpus_for_large_cases, is_thorough, load, some_kernels,
+};
 
 #[test]
 fn every_batch_size_and_every_short_row() {
@@ -18,7 +20,7 @@ fn every_batch_size_and_every_short_row() {
             // A whole tile of any tier, and a partial one.
             let mut problem = Problem::plain(kernel, 11, blocks * block_len, batch);
             let expected = problem.repeat_to(67);
-            problem.check(&cpus(), TIGHT, &expected);
+            problem.check(&cpus_for_large_cases(), TIGHT, &expected);
         }
     }
 }
@@ -30,6 +32,13 @@ fn odd_row_counts() {
             Problem::plain(kernel, rows, 256, 1).agreed();
             Problem::plain(kernel, rows, 256, 3).agreed();
         }
+    }
+}
+
+/// What could go wrong is the driver's, so a short run makes do with some of the kernels.
+#[test]
+fn the_odd_row_count_of_a_real_head() {
+    for kernel in some_kernels() {
         let mut problem = Problem::plain(kernel, 61, kernel.format().block_len(), 1);
         let expected = problem.repeat_to(151_669);
         problem.check(&cpus_for_large_cases(), TIGHT, &expected);
@@ -61,7 +70,7 @@ fn weights_at_every_byte_offset() {
         let problem = Problem::plain(kernel, 17, kernel.format().block_len(), 2);
         let expected = problem.reference();
         for edge in (0..16).flat_map(|gap| [Edge::End(gap), Edge::Start(gap)]) {
-            problem.check(&cpus(), edge, &expected);
+            problem.check(&cpus_for_large_cases(), edge, &expected);
         }
     }
 }
@@ -73,8 +82,9 @@ fn the_parts_of_a_split_write_each_row_once() {
     {
         let problem = Problem::plain(kernel, rows, kernel.format().block_len(), 2);
         let expected = problem.reference();
-        for (cpu, form) in
-            cpus().into_iter().flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
+        for (cpu, form) in cpus_for_large_cases()
+            .into_iter()
+            .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
         {
             let matrix = load(problem.layout(cpu), &problem.weights, form, TIGHT);
             for parts in if rows > 64 { 2..=5 } else { 1..=65 } {

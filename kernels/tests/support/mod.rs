@@ -43,6 +43,16 @@ fn effort() -> u32 {
     variable("LOWBIT_TEST_EFFORT").unwrap_or(100)
 }
 
+/// Every kernel, or below the usual effort that share of them. The seed says which.
+pub fn some_kernels() -> impl Iterator<Item = Kernel> {
+    let step = (100 / effort().max(1)).clamp(1, Kernel::ALL.len() as u32);
+    Kernel::ALL.iter().copied().skip((seed() % u64::from(step)) as usize).step_by(step as usize)
+}
+
+fn seed() -> u64 {
+    variable("LOWBIT_TEST_SEED").unwrap_or(0)
+}
+
 pub fn is_thorough() -> bool {
     effort() > 100
 }
@@ -50,10 +60,28 @@ pub fn is_thorough() -> bool {
 /// Runs `test` on `usual_cases` values of `strategy`, and shrinks the first that panics.
 #[track_caller]
 pub fn for_all<S: Strategy>(usual_cases: u32, strategy: S, test: impl Fn(S::Value)) {
-    let seed = variable("LOWBIT_TEST_SEED").unwrap_or(0);
+    run_cases(usual_cases, 0, strategy, test);
+}
+
+/// Shares `usual_cases` among all kernels, so that a new one adds little time. Each draws its own.
+#[track_caller]
+pub fn for_all_kernels<S: Strategy>(
+    usual_cases: u32,
+    strategy: impl Fn(Kernel) -> S,
+    test: impl Fn(Kernel, S::Value),
+) {
+    for (stream, &kernel) in (0..).zip(Kernel::ALL) {
+        let share = usual_cases.div_ceil(Kernel::ALL.len() as u32);
+        run_cases(share, stream, strategy(kernel), |case| test(kernel, case));
+    }
+}
+
+#[track_caller]
+fn run_cases<S: Strategy>(usual_cases: u32, stream: u64, strategy: S, test: impl Fn(S::Value)) {
+    let seed = seed();
     let config = Config {
         cases: (usual_cases * effort()).div_ceil(100).max(1),
-        rng_seed: RngSeed::Fixed(seed),
+        rng_seed: RngSeed::Fixed(seed ^ stream << 48),
         failure_persistence: None,
         max_shrink_iters: 200,
         ..Config::default()
@@ -102,6 +130,21 @@ pub fn kinds() -> impl Strategy<Value = (Weights<'static>, Input)> {
         weights,
         prop_oneof![2 => Just(Input::Gaussian), 5 => select(&Input::SEEDED[..]), 1 => constant],
     )
+}
+
+/// As [`Matmul::fill`], but quantized weights are drawn from a stock of blocks, since a quantizer that
+/// searches takes far longer than the product.
+pub fn fill(case: Matmul<'_>, weights: &mut [u8], input: &mut [f32]) {
+    if case.kinds.0 != Weights::Quantized {
+        return case.fill(weights, input);
+    }
+    let (format, rng) = (case.kernel.format(), &mut Rng::new(!case.seed));
+    let mut stock = vec![0; format.row_bytes(2048).unwrap()];
+    case.fill(&mut stock, input);
+    let stock = Vec::from_iter(stock.chunks(format.block_bytes()));
+    weights
+        .chunks_mut(format.block_bytes())
+        .for_each(|block| block.copy_from_slice(rng.pick(&stock)));
 }
 
 /// A matrix of the blocks in `raw`, in guarded storage of the least size.
