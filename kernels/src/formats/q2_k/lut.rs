@@ -9,7 +9,7 @@ use core::array;
 use super::codec::{BLOCK_BYTES, BLOCK_LEN, code_place};
 use crate::matmul::backend::KernelSpec;
 use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::matmul::lut::{self, Kind, Linear, Scheme};
+use crate::matmul::lut::{self, Kind, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "q2_k.lut",
@@ -51,51 +51,7 @@ struct Q2K;
 impl Scheme for Q2K {
     const KIND: Kind = Kind::SubScaled;
     const CODE_BYTES: usize = 64;
-
-    #[inline(always)]
-    fn to_linear(block: &[u8], linear: &mut Linear) {
-        to_column_order(&block[16..80], &mut linear[..64]);
-        linear[64..80].copy_from_slice(&block[..16]);
-        linear[80..].copy_from_slice(&block[80..]);
-    }
-
-    #[inline(always)]
-    fn from_linear(linear: &Linear, block: &mut [u8]) {
-        to_stored_order(&linear[..64], &mut block[16..80]);
-        block[..16].copy_from_slice(&linear[64..80]);
-        block[80..].copy_from_slice(&linear[80..]);
-    }
-}
-
-/// Reorders 64 bytes of codes so that each byte holds four neighbouring columns.
-#[inline(always)]
-pub(crate) fn to_column_order(stored: &[u8], ordered: &mut [u8]) {
-    for (word, &bytes) in stored.as_chunks().0.iter().enumerate() {
-        for (plane, byte) in transpose(bytes).into_iter().enumerate() {
-            ordered[ordered_place(word, plane)] = byte;
-        }
-    }
-}
-
-/// The inverse of [`to_column_order`].
-#[inline(always)]
-pub(crate) fn to_stored_order(ordered: &[u8], stored: &mut [u8]) {
-    for (word, bytes) in stored.as_chunks_mut().0.iter_mut().enumerate() {
-        *bytes = transpose(array::from_fn(|plane| ordered[ordered_place(word, plane)]));
-    }
-}
-
-/// Where the codes at bits `2 × plane` of the four stored bytes from `4 × word` belong.
-const fn ordered_place(word: usize, plane: usize) -> usize {
-    word / 8 * 32 + plane * 8 + word % 8
-}
-
-/// Transposes four bytes as a 4 × 4 matrix of two-bit codes.
-#[inline(always)]
-fn transpose(bytes: [u8; 4]) -> [u8; 4] {
-    let swap = |bits: u32, mask: u32, distance: u32| {
-        let differing = (bits ^ bits >> distance) & mask;
-        bits ^ differing ^ differing << distance
-    };
-    swap(swap(u32::from_le_bytes(bytes), 0x00cc_00cc, 6), 0x0000_f0f0, 12).to_le_bytes()
+    const RAW_CODES_AT: usize = 16;
+    const RAW_SCALES_AT: usize = 80;
+    const IN_PLANES: bool = true;
 }

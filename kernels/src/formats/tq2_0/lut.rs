@@ -2,10 +2,9 @@
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN};
 use crate::formats::q2_k::codec::code_place;
-use crate::formats::q2_k::lut::{to_column_order, to_stored_order};
 use crate::matmul::backend::KernelSpec;
 use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
-use crate::matmul::lut::{self, Kind, Linear, Scheme};
+use crate::matmul::lut::{self, Kind, Scheme};
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "tq2_0.lut",
@@ -31,16 +30,7 @@ struct Tq2_0;
 impl Scheme for Tq2_0 {
     const KIND: Kind = Kind::Ternary;
     const CODE_BYTES: usize = 64;
-
-    #[inline(always)]
-    fn to_linear(block: &[u8], linear: &mut Linear) {
-        to_column_order(&block[..64], &mut linear[..64]);
-        linear[64..66].copy_from_slice(&block[64..]);
-    }
-
-    #[inline(always)]
-    fn from_linear(linear: &Linear, block: &mut [u8]) {
-        to_stored_order(&linear[..64], &mut block[..64]);
-        block[64..].copy_from_slice(&linear[64..66]);
-    }
+    const RAW_CODES_AT: usize = 0;
+    const RAW_SCALES_AT: usize = 64;
+    const IN_PLANES: bool = true;
 }

@@ -41,39 +41,29 @@ pub(crate) enum Kind {
     SubScaled,
 }
 
-/// A block with its codes in column order, then any 16 bytes of sub-scales, then its f16 scales.
-pub(crate) type Linear = [u8; 84];
-
-/// A format as the table kernels see it. The default mapping suits a block that is an f16 scale
-/// followed by codes in column order.
+/// A format as the table kernels see it. The defaults suit a block that is an f16 scale followed by
+/// codes in column order. Any sub-scales come first in a raw block.
 pub(crate) trait Scheme {
     const KIND: Kind;
     /// 16 or 64.
     const CODE_BYTES: usize;
+    const RAW_CODES_AT: usize = 2;
+    const RAW_SCALES_AT: usize = 0;
+    /// Whether a byte of codes holds columns that are 32 apart, as in Q2_K, and not neighbours.
+    const IN_PLANES: bool = false;
 
     const SIGNS: bool = matches!(Self::KIND, Kind::Signs);
     const SUB_SCALED: bool = matches!(Self::KIND, Kind::SubScaled);
     const TABLES: usize = 2 * Self::CODE_BYTES;
     const BLOCK_LEN: usize = Self::TABLES * if Self::SIGNS { 4 } else { 2 };
-    /// The offset of the first f16 scale in a [`Linear`] block.
+    /// The offset of the first f16 scale in a linear block, which has its codes in column order, then
+    /// any sub-scales, then its scales.
     const SCALES_AT: usize = Self::CODE_BYTES + if Self::SUB_SCALED { 16 } else { 0 };
     const BLOCK_BYTES: usize = Self::SCALES_AT + if Self::SUB_SCALED { 4 } else { 2 };
     /// A block of prepared activations is its tables, then a [`Summary`]. A loop that loads one
     /// table ahead therefore stays inside the block.
     const SUMMARY_AT: usize = 16 * Self::TABLES;
     const PREPARED_BYTES: usize = Self::SUMMARY_AT + size_of::<Summary>();
-
-    #[inline(always)]
-    fn to_linear(block: &[u8], linear: &mut Linear) {
-        linear[..Self::CODE_BYTES].copy_from_slice(&block[2..]);
-        linear[Self::CODE_BYTES..][..2].copy_from_slice(&block[..2]);
-    }
-
-    #[inline(always)]
-    fn from_linear(linear: &Linear, block: &mut [u8]) {
-        block[2..].copy_from_slice(&linear[..Self::CODE_BYTES]);
-        block[..2].copy_from_slice(&linear[Self::CODE_BYTES..][..2]);
-    }
 }
 
 /// What the inner loops need of a block of activations, beside its tables.
@@ -119,7 +109,8 @@ const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
     mul: &'static [unsafe fn(&TileTask)],
 ) -> Backend {
     let (write_row, read_row) = (tile::write_row::<S, T>, tile::read_row::<S, T>);
-    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, write_tile: None, mul });
+    let write_tile = tile::write_tile::<S, T>();
+    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, write_tile, mul });
     let prepare = tables::prepare::<S, T>;
     let form = match S::KIND {
         Kind::Signs => Form::fine("sign tables"),

@@ -3,7 +3,20 @@
 //! One block of a tile holds the codes and sub-scales of all its rows, in an order that the tier
 //! chooses, then every row's first f16 scale, then any second ones.
 
+#[cfg(any(
+    all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
+    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
+    all(target_arch = "x86_64", target_feature = "sse2"),
+))]
+mod whole;
+
+use core::array;
+
 use super::Scheme;
+use crate::matmul::backend::WriteTile;
+
+/// A block with its codes in column order, then any 16 bytes of sub-scales, then its f16 scales.
+type Linear = [u8; 84];
 
 /// A tier's arrangement of a tile.
 pub(super) trait Tile {
@@ -23,11 +36,24 @@ pub(super) trait Tile {
     }
 }
 
+/// The way to write all of a tile's rows at once, where there are vectors to do it with.
+pub(super) const fn write_tile<S: Scheme, T: Tile>() -> Option<WriteTile> {
+    #[cfg(any(
+        all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
+        all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
+        all(target_arch = "x86_64", target_feature = "sse2"),
+    ))]
+    if T::ROWS >= whole::LEAST_ROWS {
+        return Some(whole::write::<S, T>);
+    }
+    None
+}
+
 pub(super) fn write_row<S: Scheme, T: Tile>(blocks: &[u8], row: usize, tile: &mut [u8]) {
     let packed = tile.chunks_exact_mut(T::ROWS * S::BLOCK_BYTES);
     for (block, packed) in blocks.chunks_exact(S::BLOCK_BYTES).zip(packed) {
         let mut linear = [0; _];
-        S::to_linear(block, &mut linear);
+        to_linear::<S>(block, &mut linear);
         for_each_place::<S, T>(row, |byte, place| packed[place] = linear[byte]);
     }
 }
@@ -37,7 +63,7 @@ pub(super) fn read_row<S: Scheme, T: Tile>(tile: &[u8], row: usize, blocks: &mut
     for (block, packed) in blocks.chunks_exact_mut(S::BLOCK_BYTES).zip(packed) {
         let mut linear = [0; _];
         for_each_place::<S, T>(row, |byte, place| linear[byte] = packed[place]);
-        S::from_linear(&linear, block);
+        from_linear::<S>(&linear, block);
     }
 }
 
@@ -55,4 +81,65 @@ fn for_each_place<S: Scheme, T: Tile>(row: usize, mut visit: impl FnMut(usize, u
     for byte in S::SCALES_AT..S::BLOCK_BYTES {
         visit(byte, (byte & !1) * T::ROWS + 2 * row + byte % 2);
     }
+}
+
+#[inline(always)]
+fn to_linear<S: Scheme>(block: &[u8], linear: &mut Linear) {
+    let (codes, rest) = linear[..S::BLOCK_BYTES].split_at_mut(S::CODE_BYTES);
+    let (sub_scales, scales) = rest.split_at_mut(S::SCALES_AT - S::CODE_BYTES);
+    let stored = &block[S::RAW_CODES_AT..][..S::CODE_BYTES];
+    if S::IN_PLANES {
+        to_column_order(stored, codes)
+    } else {
+        codes.copy_from_slice(stored)
+    }
+    sub_scales.copy_from_slice(&block[..sub_scales.len()]);
+    scales.copy_from_slice(&block[S::RAW_SCALES_AT..][..scales.len()]);
+}
+
+#[inline(always)]
+fn from_linear<S: Scheme>(linear: &Linear, block: &mut [u8]) {
+    let (codes, rest) = linear[..S::BLOCK_BYTES].split_at(S::CODE_BYTES);
+    let (sub_scales, scales) = rest.split_at(S::SCALES_AT - S::CODE_BYTES);
+    let stored = &mut block[S::RAW_CODES_AT..][..S::CODE_BYTES];
+    if S::IN_PLANES {
+        to_stored_order(codes, stored)
+    } else {
+        stored.copy_from_slice(codes)
+    }
+    block[..sub_scales.len()].copy_from_slice(sub_scales);
+    block[S::RAW_SCALES_AT..][..scales.len()].copy_from_slice(scales);
+}
+
+/// Reorders 64 bytes of codes so that each byte holds four neighbouring columns.
+#[inline(always)]
+fn to_column_order(stored: &[u8], ordered: &mut [u8]) {
+    for (word, &bytes) in stored.as_chunks().0.iter().enumerate() {
+        for (plane, byte) in transpose(bytes).into_iter().enumerate() {
+            ordered[ordered_place(word, plane)] = byte;
+        }
+    }
+}
+
+/// The inverse of [`to_column_order`].
+#[inline(always)]
+fn to_stored_order(ordered: &[u8], stored: &mut [u8]) {
+    for (word, bytes) in stored.as_chunks_mut().0.iter_mut().enumerate() {
+        *bytes = transpose(array::from_fn(|plane| ordered[ordered_place(word, plane)]));
+    }
+}
+
+/// Where the codes at bits `2 × plane` of the four stored bytes from `4 × word` belong.
+const fn ordered_place(word: usize, plane: usize) -> usize {
+    word / 8 * 32 + plane * 8 + word % 8
+}
+
+/// Transposes four bytes as a 4 × 4 matrix of two-bit codes.
+#[inline(always)]
+fn transpose(bytes: [u8; 4]) -> [u8; 4] {
+    let swap = |bits: u32, mask: u32, distance: u32| {
+        let differing = (bits ^ bits >> distance) & mask;
+        bits ^ differing ^ differing << distance
+    };
+    swap(swap(u32::from_le_bytes(bytes), 0x00cc_00cc, 6), 0x0000_f0f0, 12).to_le_bytes()
 }
