@@ -1,7 +1,9 @@
 //! The float product's inner loop, for every tier with vectors in Rust.
 
+use core::array::from_fn;
+
 use super::FloatType;
-use crate::simd::{CHUNK, Chunk, Simd, Vector, prefetch};
+use crate::simd::{CHUNK, Chunk, Simd, Vector, prefetch, unroll};
 
 /// How far ahead in each row the weights are prefetched, in bytes.
 const LOOKAHEAD: usize = 512;
@@ -102,38 +104,42 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
     rows: [&[u8]; R],
     inputs: [&[f32]; T],
 ) -> [[f32; T]; R] {
+    const { assert!(R <= 4) };
     let cols = inputs[0].len();
     assert!(inputs.iter().all(|input| input.len() == cols));
     assert!(rows.iter().all(|row| row.len() == cols * E::TYPE.bytes()));
-    simd.enter(
+    let sums = simd.enter(
         #[inline(always)]
         move || {
             let mut sums = [[simd.splat(0.0); T]; R];
             for chunk in 0..cols / CHUNK {
-                for (row, sums) in rows.iter().zip(&mut sums) {
-                    let from = row.as_ptr().wrapping_add(chunk * E::CHUNK_BYTES);
-                    if T == 1 {
-                        prefetch(from.wrapping_add(LOOKAHEAD), 1);
+                // The sums stay in registers only if every index is a constant.
+                unroll!(ROW in [0, 1, 2, 3] {
+                    if let Some((row, sums)) = rows.get(ROW).zip(sums.get_mut(ROW)) {
+                        let from = row.as_ptr().wrapping_add(chunk * E::CHUNK_BYTES);
+                        if T == 1 {
+                            prefetch(from.wrapping_add(LOOKAHEAD), 1);
+                        }
+                        // SAFETY: every row has this chunk, as asserted.
+                        let weights = unsafe { E::load(simd, from) };
+                        for (input, sum) in inputs.iter().zip(sums) {
+                            // SAFETY: so has every input, and `simd` proves the CPU.
+                            let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
+                            *sum = sum.add(weights.mul(values));
+                        }
                     }
-                    // SAFETY: every row has this chunk, as asserted.
-                    let weights = unsafe { E::load(simd, from) };
-                    for (input, sum) in inputs.iter().zip(sums) {
-                        // SAFETY: so has every input, and `simd` proves the CPU.
-                        let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
-                        *sum = sum.add(weights.mul(values));
-                    }
-                }
+                });
             }
-            let mut results = [[0.0; T]; R];
-            for row in 0..R {
-                for token in 0..T {
-                    let sums = simd.floats(sums[row][token]);
-                    results[row][token] = finish::<S, E>(simd, sums, rows[row], inputs[token]);
+            let mut chunks = [[[0.0; CHUNK]; T]; R];
+            unroll!(ROW in [0, 1, 2, 3] {
+                if let Some((chunks, sums)) = chunks.get_mut(ROW).zip(sums.get(ROW)) {
+                    chunks.iter_mut().zip(sums).for_each(|(chunk, &sum)| *chunk = simd.floats(sum));
                 }
-            }
-            results
+            });
+            chunks
         },
-    )
+    );
+    from_fn(|row| from_fn(|token| finish::<S, E>(simd, sums[row][token], rows[row], inputs[token])))
 }
 
 /// Adds the columns after the last whole chunk to `sums`, and folds them.
