@@ -4,6 +4,7 @@ pub mod apply;
 pub mod bench;
 pub mod cli;
 pub mod cpu;
+pub mod fit;
 pub mod gate;
 mod inventory;
 mod model_options;

@@ -7,6 +7,7 @@ mod checkpoint;
 mod config;
 mod experts;
 mod folder;
+mod footprint;
 mod gguf_file;
 mod head;
 #[cfg(feature = "hub")]
@@ -29,6 +30,7 @@ use hub::open as download;
 pub use checkpoint::Checkpoint;
 pub use config::{Config, MixtureShape};
 pub use experts::{EmptySlot, Experts, FullSlot, PagedExperts};
+pub use footprint::{Count, Footprint};
 pub use head::{Head, HeadChoice};
 pub use matrix::{Floats, Weights};
 pub use operands::Operand;

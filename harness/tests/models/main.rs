@@ -4,6 +4,7 @@ mod bench;
 mod decoder;
 mod experts;
 mod faults;
+mod fit;
 mod folder;
 mod gate;
 #[cfg(feature = "hub")]

@@ -1,0 +1,178 @@
+//! `lowbit fit`: will this model run in that much memory?
+
+use std::fmt::{self, Display};
+use std::num::{NonZeroU64, Saturating};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::Verdict;
+use super::model_options::Residence;
+use crate::decoder::{CacheType, DEFAULT_BATCH, READERS};
+use crate::io::output::{Table, print_report, warn};
+use crate::model::{Count, Footprint, HeadChoice};
+
+const DEFAULT_CONTEXT: u64 = 4096;
+
+// What `lowbit run` takes beside the model, measured on x86-64 Linux.
+const PROGRAM_BYTES: Count = Saturating(12 << 20);
+/// A token's spelling and logit, and what the allocator keeps of the encoder.
+const TOKEN_BYTES: Count = Saturating(128);
+/// The rows of a batch: about this many as wide as the model, and this many as its feed-forward network.
+const ROWS: [Count; 2] = [Saturating(8), Saturating(3)];
+
+/// Say how much memory a model needs, from its header alone
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Takes a GGUF file of any architecture, even one that ends after its header.
+
+Examples:
+  lowbit fit --model model.gguf --context 8192 --cache q8_0
+  lowbit fit --model granite-q4_k_m.gguf --expert-slots 10 --memory 650M")]
+pub struct Args {
+    /// A GGUF file or a safetensors folder
+    #[arg(short, long, value_name = "F")]
+    model: PathBuf,
+    /// Tokens in the KV cache [default: 4096, or the model's most]
+    #[arg(long, value_name = "N")]
+    context: Option<NonZeroU64>,
+    /// The type of the KV cache
+    #[arg(long, value_name = "T", ignore_case = true, value_enum, default_value_t)]
+    cache: CacheType,
+    #[command(flatten)]
+    residence: Residence,
+    /// The memory to fit in: bytes, or with K, M or G (powers of 1,024) or KB, MB or GB (of 1,000)
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+}
+
+fn size(text: &str) -> Result<u64> {
+    const WANTED: &str = "give a size such as 650M or 1.5GB";
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches(|letter: char| letter.is_alphabetic());
+    let unit = &text[number.len()..];
+    let (prefix, base) = match unit.strip_suffix("ib") {
+        Some(prefix) => (prefix, 1024f64),
+        None => unit.strip_suffix('b').map_or((unit, 1024.0), |prefix| (prefix, 1000.0)),
+    };
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix).context(WANTED)?;
+    let bytes = number.trim().parse::<f64>().ok().context(WANTED)? * base.powi(power as i32);
+    ensure!((1.0..1e18).contains(&bytes), WANTED);
+    Ok(bytes as u64)
+}
+
+/// The fields are the JSON keys, which the manual describes.
+#[derive(Debug, Serialize)]
+struct Report {
+    architecture: String,
+    context: u64,
+    expert_slots: Option<u64>,
+    #[serde(flatten)]
+    need: Need,
+    #[serde(flatten)]
+    room: Option<Room>,
+}
+
+#[derive(Debug, Serialize)]
+struct Need {
+    weights_bytes: u64,
+    /// The part of those that is in slots.
+    slots_bytes: u64,
+    cache_bytes: u64,
+    working_bytes: u64,
+    total_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct Room {
+    memory_bytes: u64,
+    fits: bool,
+    max_context: u64,
+    max_expert_slots: Option<u64>,
+}
+
+pub fn run(args: &Args, json: bool) -> Result<Verdict> {
+    let loading = args.residence.loading(HeadChoice::Full);
+    let model = Footprint::of(&args.model, loading.floats)?;
+    let experts = Some(model.experts.0).filter(|_| model.expert_bytes.0 > 0);
+    let slots = loading.expert_slots.map(|slots| {
+        let all = experts.context("--expert-slots needs a mixture of experts: this model is dense");
+        all.map(|all| all.min(slots as u64))
+    });
+    let (slots, most) = (slots.transpose()?, model.context.unwrap_or(u32::MAX.into()));
+    let context = args.context.map_or(DEFAULT_CONTEXT.min(most), u64::from);
+    if context > most {
+        warn(format!("the model's context holds only {most} tokens"));
+    }
+    let need = |context, slots| need(&model, args.cache, context, slots);
+    let room = args.memory.map(|memory| {
+        let fits = |context, slots| need(context, slots).total_bytes <= memory;
+        Room {
+            memory_bytes: memory,
+            fits: fits(context, slots),
+            max_context: largest(most, |context| fits(context, slots)),
+            max_expert_slots: experts.map(|all| largest(all, |slots| fits(context, Some(slots)))),
+        }
+    });
+    let (architecture, need) = (model.architecture.clone(), need(context, slots));
+    print_report(&Report { architecture, context, expert_slots: slots, need, room }, json)?;
+    Ok(Verdict::Passed)
+}
+
+fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -> Need {
+    let held = slots.map(|slots| model.expert_bytes / model.experts * Saturating(slots));
+    let weights = model.shared_bytes + held.unwrap_or(model.expert_bytes);
+    let (block_len, block_bytes) = match cache {
+        CacheType::F16 => (1, size_of::<u16>()),
+        CacheType::Q8_0 => (lowbit::Format::Q8_0.block_len(), lowbit::Format::Q8_0.block_bytes()),
+    };
+    let blocks = Saturating(model.cached_values.0.div_ceil(block_len as u64));
+    let cache = blocks * Saturating(block_bytes as u64) * Saturating(context);
+
+    let row = (ROWS[0] + model.experts_used) * model.width + ROWS[1] * model.ffn_width;
+    let batch = Saturating(context.min(DEFAULT_BATCH.get() as u64) * size_of::<f32>() as u64) * row;
+    let readers = Saturating(if slots.is_some() { READERS as u64 } else { 0 }) * model.largest_read;
+    let working = PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + model.state_bytes;
+    Need {
+        weights_bytes: weights.0,
+        slots_bytes: held.map_or(0, |bytes| bytes.0),
+        cache_bytes: cache.0,
+        working_bytes: working.0,
+        total_bytes: (weights + cache + working).0,
+    }
+}
+
+/// The largest number up to `most` that fits, or zero if not even one does.
+fn largest(most: u64, fits: impl Fn(u64) -> bool) -> u64 {
+    let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
+    bits.fold(0, |found, bit| if found | bit <= most && fits(found | bit) { found | bit } else { found })
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (need, mebibytes) = (&self.need, |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)));
+        let mut table = Table::new(["part", "MiB"]);
+        let mut add = |part: String, bytes: u64| table.row([part, mebibytes(bytes)]);
+        add("weights".into(), need.weights_bytes - need.slots_bytes);
+        if let Some(slots) = self.expert_slots {
+            add(format!("experts, {slots} of each layer"), need.slots_bytes);
+        }
+        add(format!("KV cache, {} tokens", self.context), need.cache_bytes);
+        add("working memory".into(), need.working_bytes);
+        add("total".into(), need.total_bytes);
+        write!(f, "{table}")?;
+        let Some(room) = &self.room else { return Ok(()) };
+        let verdict = if room.fits { "fits" } else { "does not fit" };
+        writeln!(f, "\nIt {verdict} in {} MiB.", mebibytes(room.memory_bytes))?;
+        match room.max_context {
+            0 => writeln!(f, "No context is short enough."),
+            tokens => writeln!(f, "The longest context that fits is {tokens} tokens."),
+        }?;
+        match room.max_expert_slots {
+            None => Ok(()),
+            Some(0) => writeln!(f, "With {} tokens, not even one expert slot fits.", self.context),
+            Some(slots) => writeln!(f, "With {} tokens, --expert-slots can be up to {slots}.", self.context),
+        }
+    }
+}
