@@ -56,7 +56,8 @@ fn size(text: &str) -> Result<u64> {
         Some(prefix) => (prefix, 1024f64),
         None => unit.strip_suffix('b').map_or((unit, 1024.0), |prefix| (prefix, 1000.0)),
     };
-    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix).context(WANTED)?;
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix).context(WANTED)?;
     let bytes = number.trim().parse::<f64>().ok().context(WANTED)? * base.powi(power as i32);
     ensure!((1.0..1e18).contains(&bytes), WANTED);
     Ok(bytes as u64)
@@ -133,7 +134,8 @@ fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -
     let row = (ROWS[0] + model.experts_used) * model.width + ROWS[1] * model.ffn_width;
     let batch = Saturating(context.min(DEFAULT_BATCH.get() as u64) * size_of::<f32>() as u64) * row;
     let readers = Saturating(if slots.is_some() { READERS as u64 } else { 0 }) * model.largest_read;
-    let working = PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + model.state_bytes;
+    let working =
+        PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + model.state_bytes;
     Need {
         weights_bytes: weights.0,
         slots_bytes: held.map_or(0, |bytes| bytes.0),
@@ -146,12 +148,16 @@ fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -
 /// The largest number up to `most` that fits, or zero if not even one does.
 fn largest(most: u64, fits: impl Fn(u64) -> bool) -> u64 {
     let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
-    bits.fold(0, |found, bit| if found | bit <= most && fits(found | bit) { found | bit } else { found })
+    bits.fold(
+        0,
+        |found, bit| if found | bit <= most && fits(found | bit) { found | bit } else { found },
+    )
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (need, mebibytes) = (&self.need, |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)));
+        let (need, mebibytes) =
+            (&self.need, |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)));
         let mut table = Table::new(["part", "MiB"]);
         let mut add = |part: String, bytes: u64| table.row([part, mebibytes(bytes)]);
         add("weights".into(), need.weights_bytes - need.slots_bytes);
@@ -172,7 +178,9 @@ impl Display for Report {
         match room.max_expert_slots {
             None => Ok(()),
             Some(0) => writeln!(f, "With {} tokens, not even one expert slot fits.", self.context),
-            Some(slots) => writeln!(f, "With {} tokens, --expert-slots can be up to {slots}.", self.context),
+            Some(slots) => {
+                writeln!(f, "With {} tokens, --expert-slots can be up to {slots}.", self.context)
+            }
         }
     }
 }

@@ -50,10 +50,14 @@ impl Footprint {
     pub fn of(model: &Path, floats: Floats) -> Result<Self> {
         if !super::is_gguf(model) {
             let name = model.display();
-            ensure!(model.exists(), "cannot open {name}: give a GGUF file or a folder on this machine");
+            ensure!(
+                model.exists(),
+                "cannot open {name}: give a GGUF file or a folder on this machine"
+            );
             return Self::of_checkpoint(&super::open(model)?.0, floats);
         }
-        Self::of_gguf(&Gguf::open_header(model)?, floats).with_context(|| model.display().to_string())
+        Self::of_gguf(&Gguf::open_header(model)?, floats)
+            .with_context(|| model.display().to_string())
     }
 
     fn of_checkpoint(checkpoint: &Checkpoint, floats: Floats) -> Result<Self> {
@@ -137,10 +141,12 @@ fn bytes_in_memory(tensor: gguf::Tensor<'_>, floats: Floats) -> Result<Count> {
         bytes < 1 << 50 || ty.block().is_some(),
         "the size of tensor {name} is unknown: it has {ty}, and the file is cut short"
     );
-    let is_quantized = FloatType::from_ggml_type(ty.0).is_some() && dims.len() > 1 && !is_router(name);
+    let is_quantized =
+        FloatType::from_ggml_type(ty.0).is_some() && dims.len() > 1 && !is_router(name);
     Ok(match floats.format(tensor.cols()).filter(|_| is_quantized) {
         Some(format) if tensor.cols().is_multiple_of(format.block_len()) => {
-            Saturating(tensor.weights() / format.block_len() as u64) * Saturating(format.block_bytes() as u64)
+            Saturating(tensor.weights() / format.block_len() as u64)
+                * Saturating(format.block_bytes() as u64)
         }
         _ => Saturating(bytes),
     })
@@ -168,7 +174,8 @@ impl Numbers<'_> {
         ensure!(layers <= MAX_LAYERS, "the layer count must be at most {MAX_LAYERS}, not {layers}");
         let heads = self.list("attention.head_count")?;
         let kv_heads = self.list("attention.head_count_kv")?.or(heads).unwrap_or_default();
-        let usual = self.largest("embedding_length")? / or(self.largest("attention.head_count")?, Saturating(1));
+        let usual = self.largest("embedding_length")?
+            / or(self.largest("attention.head_count")?, Saturating(1));
         let key = or(self.largest("attention.key_length")?, usual);
         let value = or(self.largest("attention.value_length")?, usual);
         // Latent attention keeps one row, which serves as both the key and the value.
