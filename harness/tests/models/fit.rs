@@ -37,14 +37,19 @@ fn the_cache_counts_the_layers_that_attend() {
     assert_eq!(cache(&dense, ""), 176_160_768); // 0.164 GiB
     assert_eq!(cache(&dense, "--cache q8_0"), 176_160_768 / 64 * 34);
 
-    let sizes = [("block_count", 24), ("attention.key_length", 256), ("attention.value_length", 256)];
-    let [mut every_fourth, mut listed] = [(); 2].map(|()| header("hybrid", &[&heads[..], &sizes].concat()));
-    every_fourth.set("hybrid.full_attention_interval", 4u32).set("hybrid.attention.head_count_kv", 2u32);
+    let sizes =
+        [("block_count", 24), ("attention.key_length", 256), ("attention.value_length", 256)];
+    let [mut every_fourth, mut listed] =
+        [(); 2].map(|()| header("hybrid", &[&heads[..], &sizes].concat()));
+    every_fourth
+        .set("hybrid.full_attention_interval", 4u32)
+        .set("hybrid.attention.head_count_kv", 2u32);
     listed.set("hybrid.attention.head_count_kv", [0u32, 2, 0, 0].repeat(6));
     for hybrid in [&every_fourth, &listed] {
         assert_eq!(cache(hybrid, "--context 4096"), 50_331_648); // 0.047 GiB
     }
-    let working = |writer: &Writer| bytes(&fit(&scratch.write("header", writer.to_bytes()), ""), "working");
+    let working =
+        |writer: &Writer| bytes(&fit(&scratch.write("header", writer.to_bytes()), ""), "working");
     let without_state = working(&listed);
     listed.set("hybrid.ssm.inner_size", 2048u32).set("hybrid.ssm.state_size", 128u32);
     assert_eq!(working(&listed) - without_state, 18 * 2048 * 128 * 4);
@@ -66,13 +71,17 @@ fn the_header_alone_gives_the_weights_and_the_slots() {
     assert_eq!(bytes(&resident, "weights"), size(false) + size(true));
     assert_eq!(bytes(&paged, "slots"), size(true) / 3);
     assert_eq!(bytes(&paged, "weights"), size(false) + size(true) / 3);
-    assert_eq!(bytes(&paged, "total"), ["weights", "cache", "working"].map(|part| bytes(&paged, part)).iter().sum::<u64>());
+    assert_eq!(
+        bytes(&paged, "total"),
+        ["weights", "cache", "working"].map(|part| bytes(&paged, part)).iter().sum::<u64>()
+    );
 }
 
 #[test]
 fn floats_count_as_run_holds_them_from_either_kind_of_file() {
     let (scratch, tiny) = (Scratch::new(), floats("qwen3"));
-    let models = [scratch.model(&tiny), save(&scratch, &tiny, &config("qwen3"), &["model.safetensors"])];
+    let models =
+        [scratch.model(&tiny), save(&scratch, &tiny, &config("qwen3"), &["model.safetensors"])];
     let values = |rank| -> u64 {
         tiny.tensors.values().filter(|t| t.shape.len() == rank).map(|t| t.values.len() as u64).sum()
     };
@@ -89,11 +98,17 @@ fn the_longest_context_and_the_most_slots_just_fit() {
     let model = scratch.model(&Tiny::random("qwen3moe"));
     let options = "--context 100 --expert-slots 4";
     let total = bytes(&fit(&model, options), "total");
-    for (memory, expected) in
-        [(total, json!([true, 100, 4])), (total - 1, json!([false, 99, 3])), (1, json!([false, 0, 0])), (1 << 40, json!([true, CONTEXT, EXPERTS]))]
-    {
+    for (memory, expected) in [
+        (total, json!([true, 100, 4])),
+        (total - 1, json!([false, 99, 3])),
+        (1, json!([false, 0, 0])),
+        (1 << 40, json!([true, CONTEXT, EXPERTS])),
+    ] {
         let found = fit(&model, &format!("{options} --memory {memory}"));
-        assert_eq!(json!([found["fits"], found["max_context"], found["max_expert_slots"]]), expected);
+        assert_eq!(
+            json!([found["fits"], found["max_context"], found["max_expert_slots"]]),
+            expected
+        );
     }
     for (text, expected) in [("650M", 650 << 20), ("1.5GiB", 3 << 29), ("2gb", 2_000_000_000)] {
         assert_eq!(bytes(&fit(&model, &format!("--memory {text}")), "memory"), expected);
