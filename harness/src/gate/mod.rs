@@ -112,7 +112,9 @@ pub fn run(
     outside.truncate(SHOWN);
     Ok(Report {
         passed: checks.iter().all(|check| check.passed != Some(false)),
-        compared: prunes_head || stats.kept < stats.visible,
+        compared: prunes_head
+            || stats.kept < stats.visible
+            || (plan.cache, plan.steering) != Default::default(),
         perplexity: (tally.loss / tally.scored as f64).exp(),
         baseline_perplexity: (tally.baseline_loss / tally.scored as f64).exp(),
         top1_agreement: tally.agreed as f64 / tally.scored as f64,

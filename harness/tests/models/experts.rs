@@ -89,6 +89,7 @@ fn the_gate_prices_a_bias_and_fewer_experts() {
     assert_eq!(paged["perplexity"], paged["baseline_perplexity"]);
     for options in ["--routing-bias 0.2", "--experts 2"] {
         let steered = gate(&format!("--expert-slots 4 {options}"), 1);
+        assert_eq!(steered["compared"], true);
         assert_eq!(steered["baseline_perplexity"], paged["perplexity"]);
         assert_eq!(steered["baseline_expert_misses"], paged["expert_misses"]);
         assert!(count(&steered, "misses") < count(&paged, "misses"), "{options}");
