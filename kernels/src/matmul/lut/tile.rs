@@ -37,6 +37,7 @@ pub(super) trait Tile {
 }
 
 /// The way to write all of a tile's rows at once, where there are vectors to do it with.
+#[allow(clippy::extra_unused_type_parameters, reason = "not every target has them")]
 pub(super) const fn write_tile<S: Scheme, T: Tile>() -> Option<WriteTile> {
     #[cfg(any(
         all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
