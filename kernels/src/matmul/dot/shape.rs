@@ -204,7 +204,7 @@ impl Shape {
         self.units.span().1 + self.side_bytes() + self.block_len * self.codes.bits() / 8
     }
 
-    /// Whether there is a place for each run, within a block, and only a fifth bit is in a string.
+    /// Whether the units and a place for each run lie within a block, and only a fifth bit is in a string.
     pub const fn runs_fit(&self) -> bool {
         let (mut fit, mut rest) =
             (self.codes.places.len() * RUN == self.block_len, self.codes.places);
@@ -214,7 +214,7 @@ impl Shape {
             fit &= low.stride == 8 && (high.stride == 8 || self.codes.bits() == 5);
             rest = later;
         }
-        fit
+        fit && self.units.span().0 + self.units.span().1 <= self.block_bytes()
     }
 
     /// The number of scales and mins, which are the block's side.

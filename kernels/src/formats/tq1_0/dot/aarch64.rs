@@ -1,12 +1,11 @@
 //! `tq1_0.dot` on `neon` and `dotprod`. The five digits of a vector take 16 operations, which the
 //! tokens share.
 
-use core::arch::aarch64::{vld2q_dup_u16, vreinterpretq_u8_u16};
 use core::mem::transmute;
 
 use super::tile::{WORDS, levels_at, tiles};
 use crate::matmul::backend::{Backend, Task};
-use crate::matmul::dot::aarch64::{Grid, PREFETCH_BYTES, add_terms, load_halves, over_tile};
+use crate::matmul::dot::aarch64::{Grid, PREFETCH_BYTES, add_terms, load_halves, over_tile, terms};
 use crate::matmul::dot::loops;
 use crate::matmul::dot::rounding::{LongGroup, long_backend};
 use crate::simd::Token;
@@ -14,7 +13,7 @@ use crate::simd::aarch64::in_order::*;
 use crate::simd::aarch64::{Dotprod, Neon};
 
 pub(super) static NEON: Backend =
-    long_backend::<Neon>(tiles::<16, 2>(loops!(packed<Neon>, [1, 2, 3])));
+    long_backend::<Neon>(tiles::<16, 2>(loops!(packed<Neon>, [1, 2])));
 pub(super) static DOTPROD: Backend =
     long_backend::<Neon>(tiles::<16, 4>(loops!(packed<Dotprod>, [1, 2, 3])));
 
@@ -28,11 +27,14 @@ const LEVELS: [Register; 2] = unsafe {
 };
 
 trait Digits: Token {
-    /// Adds the products of a word's four vectors with each token's four levels.
+    /// What a half of the multiplies takes for four levels.
+    fn spread(levels: Register, half: usize) -> Register;
+    /// Half of the products of a word's four vectors. It needs the tier.
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
         digits: [Register; 4],
-        levels: [*const u8; TOKENS],
+        levels: [Register; TOKENS],
+        half: usize,
     );
     fn to_lanes(sums: Register) -> Register;
 }
@@ -40,21 +42,20 @@ trait Digits: Token {
 /// A vector has two columns of eight rows. A 16-bit lane holds half of a block's products.
 impl Digits for Neon {
     #[inline(always)]
+    fn spread(levels: Register, half: usize) -> Register {
+        if half == 0 { first_short(levels) } else { second_short(levels) }
+    }
+
+    #[inline(always)]
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
         digits: [Register; 4],
-        levels: [*const u8; TOKENS],
+        levels: [Register; TOKENS],
+        half: usize,
     ) {
-        // SAFETY: the caller vouches for four aligned bytes.
-        let pairs = levels.map(|from| unsafe {
-            let pairs = vld2q_dup_u16(from.cast());
-            [vreinterpretq_u8_u16(pairs.0), vreinterpretq_u8_u16(pairs.1)]
-        });
-        unroll!(PAIR in [0, 1] {
-            update(sums, |sum, token, v| match v % 2 {
-                0 => multiply_add_low(sum, digits[2 * PAIR + v / 2], pairs[token][PAIR]),
-                _ => multiply_add_high(sum, digits[2 * PAIR + v / 2], pairs[token][PAIR]),
-            });
+        update(sums, |sum, token, v| match v % 2 {
+            0 => multiply_add_low(sum, digits[2 * half + v / 2], levels[token]),
+            _ => multiply_add_high(sum, digits[2 * half + v / 2], levels[token]),
         });
     }
 
@@ -66,18 +67,21 @@ impl Digits for Neon {
 
 impl Digits for Dotprod {
     #[inline(always)]
+    fn spread(levels: Register, _: usize) -> Register {
+        levels
+    }
+
+    #[inline(always)]
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
         digits: [Register; 4],
-        levels: [*const u8; TOKENS],
+        levels: [Register; TOKENS],
+        half: usize,
     ) {
-        for (sums, from) in sums.iter_mut().zip(levels) {
-            // SAFETY: the caller vouches for the tier and for four aligned bytes.
-            unsafe {
-                let four = transmute::<[u32; 4], Register>([from.cast::<u32>().read(), 0, 0, 0]);
-                for (sum, digits) in sums.iter_mut().zip(digits) {
-                    *sum = dot_by_lane(*sum, digits, four, 0);
-                }
+        for (sums, levels) in sums.iter_mut().zip(levels) {
+            for v in [2 * half, 2 * half + 1] {
+                // SAFETY: the caller vouches for the tier.
+                sums[v] = unsafe { dot_by_lane(sums[v], digits[v], levels, 0) };
             }
         }
     }
@@ -112,7 +116,7 @@ unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
                         *from = from.add(32);
                         advance::<{ size_of::<LongGroup>() }>(groups);
                         update(&mut sums, |sum, _, _| D::to_lanes(sum));
-                        add_terms(totals, sums, halves.map(from_f16), None, scales);
+                        add_terms(totals, terms(sums, halves.map(from_f16), None, scales));
                     },
                 );
             },
@@ -131,21 +135,34 @@ unsafe fn add_word<D: Digits, const PART: usize, const TOKENS: usize>(
     unsafe {
         let mut bytes =
             [load!(q, from, 0), load!(q, from, 16), load!(q, from, 32), load!(q, from, 48)];
-        let nine = splat(9);
+        let (nine, tables) = (splat(9), LEVELS);
         unroll!(FIRST in [0, 2, 4] {
             if const { PART + FIRST < 6 } {
+                let mut levels = [[splat(0); TOKENS]; 2];
+                levels[0] = each(|token| load!(s, groups[token], levels_at(PART, FIRST)));
+                if FIRST < 4 {
+                    levels[1] = each(|token| load!(s, groups[token], levels_at(PART, FIRST + 1)));
+                }
                 let low = each::<4>(|v| multiply_low_u8(bytes[v], nine));
                 let high = each::<4>(|v| multiply_high_u8(bytes[v], nine));
+                let spread = |digit: usize, half| each::<TOKENS>(|token| D::spread(levels[digit][token], half));
+                let (a, b) = (spread(0, 0), spread(0, 1));
                 let two = each::<4>(|v| high_bytes(low[v], high[v]));
                 if const { PART + FIRST < 4 } {
                     bytes = each(|v| multiply_u8(bytes[v], nine));
                 }
-                let levels = |digit| groups.map(|group| group.add(levels_at(PART, digit)));
-                let first = each(|v| look_up(LEVELS[0], two[v]));
-                let second = if FIRST < 4 { each(|v| look_up(LEVELS[1], two[v])) } else { first };
-                D::add(sums, first, levels(FIRST));
-                if FIRST < 4 {
-                    D::add(sums, second, levels(FIRST + 1));
+                let first = each(|v| look_up(tables[0], two[v]));
+                if const { FIRST < 4 } {
+                    let second = each(|v| look_up(tables[1], two[v]));
+                    D::add(sums, first, a, 0);
+                    let c = spread(1, 0);
+                    D::add(sums, first, b, 1);
+                    let d = spread(1, 1);
+                    D::add(sums, second, c, 0);
+                    D::add(sums, second, d, 1);
+                } else {
+                    D::add(sums, first, a, 0);
+                    D::add(sums, first, b, 1);
                 }
             }
         });

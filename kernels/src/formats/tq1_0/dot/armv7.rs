@@ -1,8 +1,6 @@
-//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes three
+//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes five
 //! operations, which the tokens share, and two for each token. A 16-bit lane holds half of a block's
-//! products, at most 128 × 2 × 127.
-
-use core::mem::offset_of;
+//! products, at most 128 × 127.
 
 use super::tile::{WORDS, levels_at, tiles};
 use crate::matmul::backend::{Backend, Task};
@@ -38,35 +36,42 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 r"
                 .set .Ltokens, {tokens}
                 .set .Lmin, 0
-                @ `vuzp` then leaves the rest of the bytes where they were, and their digits in the other.
-                .macro times_three bytes, low, high, digits
-                    vmull.u8 \digits, \high, d4
-                    vmull.u8 \bytes, \low, d4
+                @ Two vectors' next digits, as levels in q12 and q13: the bytes' thirds begin at 86 and 171.
+                .macro levels first, second, last
+                    vcgt.u8 q12, q2, \first
+                    vcgt.u8 q14, \first, q3
+                    vcgt.u8 q13, q2, \second
+                    vcgt.u8 q15, \second, q3
+                    vsub.i8 q12, q12, q14
+                    .if \last == 0
+                        vadd.i8 q14, \first, \first
+                    .endif
+                    vsub.i8 q13, q13, q15
+                    .if \last == 0
+                        vadd.i8 q15, \second, \second
+                        vadd.i8 \first, \first, q14
+                        vadd.i8 \second, \second, q15
+                    .endif
                 .endm
                 @ q4 to q7: the sums. q8, q9: the first two columns, q10, q11: the others. For two
-                @ tokens, only q8 and q10. Their digits come out in q12 to q15.
-                .macro digit
+                @ tokens, only q8 and q10.
+                .macro digit last
                     ldrh r12, [r3], #2
                     add lr, r1, r12
-                    vld2.16 {{d0[], d1[]}}, [lr]
-                    times_three q8, d16, d17, q12
-                    times_three q10, d20, d21, q14
+                    vld1.16 {{d0[]}}, [lr]!
+                    vld1.16 {{d1[]}}, [lr]
                     .if {tokens} == 1
-                        times_three q9, d18, d19, q13
-                        times_three q11, d22, d23, q15
-                        vuzp.8 q8, q12
-                        vuzp.8 q9, q13
-                        vuzp.8 q10, q14
-                        vuzp.8 q11, q15
+                        levels q8, q9, \last
                         products d24, d25, d26, d27, d0, d0
-                        products d28, d29, d30, d31, d1, d1
+                        levels q10, q11, \last
+                        products d24, d25, d26, d27, d1, d1
                     .else
                         add lr, r2, r12
-                        vld2.16 {{d2[], d3[]}}, [lr]
-                        vuzp.8 q8, q12
-                        vuzp.8 q10, q14
+                        vld1.16 {{d2[]}}, [lr]!
+                        vld1.16 {{d3[]}}, [lr]
+                        levels q8, q10, \last
                         products d24, d25, d24, d25, d0, d2
-                        products d28, d29, d28, d29, d1, d3
+                        products d26, d27, d26, d27, d1, d3
                     .endif
                 .endm
                 .macro products w0, w1, w2, w3, a, b
@@ -85,13 +90,15 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                             add r0, r0, #16
                         .endr
                     .endif
-                    .rept \digits
-                        digit
+                    .rept \digits - 1
+                        digit 0
                     .endr
+                    digit 1
                 .endm
 
             2:
-                vmov.i8 d4, #3
+                vmov.i8 q2, #86
+                vmov.i8 q3, #170
                 .irp sums, q4, q5, q6, q7
                     vmov.i16 \sums, #0
                 .endr
@@ -103,12 +110,6 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 word 4
                 sub r3, r3, #2 * 64
 
-                add r12, r1, #{minus_sum}
-                add lr, r2, #{minus_sum}
-                vld1.32 {{d16[], d17[]}}, [r12]
-                vld1.32 {{d18[], d19[]}}, [r12]
-                vld1.32 {{d20[], d21[]}}, [lr]
-                vld1.32 {{d22[], d23[]}}, [lr]
                 .if {tokens} == 1
                     vld1.8 {{q12, q13}}, [r0]
                 .else
@@ -119,18 +120,17 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 add r0, r0, #32
                 add r1, r1, #{group}
                 add r2, r2, #{group}
-                lowbit_dot_fold vpadal.s16
+                lowbit_dot_fold vpaddl.s16
                 lowbit_dot_times_halves
                 lowbit_dot_add_terms vmls.f32
                 subs r8, r8, #1
                 bne 2b
-                .irp name, times_three, digit, products, word
+                .irp name, levels, digit, products, word
                     .purgem \name
                 .endr",
                 ],
                 tokens = const TOKENS,
                 group = const size_of::<LongGroup>(),
-                minus_sum = const offset_of!(LongGroup, minus_sum),
                 words = out(reg) _,
                 inout("r0") task.weights.add(16 * pass) => _,
                 inout("r1") task.token::<u8>(0) => _,

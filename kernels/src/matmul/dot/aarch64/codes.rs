@@ -51,7 +51,7 @@ const LOW_NIBBLE: u8 = 8;
 const LOOK_UP: u8 = 9;
 
 /// What is done in each gap.
-const fn schedule(bits: usize, table: bool) -> [[Op; 9]; START + 16] {
+const fn schedule(bits: usize, table: bool, width: usize) -> [[Op; 9]; START + 16] {
     let mut gaps = [[Op { kind: NONE, code: 0, vector: 0, shift: 1 }; 9]; START + 16];
     let (mut filled, mut loaded, mut code) = ([0; START + 16], 0, 0);
     while code < 16 {
@@ -71,9 +71,10 @@ const fn schedule(bits: usize, table: bool) -> [[Op; 9]; START + 16] {
             let vector = code / 8 * bits + piece.vector;
             let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
             let op = Op { kind: chain[at], code, vector, shift };
-            // A load among arithmetic stalls an in-order core, so a bundle's come together, a gap
-            // before the first is needed. Whole bytes come half a bundle at a time.
-            let together = if bits == 8 { 4 } else { bits };
+            // A load among arithmetic stalls an in-order core, so where the registers allow, a
+            // bundle's come together, a gap before the first is needed.
+            let together =
+                if !table && matches!((bits, width), (3, 4) | (4, 2) | (5, _)) { bits } else { 1 };
             while piece.width != 0 && loaded < (vector + 1).next_multiple_of(together) {
                 let time = time - (bits != 8) as usize;
                 gaps[time][filled[time]] = Op { kind: LOAD, vector: loaded, ..op };
@@ -88,7 +89,7 @@ const fn schedule(bits: usize, table: bool) -> [[Op; 9]; START + 16] {
 }
 
 impl<S: Scheme, const WIDTH: usize> Codes<S, WIDTH> {
-    const GAPS: &[[Op; 9]; START + 16] = &schedule(S::BITS, S::TABLE);
+    const GAPS: &[[Op; 9]; START + 16] = &schedule(S::BITS, S::TABLE, WIDTH);
 
     /// Does all that comes before the first multiplies.
     ///

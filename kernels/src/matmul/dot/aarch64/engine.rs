@@ -11,6 +11,7 @@ use crate::simd::aarch64::{Dotprod, I8mm, Neon};
 
 pub(super) trait Engine: Order {
     type Token: Token;
+    const PREFETCHES: bool = false;
 
     /// Gives `subs` the sums of each sub-block in these columns, and moves on to the next groups.
     ///
@@ -74,6 +75,7 @@ fn take_out_high<const WIDTH: usize, const TOKENS: usize>(
 /// fill a byte it holds only one step's, 2 × 128 × 127, which makes three operations.
 impl Engine for Pairs {
     type Token = Neon;
+    const PREFETCHES: bool = true;
 
     #[inline(always)]
     #[allow(unused_assignments, reason = "the last step has no next")]

@@ -18,7 +18,7 @@ use crate::simd::Token;
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
 use engine::{Engine, Quads};
-use sums::Sums;
+use sums::{Sums, unpack_sides};
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 640;
@@ -90,23 +90,30 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Adds `(sum × unit − mins × min unit) × scale` to each total, where the scale is in the first lane
-/// of the token's header. That is four operations, and with mins six or seven.
+/// Each `(sum × unit − mins × min unit) × scale`, where the scale is in the first lane of the token's
+/// header. That is three operations, and with mins five or six.
 #[inline(always)]
-pub(crate) fn add_terms<const WIDTH: usize, const TOKENS: usize>(
-    totals: &mut Grid<WIDTH, TOKENS>,
+pub(crate) fn terms<const WIDTH: usize, const TOKENS: usize>(
     mut sums: Grid<WIDTH, TOKENS>,
     units: [Register; WIDTH],
     mins: Option<Grid<WIDTH, TOKENS>>,
     headers: [Register; TOKENS],
-) {
+) -> Grid<WIDTH, TOKENS> {
     update(&mut sums, |sum, _, _| from_i32(sum));
     update(&mut sums, |sum, _, v| multiply(sum, units[v]));
     if let Some(mins) = mins {
         update(&mut sums, |term, token, v| subtract(term, mins[token][v]));
     }
     update(&mut sums, |term, token, _| multiply_by_lane(term, headers[token], 0));
-    update(totals, |total, token, v| add(total, sums[token][v]));
+    sums
+}
+
+#[inline(always)]
+pub(crate) fn add_terms<const WIDTH: usize, const TOKENS: usize>(
+    totals: &mut Grid<WIDTH, TOKENS>,
+    terms: Grid<WIDTH, TOKENS>,
+) {
+    update(totals, |total, token, v| add(total, terms[token][v]));
 }
 
 /// The f16s at `from`, for as many vectors of rows.
@@ -127,7 +134,7 @@ pub(crate) unsafe fn load_halves<const AT: usize, const WIDTH: usize>(
 unsafe fn packed<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usize>(
     task: &Task<*const u8>,
 ) {
-    let fetches = task.cpu.prefetches();
+    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
     // each token.
     unsafe {
@@ -138,7 +145,7 @@ unsafe fn packed<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usize>(
                     task,
                     #[inline(always)]
                     |totals, first, [block], groups| {
-                        add_block::<S, E, WIDTH, TOKENS>(totals, first, *block, groups, fetches);
+                        add_block::<S, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
                         *block = block.add(Tile::<S, E>::BYTES);
                     },
                 );
@@ -153,9 +160,9 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
     first: usize,
     block: *const u8,
     groups: &mut [*const u8; TOKENS],
-    fetches: bool,
+    ahead: usize,
 ) {
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_side` writes all of
+    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sides` writes all of
     // the side that is then read.
     unsafe {
         let (strip, head) = (first / 8, block.add(first * Tile::<S, E>::UNIT));
@@ -163,20 +170,22 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
         let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
         let mut side = block.add(Tile::<S, E>::SIDES_AT + strip * Tile::<S, E>::SIDE);
         if const { S::SHAPE.scales.bits() == 6 } {
-            for strip in 0..WIDTH / 2 {
-                let stored = side.add(strip * Tile::<S, E>::SIDE);
-                let to = unpacked.as_mut_ptr().cast::<u8>().add(strip * Tile::<S, E>::SIDE_LEN);
-                Tile::<S, E>::unpack_side(stored, to);
-            }
+            unpack_sides::<S, WIDTH>(side, unpacked.as_mut_ptr().cast());
             side = unpacked.as_ptr().cast();
         }
         let mut sums = Sums::<S, WIDTH, TOKENS>::new(head, side);
+        // A tier that prefetches by default does so without a branch.
+        let fetches = E::PREFETCHES || ahead != 0;
         if S::SCALED && fetches {
-            crate::simd::prefetch(block.wrapping_add(PREFETCH_BYTES), Tile::<S, E>::CODES_AT);
+            unroll!(LINE in [0, 1, 2, 3, 4] {
+                if const { 64 * LINE < Tile::<S, E>::CODES_AT } {
+                    prefetch::<{ 64 * LINE }>(block.wrapping_add(ahead));
+                }
+            });
         }
         for _ in 0..S::SHAPE.block_len / 32 {
             if fetches {
-                prefetch_bundles::<S, WIDTH>(bundles);
+                prefetch_bundles::<S, WIDTH>(bundles.wrapping_add(ahead));
             }
             E::multiply(bundles, groups, &mut sums);
             bundles = bundles.wrapping_add(2 * STRIPS * Tile::<S, E>::BUNDLE);
@@ -193,7 +202,7 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
 fn prefetch_bundles<S: Scheme, const WIDTH: usize>(bundles: *const u8) {
     unroll!(LINE in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
         if const { LINE < S::BITS + !S::SCALED as usize && (WIDTH == 4 || (LINE * 4 / S::BITS).is_multiple_of(2)) } {
-            prefetch::<{ PREFETCH_BYTES + 64 * LINE }>(bundles);
+            prefetch::<{ 64 * LINE }>(bundles);
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use core::array;
 
-use super::add_terms;
+use super::{add_terms, terms};
 use crate::matmul::backend::{Raw, RowPointers, Task};
 use crate::matmul::dot::rounding::{Group, LEVELS};
 use crate::matmul::lookahead::Lookahead;
@@ -122,7 +122,7 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
             update(&mut sums, |_, token, four| {
                 pairs_i32(pairs[token][four][0], pairs[token][four][1])
             });
-            add_terms(&mut totals, sums, halves.map(from_f16), None, scales);
+            add_terms(&mut totals, terms(sums, halves.map(from_f16), None, scales));
         }
         for (token, totals) in totals.into_iter().enumerate() {
             // SAFETY: the task's output has `RAW_ROWS` values for each token.

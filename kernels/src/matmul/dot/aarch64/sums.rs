@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::mem::offset_of;
 
-use super::{Grid, add_terms, load_halves};
+use super::{Grid, add_terms, load_halves, terms};
 use crate::matmul::dot::Scheme;
 use crate::matmul::dot::rounding::{Group, LEAST_F32_UNIT, LongGroup};
 use crate::matmul::dot::tile::{Pairs, Tile};
@@ -17,9 +17,8 @@ pub(super) struct Sums<S, const WIDTH: usize, const TOKENS: usize> {
     /// The units and the min units, as they are stored.
     units: [[Register; WIDTH]; 2],
     head: *const u8,
-    /// The first strip's scales for the next 32 columns. The second's are a side further on.
+    /// The first strip's scales for the next sub-block. The second's are a side further on.
     side: *const u8,
-    bytes: [[Register; WIDTH]; 2],
     scales: [Register; WIDTH],
     scheme: PhantomData<S>,
 }
@@ -34,7 +33,7 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
     pub fn new(head: *const u8, side: *const u8) -> Self {
         let (none, zero) = ([splat(0); WIDTH], splat(0));
         let (sums, headers, scheme) = ([none; TOKENS], [zero; TOKENS], PhantomData);
-        Self { sums, headers, units: [none; 2], head, side, bytes: [none; 2], scales: none, scheme }
+        Self { sums, headers, units: [none; 2], head, side, scales: none, scheme }
     }
 
     /// Loads what 32 columns need first. If `early`, the sums are to come from [`Sums::start`].
@@ -46,11 +45,7 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
             if const { S::SCALED } {
-                self.bytes[0] = side_bytes::<S, 0, WIDTH>(self.side);
-                if const { S::SUB_LEN == 16 } {
-                    self.bytes[1] = side_bytes::<S, 1, WIDTH>(self.side);
-                }
-                self.side = self.side.add(256 / S::SUB_LEN);
+                self.next_scales();
             }
         }
     }
@@ -76,7 +71,7 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         if const { S::SCALED } {
             let (left, before) = ((S::SUB_LEN - 4 - STEP * 4 % S::SUB_LEN) / 4, self.scales);
             self.scales = each(|v| match (left, v % 2) {
-                (2, 0) => widen_i8(self.bytes[STEP * 4 / S::SUB_LEN][v]),
+                (2, 0) => widen_i8(before[v]),
                 (1, 1) => widen_high_i16(before[v - 1]),
                 (0, 0) => widen_low_i16(before[v]),
                 _ => before[v],
@@ -84,6 +79,9 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         }
         // SAFETY: passed on from the caller.
         unsafe {
+            if const { S::SUB_LEN == 16 && STEP == 4 } {
+                self.next_scales();
+            }
             if STEP == 7 && (if Self::CORRECTED { !early } else { !S::SCALED }) {
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
@@ -91,6 +89,14 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
                 self.load_units();
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn next_scales(&mut self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            (self.scales, self.side) = (side_bytes::<S, 0, WIDTH>(self.side), self.side.add(8))
+        };
     }
 
     #[inline(always)]
@@ -160,7 +166,21 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
                 });
             }
         }
-        add_terms(totals, self.sums, units, S::MIN.then_some(mins), self.headers);
+        let terms = terms(self.sums, units, S::MIN.then_some(mins), self.headers);
+        if const { S::SCALED && WIDTH * TOKENS > 4 } {
+            // These totals have no registers. Left to the compiler, each would be loaded as it is used.
+            let (from, mut loaded) = (totals.as_ptr(), terms);
+            unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
+                if let Some(total) = loaded.as_flattened_mut().get_mut(AT) {
+                    // SAFETY: the grid has this vector.
+                    *total = unsafe { load!(q, from, 16 * AT) };
+                }
+            });
+            add_terms(&mut loaded, terms);
+            *totals = loaded;
+        } else {
+            add_terms(totals, terms);
+        }
     }
 }
 
@@ -203,4 +223,57 @@ unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         });
     });
     totals
+}
+
+/// Makes signed bytes of the sides of `WIDTH / 2` strips, whose numbers have six bits.
+#[inline]
+pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
+    stored: *const u8,
+    sides: *mut Register,
+) {
+    // The vectors in a quarter of a side.
+    let quarter = S::SHAPE.side_len() / 8;
+    let (mut parts, count) = ([[splat(0); 4]; 4], quarter * WIDTH / 2);
+    unroll!(AT in [0, 1, 2, 3] {
+        unroll!(PART in [0, 1, 2] {
+            if AT < count {
+                // SAFETY: the caller vouches for the sides.
+                parts[PART][AT] = unsafe {
+                    load!(q, stored, {
+                        let quarter = if S::SHAPE.side_len() == 16 { 2 } else { 1 };
+                        16 * ((AT / quarter * 3 + PART) * quarter + AT % quarter)
+                    })
+                };
+            }
+        });
+    });
+    macro_rules! stage {
+        (|$at:ident| $value:expr) => {
+            each::<4>(|$at| if $at < count { $value } else { splat(0) })
+        };
+    }
+    let [a, b, c, _] = parts;
+    parts[1] = stage!(|at| and(b[at], splat(63)));
+    let two = stage!(|at| join_tops(b[at], a[at]));
+    parts[2] = stage!(|at| and(c[at], splat(63)));
+    let three = stage!(|at| join_tops(c[at], two[at]));
+    parts[0] = stage!(|at| and(a[at], splat(63)));
+    // SAFETY: an ARMv8.0 instruction that touches only these registers.
+    parts[3] = stage!(|at| unsafe { shift!(ushr, three[at], 2) });
+    if S::SHAPE.scales.offset() != 0 {
+        update(
+            &mut parts,
+            |number, _, at| if at < count { subtract_i8(number, splat(32)) } else { number },
+        );
+    }
+    for (part, vectors) in parts.iter().enumerate() {
+        for (at, &vector) in vectors[..count].iter().enumerate() {
+            // SAFETY: the caller vouches for room for the sides.
+            unsafe {
+                sides
+                    .add((at / quarter * 4 + part) * quarter + at % quarter)
+                    .write_unaligned(vector)
+            };
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The dot kernels on ARMv7 NEON. The loops are in `loops.s`.
+//! The dot kernels on ARMv7 NEON. The loops are assembler macros, starting from `loops.s`.
 
 mod raw;
 
@@ -19,12 +19,12 @@ pub(super) const fn backend<S: Scheme>() -> Backend {
     rounding::backend::<S, Armv7>(Tile::<S, Pairs>::with(loops!(packed<S>, [1, 2])), raw)
 }
 
-/// Text that defines the assembler macros of `loops.s`, and the two that widen the f16s in `q12`, or
+/// Text that defines the loops' assembler macros, and the two that widen the f16s in `q12`, or
 /// in `q12` and `q13`. The floats go to `q1` and `q2`, then `q12` and `q13`.
 macro_rules! macros {
     () => {
         concat!(
-            ".ifndef .Llowbit_dot\n.macro lowbit_dot_widen_two fill:vararg\n",
+            ".ifndef .Llowbit_dot\n.set .Llowbit_dot, 1\n.macro lowbit_dot_widen_two fill:vararg\n",
             $crate::simd::armv7::halves::widen_scales!(
                 constants: q1 q2 q3,
                 halves: [q12 with q14 q4, q13 with q15 q5],
@@ -41,12 +41,21 @@ macro_rules! macros {
                 fill: r"\fill",
                 floats: [q1 from d24 d28 with q4, q2 from d25 d29 with q5],
             ),
-            ".endm\n.endif\n",
-            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/matmul/dot/armv7/loops.s")),
+            ".endm\n",
+            $crate::matmul::dot::armv7::files!("loops", "narrow", "wide", "scaled"),
+            ".endif\n",
         )
     };
 }
 pub(crate) use macros;
+
+/// The text of these files, wherever it is asked for.
+macro_rules! files {
+    ($($name:literal),+) => {
+        concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/matmul/dot/armv7/", $name, ".s"))),+)
+    };
+}
+pub(crate) use files;
 
 /// The two runs of eight outputs that a pass adds to, zeroed unless the task resumes.
 ///

@@ -19,7 +19,7 @@ use core::marker::PhantomData;
 
 use super::Scheme;
 use crate::matmul::backend::{Task, Tiles};
-#[cfg(not(target_arch = "arm"))]
+#[cfg(target_arch = "x86_64")]
 use bytes::Bytes;
 use pack::Plan;
 
@@ -136,7 +136,7 @@ impl<S: Scheme, O: Order> Tile<S, O> {
     /// The bytes of one strip's side.
     pub const SIDE: usize = Self::STRIP_ROWS * S::SHAPE.side_bytes();
     /// The numbers in it.
-    #[cfg(not(target_arch = "arm"))]
+    #[cfg(target_arch = "x86_64")]
     pub const SIDE_LEN: usize = Self::STRIP_ROWS * S::SHAPE.side_len();
     pub const CODES_AT: usize = Self::SIDES_AT + STRIPS * Self::SIDE;
     pub const VECTOR: usize = 4 * O::ROWS;
@@ -190,7 +190,7 @@ impl<S: Scheme, O: Order> Tile<S, O> {
     /// # Safety
     ///
     /// `stored` is such a side, and `side` has room for its numbers.
-    #[cfg(not(target_arch = "arm"))]
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub unsafe fn unpack_side(stored: *const u8, side: *mut u8) {
         let quarter = Self::SIDE_LEN / 4;

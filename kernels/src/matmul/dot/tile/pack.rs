@@ -1,9 +1,9 @@
 //! Moving raw blocks into a tile and back: a row at a time, or all rows by vectors.
 
-use core::array;
+use core::{array, ptr, slice};
 
 use super::bytes::{Arranger, Bytes};
-use super::{Piece, Places, SIDE_RUN, STRIPS, pieces};
+use super::{ARM, Piece, Places, SIDE_RUN, STRIPS, pieces};
 use crate::matmul::dot::shape::{Bits, Place, RUN, Shape, Units, ones};
 use crate::simd::unroll;
 
@@ -43,6 +43,10 @@ impl Bytes {
 impl Plan {
     fn rows(&self) -> usize {
         STRIPS * 2 * self.lanes
+    }
+
+    fn unit_bytes(&self) -> usize {
+        if matches!(self.shape.units, Units::F32(_)) { 4 } else { 2 }
     }
 
     /// Visits each two bytes of a row's units, with their offsets in a raw block and in the tile's.
@@ -210,59 +214,79 @@ impl Plan {
     /// Takes four rows of each of a strip's two vectors at a time.
     #[inline(never)]
     pub(super) fn write_tile<const BITS: usize>(&self, raw: &[u8], tile: &mut [u8]) {
-        let (row_bytes, mut side) = (raw.len() / self.rows(), [0; _]);
-        let (vector, codes_at, arranger) =
-            (4 * self.lanes, self.side_at(STRIPS), Arranger::new(self.places));
-        for (index, packed) in tile.chunks_exact_mut(self.rows() * self.bytes).enumerate() {
-            for strip in 0..STRIPS {
-                for lane in (0..self.lanes).step_by(4) {
-                    let mut fours = [[raw; 4]; 2];
-                    for (v, blocks) in fours.iter_mut().enumerate() {
-                        let first = (2 * strip + v) * self.lanes + lane;
-                        for (row, block) in (first..).zip(&mut *blocks) {
-                            *block = &raw[row * row_bytes + index * self.bytes..][..self.bytes];
-                            self.for_units(row, |raw, at| {
-                                put_pair(packed, at, pair_at(block, raw))
-                            });
+        // On ARM this lets the compiler fold the offsets.
+        let lanes = if ARM { 4 } else { self.lanes };
+        assert!(raw.len() == tile.len() && BITS == self.shape.codes.bits() && lanes == self.lanes);
+        let (rows, row_bytes, mut side) = (self.rows(), raw.len() / self.rows(), [0; _]);
+        let (codes_at, arranger) = (self.side_at(STRIPS), Arranger::new(self.places));
+        let (bundle_bytes, flips) = (4 * lanes * BITS, self.flips.map(Bytes::splat));
+        let mut starts = [raw.as_ptr(); 32];
+        for (start, row) in starts.iter_mut().zip(raw.chunks_exact(row_bytes.max(1))) {
+            *start = row.as_ptr();
+        }
+        for (index, packed) in tile.chunks_exact_mut(rows * self.bytes).enumerate() {
+            let at = index * self.bytes;
+            // SAFETY: each row has as many blocks as the tile. `kernel` checks that the units and every
+            // run of a shape lie within a block, and the bundles fill the rest of the tile's.
+            unsafe {
+                self.for_units(0, |from, to| {
+                    let (to, step) = (packed.as_mut_ptr().add(to), self.unit_bytes());
+                    for (row, start) in starts[..STRIPS * 2 * lanes].iter().enumerate() {
+                        ptr::copy_nonoverlapping(start.add(at + from), to.add(row * step), 2);
+                    }
+                });
+                for strip in 0..STRIPS {
+                    for lane in (0..lanes).step_by(4) {
+                        let four = |v: usize| {
+                            starts.as_chunks::<4>().0[((2 * strip + v) * lanes + lane) / 4 % 8]
+                        };
+                        let fours = [four(0), four(1)];
+                        for v in (0..2).filter(|_| self.shape.has_scales()) {
+                            let blocks = fours[v]
+                                .map(|start| slice::from_raw_parts(start.add(at), self.bytes));
+                            self.add_to_side(&blocks, v * lanes + lane, &mut side);
                         }
-                        if self.shape.has_scales() {
-                            self.add_to_side(blocks, v * self.lanes + lane, &mut side);
+                        let mut to =
+                            packed.as_mut_ptr().add(codes_at + strip * bundle_bytes + 4 * lane);
+                        for &place in self.shape.codes.places {
+                            let stored = Self::bundle::<BITS>(&fours, at, place, &arranger, flips);
+                            for (vector, bytes) in stored.into_iter().enumerate() {
+                                to.add(4 * lanes * vector)
+                                    .cast::<[u8; 16]>()
+                                    .write(bytes.to_array());
+                            }
+                            to = to.wrapping_add(STRIPS * bundle_bytes);
                         }
                     }
-                    let runs = packed[codes_at..].chunks_exact_mut(self.run_bytes());
-                    for (&place, bundles) in self.shape.codes.places.iter().zip(runs) {
-                        let to = &mut bundles[strip * BITS * vector + 4 * lane..];
-                        let stored = self.bundle::<BITS>(&fours, place, &arranger);
-                        for (at, bytes) in stored.into_iter().enumerate() {
-                            to[at * vector..][..16].copy_from_slice(&bytes.to_array());
-                        }
+                    if self.shape.has_scales() {
+                        self.write_side(&side, strip, packed);
                     }
-                }
-                if self.shape.has_scales() {
-                    self.write_side(&side, strip, packed);
                 }
             }
         }
     }
 
-    /// The stored vectors of a run of eight rows.
+    /// The stored vectors of a run of eight rows, whose blocks are `at` that offset.
     #[inline(always)]
-    fn bundle<const BITS: usize>(
-        &self,
-        fours: &[[&[u8]; 4]; 2],
+    unsafe fn bundle<const BITS: usize>(
+        fours: &[[*const u8; 4]; 2],
+        at: usize,
         place: Place,
         arranger: &Arranger,
+        flips: [Bytes; 2],
     ) -> [Bytes; BITS] {
         let mut stored = [Bytes::splat(0); BITS];
         unroll!(V in [0, 1] {
-            let mut rows = self.codes::<BITS>(&fours[V], place.0);
+            // SAFETY: the caller vouches for the run.
+            let mut rows = unsafe { Self::codes::<BITS>(&fours[V], at, place.0) };
             if BITS != 4 && BITS != 8 {
-                let high = self.codes::<BITS>(&fours[V], place.1);
+                // SAFETY: as above.
+                let high = unsafe { Self::codes::<BITS>(&fours[V], at, place.1) };
                 rows = array::from_fn(|row| rows[row].or(high[row].shift_left(place.0.width)));
             }
             let steps = arranger.arrange(rows);
             unroll!(STEP in [0, 1, 2, 3] {
-                let codes = if cfg!(target_arch = "x86_64") { steps[STEP] } else { steps[STEP].xor(Bytes::splat(self.flips[V])) };
+                let codes = if ARM && BITS != 8 { steps[STEP].xor(flips[V]) } else { steps[STEP] };
                 unroll!(AT in [0, 1, 2] {
                     if const { pieces(BITS, 2 * STEP + V)[AT].width != 0 } {
                         let (piece, mut bits) = (const { pieces(BITS, 2 * STEP + V)[AT] }, codes);
@@ -279,23 +303,19 @@ impl Plan {
 
     /// Those bits of each column of four blocks, one column to a byte.
     #[inline(always)]
-    fn codes<const BITS: usize>(&self, blocks: &[&[u8]; 4], bits: Bits) -> [Bytes; 4] {
-        let (at, mask) = (usize::from(bits.byte), Bytes::splat(ones(bits.width)));
-        let mut codes = [mask; 4];
-        if BITS == 5 && bits.stride == 1 {
-            codes
-                .iter_mut()
-                .zip(blocks)
-                .for_each(|(codes, block)| *codes = Bytes::from_bits(pair_at(block, at)));
-            return codes;
+    unsafe fn codes<const BITS: usize>(rows: &[*const u8; 4], at: usize, bits: Bits) -> [Bytes; 4] {
+        let (at, mask) = (at + usize::from(bits.byte), Bytes::splat(ones(bits.width)));
+        // SAFETY: the caller vouches for the run.
+        let bytes = |row: usize, len| unsafe { slice::from_raw_parts(rows[row].add(at), len) };
+        match BITS {
+            5 if bits.stride == 1 => {
+                array::from_fn(|row| Bytes::from_bits(pair_at(bytes(row, 2), 0)))
+            }
+            8 => array::from_fn(|row| Bytes::load(bytes(row, 16))),
+            _ => {
+                array::from_fn(|row| Bytes::load(bytes(row, 16)).shift_right(bits.shift).and(mask))
+            }
         }
-        for (codes, block) in codes.iter_mut().zip(blocks) {
-            debug_assert!(at + 16 <= block.len());
-            // SAFETY: `kernel` checks that every run of a shape lies within its block.
-            let bytes = Bytes::load(unsafe { block.get_unchecked(at..at + 16) });
-            *codes = if BITS == 8 { bytes } else { bytes.shift_right(bits.shift).and(mask) };
-        }
-        codes
     }
 }
 

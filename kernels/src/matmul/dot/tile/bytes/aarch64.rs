@@ -21,7 +21,6 @@ impl Bytes {
         pub fn to_array(self) -> [u8; 16] { transmute::<uint8x16_t, [u8; 16]>(self.0) }
         pub fn and(self, other: Self) -> Self { Self(vandq_u8(self.0, other.0)) }
         pub fn or(self, other: Self) -> Self { Self(vorrq_u8(self.0, other.0)) }
-        pub fn subtract(self, other: Self) -> Self { Self(vsubq_u8(self.0, other.0)) }
         pub fn xor(self, other: Self) -> Self { Self(veorq_u8(self.0, other.0)) }
         pub fn shift_left(self, by: u8) -> Self { Self(vshlq_u8(self.0, vdupq_n_s8(by.cast_signed()))) }
         pub fn shift_right(self, by: u8) -> Self { self.shift_left(by.wrapping_neg()) }
