@@ -227,9 +227,25 @@ impl Shape {
     }
 
     /// The scales, then the mins.
+    pub const fn side_place(&self, index: usize) -> Option<Place> {
+        match index.checked_sub(self.scales.places.len()) {
+            None => Some(self.scales.places[index]),
+            Some(min) if min < self.mins.places.len() => Some(self.mins.places[min]),
+            Some(_) => None,
+        }
+    }
+
     #[inline]
     pub fn side(&self) -> impl Iterator<Item = &Place> {
         self.scales.places.iter().chain(self.mins.places)
+    }
+
+    /// The first of 16 bytes of a block that hold all of its side.
+    pub const fn side_start(&self) -> usize {
+        let Some(Place(low, high)) = self.side_place(0) else { return 0 };
+        let first =
+            if high.width != 0 && high.byte < low.byte { high.byte } else { low.byte } as usize;
+        if first + 16 > self.block_bytes() { self.block_bytes() - 16 } else { first }
     }
 
     pub const fn has_scales(&self) -> bool {

@@ -104,9 +104,8 @@ instructions! {
     /// The even lanes of `a` and `b` in turn.
     out fn even_lanes(a, b) "trn1 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn odd_lanes(a, b) "trn2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
-    /// The first 16-bit lane, in all of them.
-    out fn first_short(shorts) "dup {0:v}.8h, {1:v}.h[0]";
-    out fn second_short(shorts) "dup {0:v}.8h, {1:v}.h[1]";
+    /// The first 32-bit lane, in all of them.
+    out fn first_lane(lanes) "dup {0:v}.4s, {1:v}.s[0]";
     out fn subtract_i8(a, b) "sub {0:v}.16b, {1:v}.16b, {2:v}.16b";
     /// The top two bits of each byte, above the top six of `below`.
     inout fn join_tops(bytes, below) "sri {0:v}.16b, {1:v}.16b, #2";

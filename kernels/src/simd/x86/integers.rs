@@ -90,7 +90,7 @@ integers! {
         fn shift_right_signed(counts) = _mm256_srav_epi32, _mm512_srav_epi32;
         fn add_i16(other) = _mm256_add_epi16, _mm512_add_epi16;
         fn mul_i16(other) = _mm256_mullo_epi16, _mm512_mullo_epi16;
-        fn mul_high_u16(other) = _mm256_mulhi_epu16, _mm512_mulhi_epu16;
+        fn mul_high_u16(other) = mul_high_256, mul_high_512;
         /// For each word, the dot product of its two unsigned bytes and those, signed, of `other`. It
         /// saturates.
         fn dot_bytes(other) = _mm256_maddubs_epi16, _mm512_maddubs_epi16;
@@ -136,13 +136,26 @@ integers! {
 
 /// Defines the methods that no one intrinsic gives.
 macro_rules! of_width {
-    ($features:literal, $vector:ty, $class:ident, $opaque:ident, $to_f32:ident = $convert:ident, $cast:ident) => {
+    ($features:literal, $vector:ty, $class:ident, $opaque:ident, $mul_high:ident, $to_f32:ident = $convert:ident, $cast:ident) => {
         #[inline]
         #[target_feature(enable = $features)]
         fn $opaque(mut vector: $vector) -> $vector {
             // SAFETY: there is no instruction.
             unsafe { asm!("/* {} */", inout($class) vector, options(pure, nomem, nostack, preserves_flags)) };
             vector
+        }
+
+        /// The intrinsic is spelled as a wide multiply, which the compiler fails to put together again.
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $mul_high(a: $vector, b: $vector) -> $vector {
+            let high;
+            // SAFETY: the features have the instruction, which touches only these registers.
+            unsafe {
+                asm!("vpmulhuw {}, {}, {}", lateout($class) high, in($class) a, in($class) b,
+                    options(pure, nomem, nostack, preserves_flags));
+            }
+            high
         }
 
         #[inline]
@@ -157,14 +170,16 @@ of_width!(
     __m256i,
     ymm_reg,
     opaque_256,
+    mul_high_256,
     to_f32_256 = _mm256_cvtepi32_ps,
     _mm256_castps_si256
 );
 of_width!(
-    "avx512f",
+    "avx512f,avx512bw",
     __m512i,
     zmm_reg,
     opaque_512,
+    mul_high_512,
     to_f32_512 = _mm512_cvtepi32_ps,
     _mm512_castps_si512
 );

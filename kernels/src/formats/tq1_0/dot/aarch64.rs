@@ -27,7 +27,7 @@ const LEVELS: [Register; 2] = unsafe {
 };
 
 trait Digits: Token {
-    /// What a half of the multiplies takes for four levels.
+    /// What the first half of the multiplies takes for four levels, or the second for that.
     fn spread(levels: Register, half: usize) -> Register;
     /// Half of the products of a word's four vectors. It needs the tier.
     unsafe fn add<const TOKENS: usize>(
@@ -43,7 +43,7 @@ trait Digits: Token {
 impl Digits for Neon {
     #[inline(always)]
     fn spread(levels: Register, half: usize) -> Register {
-        if half == 0 { first_short(levels) } else { second_short(levels) }
+        if half == 0 { first_lane(levels) } else { swap_pairs(levels) }
     }
 
     #[inline(always)]
@@ -145,19 +145,20 @@ unsafe fn add_word<D: Digits, const PART: usize, const TOKENS: usize>(
                 }
                 let low = each::<4>(|v| multiply_low_u8(bytes[v], nine));
                 let high = each::<4>(|v| multiply_high_u8(bytes[v], nine));
-                let spread = |digit: usize, half| each::<TOKENS>(|token| D::spread(levels[digit][token], half));
-                let (a, b) = (spread(0, 0), spread(0, 1));
+                let spread = |levels: [Register; TOKENS], half| each(|token| D::spread(levels[token], half));
+                let a = spread(levels[0], 0);
                 let two = each::<4>(|v| high_bytes(low[v], high[v]));
                 if const { PART + FIRST < 4 } {
                     bytes = each(|v| multiply_u8(bytes[v], nine));
                 }
                 let first = each(|v| look_up(tables[0], two[v]));
+                let b = spread(a, 1);
                 if const { FIRST < 4 } {
                     let second = each(|v| look_up(tables[1], two[v]));
                     D::add(sums, first, a, 0);
-                    let c = spread(1, 0);
+                    let c = spread(levels[1], 0);
                     D::add(sums, first, b, 1);
-                    let d = spread(1, 1);
+                    let d = spread(c, 1);
                     D::add(sums, second, c, 0);
                     D::add(sums, second, d, 1);
                 } else {

@@ -53,24 +53,25 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                         vadd.i8 \second, \second, q15
                     .endif
                 .endm
-                @ q4 to q7: the sums. q8, q9: the first two columns, q10, q11: the others. For two
+                @ q4 to q7: the sums. q8, q9: two columns of each row, q10, q11: the others. For two
                 @ tokens, only q8 and q10.
                 .macro digit last
                     ldrh r12, [r3], #2
                     add lr, r1, r12
-                    vld1.16 {{d0[]}}, [lr]!
-                    vld1.16 {{d1[]}}, [lr]
+                    vld1.32 {{d0[]}}, [lr]
                     .if {tokens} == 1
                         levels q8, q9, \last
                         products d24, d25, d26, d27, d0, d0
+                        vrev32.16 d1, d0
                         levels q10, q11, \last
                         products d24, d25, d26, d27, d1, d1
                     .else
                         add lr, r2, r12
-                        vld1.16 {{d2[]}}, [lr]!
-                        vld1.16 {{d3[]}}, [lr]
+                        vld1.32 {{d2[]}}, [lr]
                         levels q8, q10, \last
                         products d24, d25, d24, d25, d0, d2
+                        vrev32.16 d1, d0
+                        vrev32.16 d3, d2
                         products d26, d27, d26, d27, d1, d3
                     .endif
                 .endm

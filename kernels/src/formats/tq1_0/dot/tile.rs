@@ -14,7 +14,8 @@ pub(super) const fn levels_at(part: usize, digit: usize) -> usize {
     column / 32 * size_of::<Group>() + LEVELS + column % 32
 }
 
-/// `RUN` bytes of a row stay together.
+/// `RUN` bytes of a row stay together. If that is two, the odd rows have each word's halves the other
+/// way round, so that a vector meets four levels as they lie, and the next meets them swapped.
 pub(super) const fn tiles<const ROWS: usize, const RUN: usize>(
     mul: &'static [unsafe fn(&Task<*const u8>)],
 ) -> Option<Tiles> {
@@ -50,7 +51,8 @@ fn for_each_run<const ROWS: usize, const RUN: usize>(
     // This changes nothing, but shows the compiler that every offset is in bounds.
     let row = row % ROWS;
     for run in 0..52 / RUN {
-        visit(run * RUN, (run * ROWS + row) * RUN, RUN);
+        let place = if RUN == 2 { run ^ (row % 2) } else { run };
+        visit(run * RUN, (place * ROWS + row) * RUN, RUN);
     }
     visit(52, 52 * ROWS + 2 * row, 2);
 }

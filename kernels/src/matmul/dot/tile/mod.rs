@@ -148,6 +148,7 @@ impl<S: Scheme, O: Order> Tile<S, O> {
         lanes: O::ROWS,
         bytes: S::BLOCK_BYTES,
         flips: [Self::flip(0), Self::flip(1)],
+        add_to_side: pack::add_to_side::<S>,
     };
 
     pub const fn with(mul: &'static [unsafe fn(&Task<*const u8>)]) -> Option<Tiles> {

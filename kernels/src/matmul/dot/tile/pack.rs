@@ -1,9 +1,10 @@
 //! Moving raw blocks into a tile and back: a row at a time, or all rows by vectors.
 
-use core::{array, ptr, slice};
+use core::{array, mem, ptr, slice};
 
 use super::bytes::{Arranger, Bytes};
 use super::{ARM, Piece, Places, SIDE_RUN, STRIPS, pieces};
+use crate::matmul::dot::Scheme;
 use crate::matmul::dot::shape::{Bits, Place, RUN, Shape, Units, ones};
 use crate::simd::unroll;
 
@@ -29,6 +30,36 @@ pub(super) struct Plan {
     /// The bytes in a raw block.
     pub bytes: usize,
     pub flips: [u8; 2],
+    pub add_to_side: fn([&[u8]; 4], &mut [u8], usize),
+}
+
+/// Puts the scales and mins of four neighbouring rows in their strip's side, which is given from the
+/// first row's place on. They lie within 16 bytes of a block, and a word can hold one of those bytes
+/// for all four rows.
+#[allow(clippy::useless_conversion, reason = "ARM's words are narrower")]
+pub(super) fn add_to_side<S: Scheme>(blocks: [&[u8]; 4], side: &mut [u8], lanes: usize) {
+    const LANE: usize = 8 * SIDE_RUN;
+    const ONES: u64 = 1 | 1 << LANE | 1 << (2 * LANE) | 1 << (3 * LANE);
+    if const { !S::SCALED } {
+        return;
+    }
+    let (start, mut all) = (const { S::SHAPE.side_start() }, 0u64);
+    let words = Bytes::columns(blocks.map(|block| Bytes::load(&block[start..])));
+    let get = |bits: Bits| match bits.width {
+        0 => 0,
+        width => {
+            u64::from(words[usize::from(bits.byte) - start]) >> bits.shift
+                & (ONES * u64::from(ones(width)))
+        }
+    };
+    unroll!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+        let Some(Place(low, high)) = (const { S::SHAPE.side_place(INDEX) }) else { return };
+        let first = INDEX / SIDE_RUN * SIDE_RUN;
+        all |= (get(low) | get(high) << low.width) << (8 * (INDEX - first));
+        if INDEX + 1 == first + SIDE_RUN {
+            side[2 * lanes * first..][..4 * SIDE_RUN].copy_from_slice(&mem::take(&mut all).to_le_bytes()[..4 * SIDE_RUN]);
+        }
+    });
 }
 
 impl Bytes {
@@ -102,33 +133,6 @@ impl Plan {
                 let top = last.shift_left(by).and(Bytes::splat(0xc0));
                 let bytes = Bytes::load(&side[part * quarter + at..]).or(top);
                 stored[part * quarter + at..][..16].copy_from_slice(&bytes.to_array());
-            }
-        }
-    }
-
-    /// Puts the scales and mins of four neighbouring rows in their strip's side. They lie within 16
-    /// bytes of a block, so a word can hold one of those bytes for all four rows.
-    #[inline(never)]
-    fn add_to_side(&self, blocks: &[&[u8]; 4], first: usize, side: &mut Side) {
-        const LANE: usize = 8 * SIDE_RUN;
-        const ONES: u64 = 1 | 1 << LANE | 1 << (2 * LANE) | 1 << (3 * LANE);
-        let Place(low, high) = self.shape.scales.places[0];
-        let start = usize::from(if high.width == 0 { low.byte } else { low.byte.min(high.byte) })
-            .min(self.bytes - 16);
-        let words = Bytes::columns(blocks.map(|block| Bytes::load(&block[start..])));
-        #[allow(clippy::useless_conversion, reason = "ARM's words are narrower")]
-        let get = |bits: Bits| {
-            let word = words[usize::from(bits.byte).wrapping_sub(start) % 16];
-            Into::<u64>::into(word) >> (bits.shift % 8) & (ONES * u64::from(ones(bits.width)))
-        };
-        let mut to = self.side_place(first, 0);
-        for field in [self.shape.scales, self.shape.mins] {
-            for places in field.places.as_chunks::<SIDE_RUN>().0 {
-                let numbers =
-                    places.map(|Place(low, high)| get(low) | get(high) << (low.width % 8));
-                let all = numbers.iter().rev().fold(0, |all, number| all << 8 | number);
-                side[to..][..4 * SIDE_RUN].copy_from_slice(&all.to_le_bytes()[..4 * SIDE_RUN]);
-                to += 2 * self.lanes * SIDE_RUN;
             }
         }
     }
@@ -244,7 +248,11 @@ impl Plan {
                         for v in (0..2).filter(|_| self.shape.has_scales()) {
                             let blocks = fours[v]
                                 .map(|start| slice::from_raw_parts(start.add(at), self.bytes));
-                            self.add_to_side(&blocks, v * lanes + lane, &mut side);
+                            (self.add_to_side)(
+                                blocks,
+                                &mut side[self.side_place(v * lanes + lane, 0)..],
+                                lanes,
+                            );
                         }
                         let mut to =
                             packed.as_mut_ptr().add(codes_at + strip * bundle_bytes + 4 * lane);
