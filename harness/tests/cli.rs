@@ -109,7 +109,8 @@ fn every_command_has_examples() {
 #[test]
 fn verify_covers_every_kernel_on_every_tier() {
     let report = json("verify --cases 2");
-    let kernels = Kernel::ALL.iter().map(|kernel| kernel.name()).chain(["attention", "head"]);
+    let kernels =
+        Kernel::ALL.iter().map(|kernel| kernel.name()).chain(["attention", "head", "deltanet"]);
     let expected = kernels.flat_map(|kernel| {
         let vectors = lowbit_vectors::all().filter(|vector| vector.kernel() == kernel).count();
         Cpu::detect().tiers().map(move |tier| json!([kernel, tier.name(), vectors + 2, 0]))

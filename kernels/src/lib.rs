@@ -5,6 +5,7 @@
 
 pub mod attention;
 mod cpu;
+pub mod deltanet;
 mod error;
 pub mod experts;
 mod formats;

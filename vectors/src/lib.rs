@@ -22,6 +22,7 @@ mod arena;
 pub mod attention;
 mod bits;
 mod case;
+pub mod deltanet;
 mod error;
 pub mod experts;
 mod generate;
@@ -40,6 +41,7 @@ pub use arena::Arena;
 pub use attention::Attention;
 pub use bits::{Bits, first_difference};
 pub use case::{Engine, Platform, Run, UNWRITTEN};
+pub use deltanet::DeltaNet;
 pub use error::Error;
 pub use experts::Experts;
 pub use generate::{Input, Weights};
@@ -61,6 +63,7 @@ pub const FILES: &[(&str, &str)] = &[
     ("matmul.txt", include_str!("../data/matmul.txt")),
     ("attention.txt", include_str!("../data/attention.txt")),
     ("attention-options.txt", include_str!("../data/attention-options.txt")),
+    ("deltanet.txt", include_str!("../data/deltanet.txt")),
     ("head.txt", include_str!("../data/head.txt")),
     ("experts.txt", include_str!("../data/experts.txt")),
 ];
@@ -86,7 +89,7 @@ impl<'a> Vector<'a> {
         is_vector.then_some(Self { recipe: Recipe::new(recipe), expected })
     }
 
-    /// The name of a matmul kernel, or `attention`, or `head`.
+    /// The name of a matmul kernel, or one such as `attention` or `head`.
     #[must_use]
     pub fn kernel(&self) -> &'a str {
         self.recipe.kernel()
@@ -137,6 +140,7 @@ impl<'a> Vector<'a> {
         let (arena, recipe) = (&Arena::new(buffer), self.recipe);
         let loaded: &mut dyn Run<_> = match self.kernel() {
             "attention" => &mut Attention::parse(recipe)?.load(engine, arena)?,
+            "deltanet" => &mut DeltaNet::parse(recipe)?.load(engine, arena)?,
             "experts" => &mut Experts::parse(recipe)?.load(engine, arena)?,
             "head" => &mut Head::parse(recipe)?.load(engine, arena)?,
             _ => &mut Matmul { loading, ..Matmul::parse(recipe)? }.load(engine, arena)?,

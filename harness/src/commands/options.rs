@@ -16,18 +16,24 @@ use crate::measure::pool::MAX_THREADS;
 pub enum Subject {
     Matmul(Kernel),
     Attention,
+    DeltaNet,
     Head,
 }
 
 impl Subject {
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        Kernel::ALL.iter().copied().map(Self::Matmul).chain([Self::Attention, Self::Head])
+        Kernel::ALL.iter().copied().map(Self::Matmul).chain([
+            Self::Attention,
+            Self::Head,
+            Self::DeltaNet,
+        ])
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Matmul(kernel) => kernel.name(),
             Self::Attention => "attention",
+            Self::DeltaNet => "deltanet",
             Self::Head => "head",
         }
     }

@@ -7,7 +7,7 @@ use lowbit::head::{Selection, Sketch};
 use lowbit::{Cpu, Error, Kernel};
 use lowbit_vectors::attention::Shape;
 use lowbit_vectors::matmul::{Loading, View};
-use lowbit_vectors::{Attention, Engine, Head, Matmul, Platform, Run};
+use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Platform, Run};
 
 use super::buffer::filled;
 use super::check::{self, Mismatch};
@@ -38,6 +38,8 @@ pub enum Work {
     /// On blocks where they lie.
     Raw(Kernel),
     Attention(Pruning),
+    /// The gated delta rule, with a key and a decay for each head.
+    DeltaNet,
     /// From hidden states to the logits of the whole vocabulary.
     Head(Tokens),
 }
@@ -81,7 +83,7 @@ impl Work {
     pub fn kernel(self) -> Option<Kernel> {
         match self {
             Self::Packed(kernel) | Self::Raw(kernel) => Some(kernel),
-            Self::Attention(_) => None,
+            Self::Attention(_) | Self::DeltaNet => None,
             Self::Head(_) => Some(HEAD_KERNEL),
         }
     }
@@ -91,7 +93,8 @@ impl Work {
     }
 }
 
-/// Work of one shape. For attention, `rows` counts keys and `cols` is the head size.
+/// Work of one shape. For attention, `rows` counts keys and `cols` is the head size. For the
+/// delta rule, `rows` counts heads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Case {
     pub work: Work,
@@ -103,16 +106,21 @@ pub struct Case {
 /// The memory that a case takes.
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes {
-    /// What one run reads from memory: the weights, or the KV cache.
+    /// What one run reads from memory: the weights, the KV cache, or the state.
     pub streamed: u64,
     /// With everything else that it allocates.
     pub total: u64,
 }
 
 impl Case {
-    /// Those of the unpruned work. Attention has one for the score and one for the value.
+    /// Those of the unpruned work. Attention has one for the score and one for the value. The delta
+    /// rule has three for each cell of its state: two to read it and one to write it.
     pub fn multiply_adds(&self) -> f64 {
-        let products = if matches!(self.work, Work::Attention(_)) { 2 * HEADS } else { 1 };
+        let products = match self.work {
+            Work::Attention(_) => 2 * HEADS,
+            Work::DeltaNet => self.cols.saturating_mul(3),
+            _ => 1,
+        };
         [products, self.rows, self.cols, self.batch].iter().map(|&n| n as f64).product()
     }
 
@@ -120,6 +128,14 @@ impl Case {
     pub fn bytes(&self, cpu: Cpu, machine: &Machine) -> Result<Bytes> {
         let floats = |each: u64| each.saturating_mul(4 * self.batch as u64);
         let (rows, cols) = (self.rows as u64, self.cols as u64);
+        if self.work == Work::DeltaNet {
+            let streamed = 4 * self.deltanet().on(cpu)?.state_len() as u64;
+            // The inputs are made once and then copied.
+            return Ok(Bytes {
+                streamed,
+                total: (2 * streamed).saturating_add(floats(8 * rows * cols)),
+            });
+        }
         let Some(kernel) = self.work.kernel() else {
             let scratch = self.shape().scratch_bytes(cpu)? as u64 * machine.threads() as u64;
             let streamed = 2 * rows * (KV_HEADS * self.cols * size_of::<u16>()) as u64;
@@ -184,6 +200,44 @@ impl Case {
         }
     }
 
+    fn deltanet(&self) -> DeltaNet {
+        DeltaNet::new([self.rows; 2], [self.cols; 2], self.batch)
+    }
+
+    /// The delta rule's queries, keys, values, logarithms of decays, betas and first state.
+    pub fn deltanet_inputs(&self) -> Result<[Vec<f32>; 6]> {
+        let (mut random, mut arrays) = (Random::new(2), <[Vec<f32>; 6]>::default());
+        let Self { cols: size, batch, .. } = *self;
+        let lens = [size * batch, size * batch, size * batch, batch, batch, size * size];
+        for (array, len) in arrays.iter_mut().zip(lens) {
+            *array = filled(len.saturating_mul(self.rows), 0.0)?;
+            random.fill((size as f32).sqrt().recip(), array);
+        }
+        arrays[3].iter_mut().for_each(|log_decay| *log_decay = -log_decay.abs());
+        arrays[4].iter_mut().for_each(|beta| *beta += 0.5);
+        Ok(arrays)
+    }
+
+    fn step(&self, engine: Engine, machine: &Machine) -> Result<Workload> {
+        let case =
+            DeltaNet { parts: machine.parts().map(|_| machine.threads()), ..self.deltanet() };
+        let arrays = self.deltanet_inputs()?;
+        Ok(Box::new(case.load_from(engine, machine, |to| {
+            let buffers = [
+                &mut to.queries,
+                &mut to.keys,
+                &mut to.values,
+                &mut to.log_decays,
+                &mut to.betas,
+                &mut to.state,
+            ];
+            buffers
+                .into_iter()
+                .zip(arrays)
+                .for_each(|(buffer, array)| buffer.copy_from_slice(&array));
+        })?))
+    }
+
     fn head(&self, tokens: Tokens, machine: &Machine) -> Head<'static> {
         let (matmul, candidates) = (self.matmul(HEAD_KERNEL, machine), tokens.scored(self.rows));
         match tokens {
@@ -216,6 +270,7 @@ impl Case {
                 };
                 self.attend(case, engine, &self.input()?, machine)?
             }
+            Work::DeltaNet => self.step(engine, machine)?,
             Work::Head(tokens) => {
                 Box::new(self.head(tokens, machine).load_from(engine, machine, |blank| {
                     blank.ids.copy_from_slice(&tokens.ids(self.rows));
@@ -266,6 +321,11 @@ impl Case {
                     &check::results(&*workload)[last..][..compared],
                     &expected[..compared],
                 )?;
+                Ok(workload)
+            }
+            Work::DeltaNet => {
+                let (expected, workload) = (ran(self.step(Engine::Reference, machine)?)?, load()?);
+                check::same_bits(&check::results(&*workload), &check::results(&*expected))?;
                 Ok(workload)
             }
             // Which tokens a shortlist picks is left to `verify`: its reference is too slow at this size.

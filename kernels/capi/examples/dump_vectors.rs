@@ -12,7 +12,7 @@ use lowbit::experts::Scoring;
 use lowbit::head::{Selection, Sketch};
 use lowbit_vectors::attention::{Data, Shape};
 use lowbit_vectors::head::Blank;
-use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, Experts, Head, Matmul};
+use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, DeltaNet, Engine, Experts, Head, Matmul};
 
 type Result = std::result::Result<(), Box<dyn Error>>;
 
@@ -110,6 +110,24 @@ impl Fields {
         self.array(&bias);
     }
 
+    fn deltanet(&mut self, case: DeltaNet) -> Result {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let data = case.load(Engine::Reference, &Arena::new(&mut buffer))?;
+        let adjacent = case.grouping == lowbit::deltanet::Grouping::Adjacent;
+        self.numbers(&[
+            case.heads,
+            case.key_heads,
+            case.key_size,
+            case.value_size,
+            adjacent.into(),
+        ]);
+        for array in [data.queries, data.keys, data.values, data.log_decays, data.betas, data.state]
+        {
+            self.array(array);
+        }
+        Ok(())
+    }
+
     fn head(&mut self, case: Head<'_>) -> Result {
         let (mut ids, mut extra) = (vec![0; case.lists[1]], vec![0; case.extra]);
         self.matmul(case.matmul, |weights, hidden| {
@@ -138,6 +156,7 @@ fn main() -> Result {
         fields.array(&[vector.expected()?.digest]);
         match vector.kernel() {
             "attention" => fields.attention(Attention::parse(vector.recipe())?)?,
+            "deltanet" => fields.deltanet(DeltaNet::parse(vector.recipe())?)?,
             "experts" => fields.experts(Experts::parse(vector.recipe())?),
             "head" => fields.head(Head::parse(vector.recipe())?)?,
             _ => {

@@ -22,6 +22,8 @@ mod product;
 
 mod attention;
 
+mod deltanet;
+
 mod head;
 
 mod scoring;

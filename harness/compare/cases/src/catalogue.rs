@@ -19,7 +19,7 @@ impl Work {
         let raw = kernels.clone().filter(|kernel| kernel.runs_raw()).map(Self::Raw);
         let attention = [Pruning::Full, Pruning::Threshold(1e-3)].map(Self::Attention);
         let heads = [Tokens::All, Tokens::Subset(None), Tokens::Shortlist(None)].map(Self::Head);
-        kernels.map(Self::Packed).chain(raw).chain(attention).chain(heads)
+        kernels.map(Self::Packed).chain(raw).chain(attention).chain(heads).chain([Self::DeltaNet])
     }
 
     /// The kinds with these names, or all if there are no names. A format's name stands for its
@@ -61,6 +61,7 @@ impl Work {
         self.cases(match self {
             Self::Packed(_) | Self::Raw(_) => &[(2048, 2048, 1), (2048, 2048, 32)],
             Self::Attention(_) => &[(1024, 128, 1), (1024, 128, 32)],
+            Self::DeltaNet => &[(16, 128, 1), (16, 128, 32)],
             Self::Head(_) => &[(49_152, 2048, 1)],
         })
     }
@@ -70,6 +71,7 @@ impl Work {
         self.cases(match self {
             Self::Packed(_) | Self::Raw(_) => &[(1024, 1024, 1), (512, 512, 8)],
             Self::Attention(_) => &[(512, 64, 1), (128, 64, 8)],
+            Self::DeltaNet => &[(4, 128, 1), (1, 128, 8)],
             Self::Head(_) => &[(1024, 576, 1)],
         })
     }
@@ -79,6 +81,7 @@ impl Work {
         self.cases(match self {
             Self::Packed(_) | Self::Raw(_) => &[(512, 512, 1), (256, 256, 8)],
             Self::Attention(_) => &[(256, 64, 1), (64, 64, 8)],
+            Self::DeltaNet => &[(1, 128, 1), (1, 64, 8)],
             Self::Head(_) => &[(384, 256, 1)],
         })
     }
@@ -95,6 +98,7 @@ impl fmt::Display for Work {
             Self::Raw(kernel) => write!(f, "{kernel}/raw"),
             Self::Attention(Pruning::Full) => f.write_str("attention"),
             Self::Attention(_) => f.write_str("attention/pruned"),
+            Self::DeltaNet => f.write_str("deltanet"),
             Self::Head(Tokens::All) => f.write_str("head"),
             Self::Head(Tokens::Subset(_)) => f.write_str("head/subset"),
             Self::Head(Tokens::Shortlist(_)) => f.write_str("head/shortlist"),

@@ -43,6 +43,8 @@ fn tolerance(work: Work) -> f64 {
         Work::Attention(Pruning::Full) => 1e-3,
         // The dropped keys hold a few percent of the softmax.
         Work::Attention(_) => 2e-2,
+        // Both work in f32 throughout.
+        Work::DeltaNet => 1e-12,
     }
 }
 

@@ -57,17 +57,21 @@ impl Track {
         let mut heats = Vec::new();
         for (case, threads) in entries {
             let runners = engines.iter().map(|engine| Runner::new(&**engine, case, *threads));
-            heats.push(runners.collect::<Result<Vec<_>>>()?);
+            let mut runners = runners.collect::<Result<Vec<_>>>()?;
+            // After one run each, because the delta rule goes on from the state that a run leaves.
+            for runner in &mut runners {
+                runner.step.run()?;
+                runner.step.rest();
+            }
+            for theirs in &runners[1..] {
+                agree::outputs(case, &*runners[0].step, &*theirs.step)?;
+            }
+            heats.push(runners);
         }
 
         timing::rounds(self.time * entries.len() as u32, || {
-            for (&(case, threads), runners) in entries.iter().zip(&mut heats) {
+            for (&(_, threads), runners) in entries.iter().zip(&mut heats) {
                 runners.iter_mut().try_for_each(|runner| runner.take_turn(threads))?;
-                if runners[0].rounds.len() == 1 {
-                    for theirs in &runners[1..] {
-                        agree::outputs(&case, &*runners[0].step, &*theirs.step)?;
-                    }
-                }
             }
             Ok(())
         })?;

@@ -46,7 +46,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Rows x columns [default: 2048x2048]. For attention, keys x head size [1024x128]; for head,
-    /// vocabulary x width [49152x576]
+    /// vocabulary x width [49152x576]; for deltanet, heads x head size [16x128]
     #[arg(long, value_name = "RxC")]
     shape: Option<Shape>,
     /// The tokens in each call
@@ -153,6 +153,10 @@ impl Args {
                 ensure!(!self.unpacked, "--unpacked does not apply");
                 (Work::Attention(self.attention.unwrap_or_default()), shape(1024, 128))
             }
+            Subject::DeltaNet => {
+                ensure!(!self.cold && !self.unpacked, "--cold and --unpacked do not apply");
+                (Work::DeltaNet, shape(16, 128))
+            }
             Subject::Head => {
                 ensure!(
                     !self.cold && !self.unpacked,
@@ -216,7 +220,7 @@ impl Cell {
             Work::Packed(kernel) if !args.cold => {
                 row.pack_gb_s = packing_gb_s(self.case.matmul(kernel, machine).layout(self.cpu)?)?;
             }
-            Work::Packed(_) | Work::Raw(_) => {}
+            Work::Packed(_) | Work::Raw(_) | Work::DeltaNet => {}
             Work::Attention(pruning) => row.setting = Some(pruning.to_string()),
             Work::Head(_) => row.setting = Some(args.head.clone().unwrap_or_default().to_string()),
         }

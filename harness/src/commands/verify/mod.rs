@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use lowbit::Cpu;
-use lowbit_vectors::{Attention, Engine, Head, Matmul, Rng, Run};
+use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Rng, Run};
 
 use super::Verdict;
 use super::inventory::Unsupported;
@@ -160,6 +160,7 @@ impl Checker<'_> {
                 match subject {
                     Subject::Matmul(kernel) => check!(Matmul::random(kernel, rng)),
                     Subject::Attention => check!(Attention::random(rng)),
+                    Subject::DeltaNet => check!(DeltaNet::random(rng)),
                     Subject::Head => check!(Head::random(rng)),
                 }
                 bar.inc(1);

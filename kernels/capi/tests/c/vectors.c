@@ -193,6 +193,43 @@ static void check_attention(void) {
     attend("by ranges", &a);
 }
 
+struct deltanet {
+    lowbit_deltanet layer;
+    lowbit_deltanet_inputs inputs;
+    float *state, *output;
+    size_t state_len, scratch_bytes;
+};
+
+static const float *floats(size_t *len) {
+    struct field values = field();
+    *len = values.bytes / sizeof(float);
+    return values.data;
+}
+
+static void deltanet_part(void *context, size_t part) {
+    struct deltanet *d = context;
+    void *scratch = junk(d->scratch_bytes);
+    OK(lowbit_deltanet_run(&d->layer, &d->inputs, d->state, d->state_len, d->output,
+                           d->inputs.values_len, scratch, d->scratch_bytes, part, PARTS));
+    free(scratch);
+}
+
+static void check_deltanet(void) {
+    struct deltanet d = {.inputs.struct_size = sizeof d.inputs};
+    lowbit_deltanet_inputs *in = &d.inputs;
+    size_t heads = number(), key_heads = number(), key_size = number(), value_size = number();
+    in->grouping = number(), in->queries = floats(&in->queries_len), in->keys = floats(&in->keys_len);
+    in->values = floats(&in->values_len), in->log_decays = floats(&in->log_decays_len);
+    in->betas = floats(&in->betas_len), d.state = (float *)floats(&d.state_len);
+    d.output = allocate(in->values_len * sizeof(float));
+    OK(lowbit_deltanet_init(&d.layer, &cpu, heads, key_heads, key_size, value_size));
+    OK(lowbit_deltanet_scratch_bytes(&d.layer, &d.scratch_bytes));
+    CHECK(lowbit_deltanet_run(&d.layer, in, d.state, d.state_len, (float *)in->values, in->values_len,
+                              NULL, 0, 0, 1) == LOWBIT_ERROR_INVALID);
+    in_parallel(deltanet_part, &d);
+    compare("on threads", add_floats(add_floats(EMPTY, d.output, in->values_len), d.state, d.state_len));
+}
+
 static void run_head_part(void *parts, size_t part) {
     OK(lowbit_head_run((lowbit_head_part *)parts + part));
 }
@@ -291,6 +328,7 @@ int main(int argc, char **argv) {
             if (is_for("head ")) check_head();
             else if (is_for("experts ")) check_experts();
             else if (is_for("attention ")) check_attention();
+            else if (is_for("deltanet ")) check_deltanet();
             else check_matmul();
             ++*(failures ? &failed : &passed);
             while (allocated > 0) free(allocations[--allocated]);

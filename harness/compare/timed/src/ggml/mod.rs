@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context as _, Result};
 use compare_cases::measure::buffer::filled;
 use compare_cases::measure::inputs::{Blocks, fill_caches};
-use compare_cases::{Case, Engine, HEADS, KV_HEADS, Step};
+use compare_cases::{Case, Engine, HEADS, KV_HEADS, Step, Work};
 use llama_cpp_sys_2::*;
 use lowbit::Format;
 
@@ -29,6 +29,8 @@ pub fn load(case: &Case) -> Result<Vec<Box<dyn Engine>>> {
             unsafe { context.allocate(kind, &[(weights, &raw)])? };
             engines.push(Box::new(Matmul { weights, repacked: kind.is_some(), _context: context }));
         }
+    } else if case.work == Work::DeltaNet {
+        engines.push(Box::new(DeltaNet));
     } else {
         let row_bytes = KV_HEADS * case.cols * size_of::<u16>();
         let (mut keys, mut values) = (rows_of(row_bytes)?, rows_of(row_bytes)?);
@@ -111,6 +113,37 @@ impl Engine for Attention {
                     let shares = ggml_soft_max_ext(context, scores, null_mut(), scale, 0.0);
                     ggml_cont(context, swap(ggml_mul_mat(context, self.values, shares)))
                 }
+            })?
+        }))
+    }
+}
+
+/// ggml's fused gated delta rule. Every run starts from the same state, and writes the new one elsewhere.
+struct DeltaNet;
+
+impl Engine for DeltaNet {
+    fn name(&self) -> &'static str {
+        "ggml/fused"
+    }
+
+    fn step(&self, case: &Case, threads: usize) -> Result<Box<dyn Step + '_>> {
+        let input = case.deltanet_inputs()?.concat();
+        let [heads, size, batch] = [case.rows, case.cols, case.batch].map(|count| count as i64);
+        let (vectors, numbers) = ([size, heads, batch], [1, heads, batch]);
+        // SAFETY: the views lie side by side in the input, and the result starts with the outputs.
+        Ok(Box::new(unsafe {
+            Graph::new(&[input.len()], &input, threads, |context, all| {
+                let mut offset = 0;
+                let [q, k, v, g, beta, state] =
+                    [vectors, vectors, vectors, numbers, numbers, [size, size, heads]].map(
+                        |[a, b, c]| {
+                            let view = ggml_view_1d(context, all, a * b * c, offset);
+                            offset += ggml_nbytes(view);
+                            ggml_reshape_3d(context, view, a, b, c)
+                        },
+                    );
+                let result = ggml_gated_delta_net(context, q, k, v, g, beta, state, 1);
+                ggml_view_1d(context, result, size * heads * batch, 0)
             })?
         }))
     }

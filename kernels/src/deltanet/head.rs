@@ -1,0 +1,162 @@
+//! The fast path for one head. The rows of a state never meet, so a band of them goes through several
+//! tokens while it is in L1.
+
+use core::ops::Range;
+
+use super::Grouping;
+use super::inputs::Call;
+use super::tile::{Channels, LARGE_ENOUGH, TILE_ROWS, Tile};
+use crate::error::{Result, at_least};
+use crate::math;
+use crate::math::vector::floored;
+use crate::simd::{CHUNK, Chunk, Vector};
+
+/// The tokens that are prepared together. With keys of 128 they take 12 KB, and a band 8 KB.
+const TOKENS: usize = 8;
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+/// A larger decay could lift a subnormal, which ARMv7 flushes, above the state's floor.
+const HIGHEST_LOG_DECAY: f32 = 40.0;
+
+pub(super) fn scratch_bytes(key_size: usize) -> usize {
+    ALIGNMENT + TOKENS * key_size / CHUNK * size_of::<Channels>()
+}
+
+pub(super) fn channels(key_size: usize, scratch: &mut [u8]) -> Result<&mut [Channels]> {
+    at_least("scratch", scratch.len(), scratch_bytes(key_size))?;
+    let padding = scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+    let (start, len) = (scratch[padding..].as_mut_ptr().cast(), TOKENS * key_size / CHUNK);
+    // SAFETY: they are aligned and lie inside the length just checked, and any bytes are floats.
+    Ok(unsafe { core::slice::from_raw_parts_mut(start, len) })
+}
+
+pub(super) struct Head<'a> {
+    call: &'a Call<'a>,
+    index: usize,
+    state: &'a mut [Chunk],
+    output: *mut f32,
+}
+
+impl<'a> Head<'a> {
+    /// # Safety
+    ///
+    /// `output` must be that of the whole call, and valid for this head's part of each token.
+    pub unsafe fn new(
+        call: &'a Call<'a>,
+        index: usize,
+        state: &'a mut [f32],
+        output: *mut f32,
+    ) -> Self {
+        Self { call, index, state: state.as_chunks_mut().0, output }
+    }
+
+    #[inline(always)]
+    pub fn run<T: Tile>(&mut self, tier: T, channels: &mut [Channels]) {
+        let Call { shape, inputs, tokens, strides, .. } = *self.call;
+        let width = shape.key_size / CHUNK;
+        for first in (0..tokens).step_by(TOKENS) {
+            let tokens = first..tokens.min(first + TOKENS);
+            self.prepare_decays(tokens.clone(), channels);
+            let overlaps = self.prepare_keys(tokens.clone(), channels);
+            for band in 0..shape.value_size / CHUNK {
+                let rows = &mut self.state[band * CHUNK * width..][..CHUNK * width];
+                let column = self.index * shape.value_size + band * CHUNK;
+                for (slot, token) in tokens.clone().enumerate() {
+                    let value = &inputs.values[token * strides[2] + column..].as_chunks().0[0];
+                    let beta = inputs.betas[token * shape.heads + self.index];
+                    let output = step(
+                        tier,
+                        rows,
+                        &channels[slot * width..][..width],
+                        value,
+                        beta,
+                        overlaps[slot],
+                    );
+                    let start = token * shape.heads * shape.value_size + column;
+                    // SAFETY: this is a chunk of the head's part of a token's output.
+                    unsafe { self.output.add(start).cast::<Chunk>().write(output) };
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn prepare_decays(&self, tokens: Range<usize>, channels: &mut [Channels]) {
+        let Call { shape, inputs, per_channel, .. } = *self.call;
+        let (width, usable) =
+            (
+                shape.key_size / CHUNK,
+                |log: f32| if log <= HIGHEST_LOG_DECAY { log } else { f32::NAN },
+            );
+        for (slot, token) in tokens.enumerate() {
+            let (index, mut decay) = (token * shape.heads + self.index, [0.0; CHUNK]);
+            for (chunk, channels) in channels[slot * width..][..width].iter_mut().enumerate() {
+                if per_channel || chunk == 0 {
+                    decay = match per_channel {
+                        true => inputs.log_decays.as_chunks::<CHUNK>().0[index * width + chunk]
+                            .map(usable),
+                        false => [usable(inputs.log_decays[index]); CHUNK],
+                    };
+                    math::exp(shape.cpu, &mut decay);
+                    decay = floored(decay);
+                }
+                channels.decay = decay;
+            }
+        }
+    }
+
+    /// Returns each token's dot product of key and query.
+    #[inline(always)]
+    fn prepare_keys(&self, tokens: Range<usize>, channels: &mut [Channels]) -> [f32; TOKENS] {
+        let Call { shape, inputs, strides, .. } = *self.call;
+        let scale = [inputs.scale.unwrap_or(1.0 / libm::sqrtf(shape.key_size as f32)); CHUNK];
+        let start = shape.key_size
+            * match inputs.grouping {
+                Grouping::Tiled => self.index % shape.key_heads,
+                Grouping::Adjacent => self.index / (shape.heads / shape.key_heads),
+            };
+        let (width, mut overlaps) = (shape.key_size / CHUNK, [0.0; TOKENS]);
+        for (slot, token) in tokens.enumerate() {
+            let queries: &[Chunk] = inputs.queries[token * strides[0] + start..].as_chunks().0;
+            let keys: &[Chunk] = inputs.keys[token * strides[1] + start..].as_chunks().0;
+            let mut sums = [0.0; CHUNK];
+            for ((channels, query), key) in
+                channels[slot * width..][..width].iter_mut().zip(queries).zip(keys)
+            {
+                (channels.key, channels.query) = (floored(*key), floored(query.mul(scale)));
+                sums = sums.add(channels.key.mul(channels.query));
+            }
+            let [a, b, c, d] = core::array::from_fn(|lane| {
+                (sums[lane] + sums[lane + 8]) + (sums[lane + 4] + sums[lane + 12])
+            });
+            overlaps[slot] = (a + b) + (c + d);
+        }
+        overlaps
+    }
+}
+
+/// Takes a band of 16 rows through one token, and returns their outputs. Those are read from the rows
+/// before the key is added, so that both dot products share their loads.
+#[inline(always)]
+fn step<T: Tile>(
+    tier: T,
+    rows: &mut [Chunk],
+    token: &[Channels],
+    value: &Chunk,
+    beta: f32,
+    overlap: f32,
+) -> Chunk {
+    let (len, mut recalled, mut read) = (TILE_ROWS * token.len(), [0.0; CHUNK], [0.0; CHUNK]);
+    for tile in 0..CHUNK / TILE_ROWS {
+        [recalled.as_chunks_mut().0[tile], read.as_chunks_mut().0[tile]] =
+            tier.decay_and_read(&mut rows[tile * len..][..len], token);
+    }
+    let mut deltas = value.sub(recalled).mul([beta; CHUNK]);
+    for delta in &mut deltas {
+        *delta = if delta.to_bits() & LARGE_ENOUGH == 0 { 0.0 } else { *delta };
+    }
+    for (tile, deltas) in deltas.as_chunks().0.iter().enumerate() {
+        tier.write(&mut rows[tile * len..][..len], token, deltas);
+    }
+    read.add(deltas.mul([overlap; CHUNK]))
+}
