@@ -156,7 +156,22 @@ pub(super) struct Block<'a> {
     next_share: Option<*const u8>,
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
+    /// Whole rows of floats, side by side. There must be at least one.
+    #[inline(always)]
+    pub fn of_floats(floats: &'a [f32], count: usize, head_size: usize) -> Self {
+        let Cache { element, bytes, .. } = Cache::f32(&floats[..count * head_size], 0, 0);
+        assert!(count > 0);
+        Self {
+            element,
+            bytes,
+            stride: element.bytes(head_size),
+            count,
+            head_size,
+            next_share: None,
+        }
+    }
+
     /// Some of the rows.
     pub fn rows(self, rows: Range<usize>) -> Self {
         assert!(rows.start < rows.end && rows.end <= self.count);

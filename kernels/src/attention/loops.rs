@@ -8,7 +8,7 @@ use crate::simd::{CHUNK, Chunk};
 /// How many rows ahead of their use a tier prefetches. Hardware loses rows that lie kilobytes apart.
 pub(super) const AHEAD: usize = 16;
 /// The K rows and the V rows that a tier may widen into the `stage` of [`ProductLoops`].
-pub(super) const STAGE_KEYS: usize = 4;
+pub(super) const STAGE_KEYS: usize = 8;
 pub(super) const STAGE_ROWS: usize = 16;
 /// The positions whose V rows stay in L1 while every tile of a strip reads them.
 pub(super) const BLEND_BLOCK: usize = 64;

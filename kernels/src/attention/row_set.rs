@@ -39,7 +39,7 @@ impl<'a> RowSet<'a> {
     ) -> Option<Self> {
         rows.peek()?;
         let loops = dispatch!(call.shape.cpu, token {
-            Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Loops
+            Avx512 | Avx2 | Dotprod | Neon | Armv7 | Scalar => token as &dyn Loops
         });
         let (seen, strips, strip_count) = Default::default();
         let mut set = Self { call, loops, rows: Default::default(), seen, strips, strip_count };
@@ -218,7 +218,9 @@ impl<'a> RowSet<'a> {
                 strip.rows.len() > 1 && 2 * kept > strip.rows.len() * strip.span.len();
             let sparse = rule != Rule::KeepAll && !mostly_kept;
             for row in strip.rows.clone().filter(|_| !sparse) {
-                self.softmax(scratch, strip, row).spread(weights[row].gathered);
+                if weights[row].gathered.is_some() || self.seen[row] != strip.span {
+                    self.softmax(scratch, strip, row).spread(weights[row].gathered);
+                }
             }
             self.strips[index].sparse = sparse;
         }

@@ -5,6 +5,8 @@ use crate::simd::armv7::{Armv7, neon};
 use crate::simd::{CHUNK, Chunk};
 
 impl Tile for Armv7 {
+    type Floats = Chunk;
+
     /// The registers hold the sums of four lanes, so there are four sweeps.
     #[inline(never)]
     fn decay_and_read(self, rows: &mut [Chunk], token: &[Channels]) -> [[f32; TILE_ROWS]; 2] {

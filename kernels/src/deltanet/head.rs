@@ -57,7 +57,7 @@ impl<'a> Head<'a> {
         for first in (0..tokens).step_by(TOKENS) {
             let tokens = first..tokens.min(first + TOKENS);
             self.prepare_decays(tokens.clone(), channels);
-            let overlaps = self.prepare_keys(tokens.clone(), channels);
+            let overlaps = self.prepare_keys(tier, tokens.clone(), channels);
             for band in 0..shape.value_size / CHUNK {
                 let rows = &mut self.state[band * CHUNK * width..][..CHUNK * width];
                 let column = self.index * shape.value_size + band * CHUNK;
@@ -107,9 +107,14 @@ impl<'a> Head<'a> {
 
     /// Returns each token's dot product of key and query.
     #[inline(always)]
-    fn prepare_keys(&self, tokens: Range<usize>, channels: &mut [Channels]) -> [f32; TOKENS] {
+    fn prepare_keys<T: Tile>(
+        &self,
+        _tier: T,
+        tokens: Range<usize>,
+        channels: &mut [Channels],
+    ) -> [f32; TOKENS] {
         let Call { shape, inputs, strides, .. } = *self.call;
-        let scale = [inputs.scale.unwrap_or(1.0 / libm::sqrtf(shape.key_size as f32)); CHUNK];
+        let scale = inputs.scale.unwrap_or(1.0 / libm::sqrtf(shape.key_size as f32));
         let start = shape.key_size
             * match inputs.grouping {
                 Grouping::Tiled => self.index % shape.key_heads,
@@ -123,8 +128,14 @@ impl<'a> Head<'a> {
             for ((channels, query), key) in
                 channels[slot * width..][..width].iter_mut().zip(queries).zip(keys)
             {
-                (channels.key, channels.query) = (floored(*key), floored(query.mul(scale)));
-                sums = sums.add(channels.key.mul(channels.query));
+                // SAFETY: the token proves the CPU, and each of these is a chunk.
+                unsafe {
+                    let key = floored(T::Floats::load(key.as_ptr()));
+                    let query = floored(T::Floats::load(query.as_ptr()).mul(key.all(scale)));
+                    key.store(channels.key.as_mut_ptr());
+                    query.store(channels.query.as_mut_ptr());
+                    T::Floats::load(sums.as_ptr()).add(key.mul(query)).store(sums.as_mut_ptr());
+                }
             }
             let [a, b, c, d] = core::array::from_fn(|lane| {
                 (sums[lane] + sums[lane + 8]) + (sums[lane + 4] + sums[lane + 12])

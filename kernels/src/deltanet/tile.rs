@@ -1,6 +1,6 @@
 //! The two loops over the state that each tier supplies.
 
-use crate::simd::{Chunk, Token};
+use crate::simd::{Chunk, Token, Vector};
 
 /// The rows of the state that a loop takes at once.
 pub(super) const TILE_ROWS: usize = 4;
@@ -18,6 +18,9 @@ pub(super) struct Channels {
 
 /// `rows` is [`TILE_ROWS`] rows, each of a chunk for every element of `token`.
 pub(super) trait Tile: Token {
+    /// A chunk, in registers where Rust can name them.
+    type Floats: Vector;
+
     /// Decays the rows, and returns their dot products with the key and with the query.
     fn decay_and_read(self, rows: &mut [Chunk], token: &[Channels]) -> [[f32; TILE_ROWS]; 2];
     /// Adds the key to each row, times the row's delta.

@@ -16,6 +16,8 @@ trait Parts: Simd {
 
 /// A vector of the state costs 7 operations here and 2 in `write`. No product is exact, so none is fused.
 impl<S: Parts> Tile for S {
+    type Floats = S::Wide;
+
     #[inline(always)]
     fn decay_and_read(self, rows: &mut [Chunk], token: &[Channels]) -> [[f32; TILE_ROWS]; 2] {
         let (pitch, rows) =

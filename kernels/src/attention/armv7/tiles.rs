@@ -6,14 +6,14 @@
 use super::row_loop;
 use crate::attention::Element;
 use crate::attention::cache::Block;
-use crate::attention::loops::{AHEAD, ProductLoops, STAGE_KEYS, STAGE_ROWS, Table};
+use crate::attention::loops::{AHEAD, ProductLoops, STAGE_ROWS, Table};
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::CHUNK;
 use crate::simd::armv7::Armv7;
 use crate::simd::armv7::neon;
 
 /// The rows that are widened, checked and scored together.
-const QUAD: usize = STAGE_KEYS;
+const QUAD: usize = 4;
 /// How many rows ahead to prefetch. These cores are slow enough for a few to cover a miss.
 const NEAR: usize = AHEAD / 4;
 

@@ -1,6 +1,6 @@
 //! Weights times values, in tiles that stay in registers. V rows are widened as they are loaded.
 
-use super::{Stored, Tiling};
+use super::{Stored, Tiling, Widened};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::simd::{CHUNK, Vector, prefetch};
@@ -32,6 +32,42 @@ pub(super) fn block<S: Tiling, E: Stored>(
                 _ => tile.rows::<E, 1>(),
             }
         };
+    }
+}
+
+/// [`block`] by way of the stage, one panel of columns at a time.
+#[inline(always)]
+pub(super) fn widened<S: Tiling, E: Stored>(
+    simd: S,
+    values: Block<'_>,
+    mut weights: Table<'_>,
+    mut sums: Table<'_>,
+    stage: &mut [f32],
+) {
+    // A cache line of f16, or the width of a tile.
+    let most = CHUNK * (S::BLEND_CHUNKS / S::BLEND_ROWS).max(2);
+    let depth = stage.len() / most.min(values.head_size);
+    for first in (0..values.count).step_by(depth) {
+        let count = depth.min(values.count - first);
+        for column in (0..values.head_size).step_by(most) {
+            let width = most.min(values.head_size - column);
+            let rows = stage[..count * width].as_chunks_mut().0.chunks_exact_mut(width / CHUNK);
+            for (index, chunks) in (first..).zip(rows) {
+                let [start, upcoming] = [index, index + values.count]
+                    .map(|row| values.row(row).cast::<E>().wrapping_add(column));
+                prefetch(upcoming.cast(), most * size_of::<E>());
+                for (chunk, floats) in chunks.iter_mut().enumerate() {
+                    // SAFETY: the row lies in the block, and has this chunk.
+                    *floats = simd.floats(unsafe { E::load(simd, start.add(chunk * CHUNK)) });
+                }
+            }
+            let (panel, weights, sums) =
+                (Block::of_floats(stage, count, width), weights.from(first), sums.from(column));
+            simd.enter(
+                #[inline(always)]
+                || block::<S, Widened>(simd, panel, weights, sums),
+            );
+        }
     }
 }
 
@@ -135,14 +171,24 @@ impl<S: Tiling> Blend<'_, S> {
             for (row, sums) in sums.iter_mut().enumerate() {
                 *sums = Vector::load(home.add(row * self.sums_stride));
             }
+            let (ahead, pace) = match self.values.stream() {
+                Some(stream) => (
+                    stream.wrapping_add(size_of::<E>() * column * self.count),
+                    size_of::<[[E; CHUNK]; CHUNKS]>(),
+                ),
+                None => (
+                    self.values.row(AHEAD).wrapping_add(size_of::<E>() * column),
+                    self.values.stride,
+                ),
+            };
             for index in 0..self.count {
-                let upcoming = match self.values.stream() {
-                    Some(stream) => stream
-                        .cast::<E>()
-                        .wrapping_add(column * self.count + index * CHUNKS * CHUNK),
-                    None => start(index + AHEAD),
+                let upcoming = match self.list {
+                    Some(_) => start(index + AHEAD).cast(),
+                    None => ahead.wrapping_add(index.wrapping_mul(pace)),
                 };
-                prefetch(upcoming.cast(), CHUNKS * CHUNK * size_of::<E>());
+                if !E::STAGED {
+                    prefetch(upcoming, size_of::<[[E; CHUNK]; CHUNKS]>());
+                }
                 let mut loaded = [self.simd.splat(0.0); CHUNKS];
                 for (chunk, loaded) in loaded.iter_mut().enumerate() {
                     *loaded = E::load(self.simd, start(index).add(chunk * CHUNK));

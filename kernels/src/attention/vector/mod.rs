@@ -29,6 +29,9 @@ trait Tiling: Simd {
     const BLEND_ROWS: usize;
     /// The chunks of sums that a tile may keep in registers.
     const BLEND_CHUNKS: usize;
+    /// From this many queries on, cache rows are widened once for all their tiles. That also takes
+    /// them out of the few sets of L1 that rows a power of two apart would fight over.
+    const WIDEN_FROM_ROWS: usize = 8;
 
     /// See [`RowLoops::gather`](super::loops::RowLoops::gather).
     #[inline(always)]
@@ -85,6 +88,9 @@ trait Dot: Vector {
 
 /// A type that a cache can hold; `u16` stands for f16, and `i8` for the levels of Q8_0.
 trait Stored: Copy + Default {
+    /// Whether it lies in the stage, and needs no prefetch.
+    const STAGED: bool = false;
+
     /// # Safety
     ///
     /// There must be a chunk of elements, at any alignment.
@@ -124,22 +130,40 @@ impl Key for f32 {
     intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const f32; 2]) -> D { floored(D::load_keys(from)) } }
 }
 
+/// An f16 value or a level, in the stage. Where a vector holds two keys, their steps lie side by side.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+struct Widened(f32);
+
+impl Stored for Widened {
+    const STAGED: bool = true;
+
+    intrinsics! { unsafe fn load<S: Simd>(_: S, from: *const Self) -> S::Wide { Vector::load(from.cast()) } }
+}
+
+impl Key for Widened {
+    intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const Self; 2]) -> D { D::load(from[0].cast()) } }
+}
+
 impl Stored for i8 {
     intrinsics! { unsafe fn load<S: Simd>(simd: S, from: *const i8) -> S::Wide { simd.load_bytes(&*from.cast()) } }
 }
 
 impl<S: Tiling> ProductLoops for S {
     compiled_for! {
-        fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, _stage: &mut [f32]) {
+        fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]) {
             match keys.element {
-                Element::F16 => score::block::<S, u16>(*self, keys, queries, scores),
-                Element::F32 => score::block::<S, f32>(*self, keys, queries, scores),
+                Element::F16 => score::block::<S, u16>(*self, keys, queries, scores, Some(stage)),
+                Element::F32 => score::block::<S, f32>(*self, keys, queries, scores, None),
                 Element::Q8_0 => unreachable!("its scores are sums of integers"),
             }
         }
 
-        fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, _stage: &mut [f32]) {
+        fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, stage: &mut [f32]) {
+            let many = S::WIDEN_FROM_ROWS < usize::MAX && weights.rows >= S::WIDEN_FROM_ROWS;
             match values.element {
+                Element::F16 if many => blend::widened::<S, u16>(*self, values, weights, sums, stage),
+                Element::Q8_0 if many => blend::widened::<S, i8>(*self, values, weights, sums, stage),
                 Element::F16 => blend::block::<S, u16>(*self, values, weights, sums),
                 Element::F32 => blend::block::<S, f32>(*self, values, weights, sums),
                 Element::Q8_0 => blend::block::<S, i8>(*self, values, weights, sums),

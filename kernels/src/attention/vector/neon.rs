@@ -7,46 +7,70 @@ use core::arch::asm;
 use super::{Blend, Dot, Key, Score, Stored, Tiling};
 use crate::attention::loops::AHEAD;
 use crate::attention::numerics::DOT_LANES;
-use crate::simd::aarch64::Neon;
-use crate::simd::{Vector, intrinsics};
+use crate::simd::aarch64::{Dotprod, Neon};
+use crate::simd::{CACHE_LINE, Vector, intrinsics, prefetch};
 
-impl Tiling for Neon {
-    type Dot = float32x4_t;
-    const SCORE_ROWS: usize = 4;
-    const BLEND_ROWS: usize = 4;
-    const BLEND_CHUNKS: usize = 4;
+/// `$paired` picks the loops that suit Cortex-A55, the one in-order core with `dotprod`. On the older
+/// cores a load of any width holds the vector unit, and there the plain loops are faster.
+macro_rules! tiling {
+    ($token:ty, $paired:literal) => {
+        impl Tiling for $token {
+            type Dot = float32x4_t;
+            const SCORE_ROWS: usize = 4;
+            const BLEND_ROWS: usize = 4;
+            const BLEND_CHUNKS: usize = 4;
+            /// Loading four floats takes longer than loading and converting four halves.
+            const WIDEN_FROM_ROWS: usize = usize::MAX;
 
-    #[inline(always)]
-    unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {
-        // SAFETY: passed on from the caller. The assembly runs only on f16.
-        unsafe {
-            if size_of::<E>() != size_of::<u16>() {
-                return tile.run::<ROWS>();
+            #[inline(always)]
+            unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {
+                // SAFETY: passed on from the caller.
+                unsafe { score::<Self, E, ROWS, $paired>(tile) }
             }
-            let [a, b, c, d] = sweep::<E, ROWS>(tile, 0);
-            let scores = if ROWS <= 2 {
-                [a.add(b), c.add(d), a, a]
-            } else {
-                [a, b, c, d].add(sweep::<E, ROWS>(tile, 4))
-            };
-            for (row, scores) in scores[..ROWS].iter().enumerate() {
-                scores.store(tile.scores.add(row * tile.stride));
+
+            #[inline(always)]
+            unsafe fn blend_tile<E: Stored, const ROWS: usize, const CHUNKS: usize>(
+                tile: &Blend<'_, Self>,
+                column: usize,
+            ) {
+                // SAFETY: passed on from the caller. The assembly runs only on f16.
+                unsafe {
+                    match tile.list {
+                        _ if size_of::<E>() != size_of::<u16>() => {
+                            tile.run::<E, ROWS, CHUNKS>(column)
+                        }
+                        Some(list) => blend::<Self, ROWS, CHUNKS, 1, $paired>(tile, column, list),
+                        None => {
+                            blend::<Self, ROWS, CHUNKS, 0, $paired>(tile, column, core::ptr::null())
+                        }
+                    }
+                }
             }
         }
-    }
+    };
+}
+tiling!(Neon, false);
+tiling!(Dotprod, true);
 
-    #[inline(always)]
-    unsafe fn blend_tile<E: Stored, const ROWS: usize, const CHUNKS: usize>(
-        tile: &Blend<'_, Self>,
-        column: usize,
-    ) {
-        // SAFETY: passed on from the caller. The assembly runs only on f16.
-        unsafe {
-            match tile.list {
-                _ if size_of::<E>() != size_of::<u16>() => tile.run::<E, ROWS, CHUNKS>(column),
-                Some(list) => blend::<ROWS, CHUNKS, 1>(tile, column, list),
-                None => blend::<ROWS, CHUNKS, 0>(tile, column, core::ptr::null()),
-            }
+/// # Safety
+///
+/// As for [`Score::run`].
+#[inline(always)]
+unsafe fn score<S: Tiling, E: Key, const ROWS: usize, const PAIRED: bool>(tile: &Score<'_, S, E>) {
+    // SAFETY: passed on from the caller. The assembly runs only on f16.
+    unsafe {
+        let scores = if size_of::<E>() != size_of::<u16>() {
+            return tile.run::<ROWS>();
+        } else if ROWS <= 2 {
+            let [a, b, c, d] = sweep::<S, E, ROWS>(tile, 0);
+            [a.add(b), c.add(d), a, a]
+        } else if PAIRED {
+            paired_sweeps::<S, E, ROWS>(tile)
+        } else {
+            sweep::<S, E, ROWS>(tile, 0).add(sweep::<S, E, ROWS>(tile, 4))
+        };
+        for (row, scores) in scores[..ROWS].iter().enumerate() {
+            scores.store(tile.scores.add(row * tile.stride));
         }
     }
 }
@@ -58,14 +82,14 @@ impl Dot for float32x4_t {
     }
 }
 
-/// An `asm!` block around one of the files beside this one, free to use every vector register.
+/// An `asm!` block around one of the files beside this one, free to use v4 to v7 and all from v12 on.
 macro_rules! tile_asm {
     ($file:literal, $($operands:tt)*) => {
         asm!(
             include_str!($file),
             $($operands)*
-            out("v4") _, out("v5") _, out("v6") _, out("v7") _, out("v8") _, out("v9") _,
-            out("v10") _, out("v11") _, out("v12") _, out("v13") _, out("v14") _, out("v15") _,
+            out("v4") _, out("v5") _, out("v6") _, out("v7") _,
+            out("v12") _, out("v13") _, out("v14") _, out("v15") _,
             out("v16") _, out("v17") _, out("v18") _, out("v19") _, out("v20") _, out("v21") _,
             out("v22") _, out("v23") _, out("v24") _, out("v25") _, out("v26") _, out("v27") _,
             out("v28") _, out("v29") _, out("v30") _, out("v31") _,
@@ -81,7 +105,7 @@ macro_rules! tile_asm {
 ///
 /// As for [`Score::run`], with keys of f16.
 #[inline(always)]
-unsafe fn sweep<E, const ROWS: usize>(tile: &Score<'_, Neon, E>, lane: usize) -> [float32x4_t; 4] {
+unsafe fn sweep<S, E, const ROWS: usize>(tile: &Score<'_, S, E>, lane: usize) -> [float32x4_t; 4] {
     let (a, b, c, d);
     // SAFETY: the loop reads `head_size` elements of each key and of `ROWS` queries, and nothing more.
     unsafe {
@@ -103,6 +127,44 @@ unsafe fn sweep<E, const ROWS: usize>(tile: &Score<'_, Neon, E>, lane: usize) ->
             stride = in(reg) tile.keys.stride,
             turn = out(reg) _,
             out("v0") a, out("v1") b, out("v2") c, out("v3") d,
+            out("v8") _, out("v9") _, out("v10") _, out("v11") _,
+        );
+    }
+    [a, b, c, d]
+}
+
+/// Each query's four scores. With three queries, the last is taken twice.
+///
+/// # Safety
+///
+/// As for [`Score::run`], with keys of f16 that are at least a chunk long.
+#[inline(always)]
+unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [float32x4_t; 4] {
+    let (a, b, c, d);
+    let bytes = tile.keys.head_size * size_of::<u16>();
+    if tile.is_first {
+        for line in (0..bytes).step_by(CACHE_LINE) {
+            let upcoming = tile.upcoming.cast::<u8>().wrapping_add(line);
+            (0..4).for_each(|key| {
+                prefetch(upcoming.wrapping_add(tile.keys.stride.wrapping_mul(key)), 1)
+            });
+        }
+    }
+    // SAFETY: the loop reads `head_size` elements of each key and of `ROWS` queries, and nothing more.
+    unsafe {
+        let query = |row: usize| tile.queries.add(row.min(ROWS - 1) * tile.query_stride);
+        tile_asm!(
+            "score_paired.s",
+            key0 = in(reg) tile.starts[0][0], key1 = in(reg) tile.starts[0][1],
+            key2 = in(reg) tile.starts[0][2], key3 = in(reg) tile.starts[0][3],
+            low0 = in(reg) query(0), high0 = in(reg) query(0).add(2),
+            low1 = in(reg) query(1), high1 = in(reg) query(1).add(2),
+            low2 = in(reg) query(2), high2 = in(reg) query(2).add(2),
+            low3 = in(reg) query(3), high3 = in(reg) query(3).add(2),
+            bytes = in(reg) bytes,
+            offset = out(reg) _, column = out(reg) _, half2 = out(reg) _, half3 = out(reg) _,
+            out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+            out("v8") a, out("v9") b, out("v10") c, out("v11") d,
         );
     }
     [a, b, c, d]
@@ -112,35 +174,45 @@ unsafe fn sweep<E, const ROWS: usize>(tile: &Score<'_, Neon, E>, lane: usize) ->
 ///
 /// As for [`Blend::run`], with values of f16. If `LISTED` is 1, `list` must be the tile's.
 #[inline(always)]
-unsafe fn blend<const ROWS: usize, const CHUNKS: usize, const LISTED: usize>(
-    tile: &Blend<'_, Neon>,
+unsafe fn blend<
+    S,
+    const ROWS: usize,
+    const CHUNKS: usize,
+    const LISTED: usize,
+    const PAIRED: bool,
+>(
+    tile: &Blend<'_, S>,
     column: usize,
     list: *const u32,
 ) {
     assert!(ROWS * CHUNKS <= 4);
-    // SAFETY: the loop reads and writes what `Blend::run` does.
-    unsafe {
-        tile_asm!(
-            "blend_neon.s",
-            rows = const ROWS,
-            chunks = const CHUNKS,
-            listed = const LISTED,
-            ahead = const AHEAD,
-            first = in(reg) tile.values.row(0).cast::<u16>().add(column),
-            stride = in(reg) tile.values.stride,
-            list = inout(reg) list => _,
-            count = inout(reg) tile.count => _,
-            weights = inout(reg) tile.weights => _,
-            weights1 = in(reg) size_of::<f32>() * tile.stride,
-            weights2 = in(reg) size_of::<f32>() * tile.stride * 2,
-            weights3 = in(reg) size_of::<f32>() * tile.stride * 3,
-            sums = in(reg) tile.sums.add(column),
-            sums_stride = in(reg) size_of::<f32>() * tile.sums_stride,
-            row = out(reg) _,
-            next = out(reg) _,
-            distance = out(reg) _,
-            upcoming = out(reg) _,
-            out("v0") _, out("v1") _, out("v2") _, out("v3") _,
-        );
+    macro_rules! run {
+        ($file:literal) => {
+            tile_asm!(
+                $file,
+                rows = const ROWS,
+                chunks = const CHUNKS,
+                listed = const LISTED,
+                ahead = const AHEAD,
+                first = in(reg) tile.values.row(0).cast::<u16>().add(column),
+                stride = in(reg) tile.values.stride,
+                list = inout(reg) list => _,
+                count = inout(reg) tile.count => _,
+                weights = inout(reg) tile.weights => _,
+                weights1 = in(reg) size_of::<f32>() * tile.stride,
+                weights2 = in(reg) size_of::<f32>() * tile.stride * 2,
+                weights3 = in(reg) size_of::<f32>() * tile.stride * 3,
+                sums = in(reg) tile.sums.add(column),
+                sums_stride = in(reg) size_of::<f32>() * tile.sums_stride,
+                row = out(reg) _,
+                next = out(reg) _,
+                distance = out(reg) _,
+                upcoming = out(reg) _,
+                out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                out("v8") _, out("v9") _, out("v10") _, out("v11") _,
+            )
+        };
     }
+    // SAFETY: the loops read and write what `Blend::run` does.
+    unsafe { if PAIRED { run!("blend_paired.s") } else { run!("blend_neon.s") } }
 }

@@ -1,24 +1,29 @@
 //! Queries times keys, in tiles that stay in registers. Keys are widened as they are loaded.
 
-use super::{Dot, Key, Tiling};
+use super::{Dot, Key, Tiling, Widened};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::{CHUNK, Vector, prefetch};
 
-/// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`.
+/// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`,
+/// and only f16 may have a stage.
 #[inline(always)]
 pub(super) fn block<S: Tiling, E: Key>(
     simd: S,
     keys: Block<'_>,
     mut queries: Table<'_>,
     mut scores: Table<'_>,
+    stage: Option<&mut [f32]>,
 ) {
     let (rows, stride, width) = (scores.rows, scores.stride, 4 * S::Dot::KEYS);
     assert!(queries.rows == rows && keys.head_size >= CHUNK);
     let query_stride = queries.stride;
     let queries = queries.start(keys.head_size.next_multiple_of(CHUNK)).cast_const();
     let scores = scores.start(keys.count.next_multiple_of(width));
+    let many = S::WIDEN_FROM_ROWS < usize::MAX && rows >= S::WIDEN_FROM_ROWS;
+    let stage = stage.filter(|_| many && keys.head_size.is_multiple_of(DOT_LANES));
+    let stage = stage.map(|stage| stage[..width * keys.head_size].as_mut_ptr());
     for first in (0..keys.count).step_by(width) {
         let mut starts = [[core::ptr::null::<E>(); 4]; 2];
         for (key, start) in starts.as_flattened_mut().iter_mut().enumerate() {
@@ -26,30 +31,28 @@ pub(super) fn block<S: Tiling, E: Key>(
             *start = keys.row((first + key).min(keys.count - 1)).cast();
         }
         let (upcoming, scores) = (keys.row(first + AHEAD).cast(), scores.wrapping_add(first));
+        let side_by_side = keys.stride == keys.head_size * size_of::<E>();
         let stream = keys.stream().map(|at| at.cast::<E>().wrapping_add(first * keys.head_size));
-        let mut tile = Score {
+        let stream = stream.or(side_by_side.then_some(upcoming));
+        let tile = Score {
             simd,
             keys,
             starts,
             upcoming,
             stream,
             rows,
+            is_first: true,
             queries,
             query_stride,
             scores,
             stride,
         };
-        // SAFETY: the keys lie in the block, each query has a row of scores, and no arm takes more
-        // queries than are left.
+        // SAFETY: the keys lie in the block, the stage has room for them, and each query has a row of
+        // scores.
         unsafe {
-            loop {
-                match tile.rows {
-                    4.. if const { S::SCORE_ROWS >= 4 } => tile.advance::<4>(),
-                    3.. if const { S::SCORE_ROWS >= 3 } => tile.advance::<3>(),
-                    2.. => tile.advance::<2>(),
-                    1 => tile.advance::<1>(),
-                    0 => break,
-                }
+            match stage {
+                Some(stage) => tile.widened(stage).finish(),
+                None => tile.finish(),
             }
         }
     }
@@ -58,29 +61,89 @@ pub(super) fn block<S: Tiling, E: Key>(
 /// Four vectors of keys, and the queries that have yet to meet them.
 pub(super) struct Score<'a, S, E> {
     /// Proves the CPU.
-    #[expect(dead_code)]
     simd: S,
     pub keys: Block<'a>,
     /// The first key of each vector, and the second on tiers that have one.
     pub starts: [[*const E; 4]; 2],
     /// The first of the rows to prefetch.
     pub upcoming: *const E,
-    /// This tile's part of [`Block::stream`], which takes the place of `upcoming`.
+    /// This tile's part of [`Block::stream`], or of rows with no gaps, which takes the place of `upcoming`.
     stream: Option<*const E>,
     rows: usize,
+    /// Whether no queries have met these keys yet.
+    pub is_first: bool,
     pub queries: *const f32,
     pub query_stride: usize,
     pub scores: *mut f32,
     pub stride: usize,
 }
 
-impl<S: Tiling, E: Key> Score<'_, S, E> {
+impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
+    /// Scores all the queries. The contract is that of [`Score::run`].
+    #[inline(always)]
+    unsafe fn finish(mut self) {
+        // SAFETY: passed on from the caller, and no arm takes more queries than are left.
+        unsafe {
+            loop {
+                match self.rows {
+                    4.. if const { S::SCORE_ROWS >= 4 } => self.advance::<4>(),
+                    3.. if const { S::SCORE_ROWS >= 3 } => self.advance::<3>(),
+                    2.. => self.advance::<2>(),
+                    1 => self.advance::<1>(),
+                    0 => break,
+                }
+            }
+        }
+    }
+
+    /// The same work on copies of the keys.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Score::run`]. The keys must be whole steps, and `stage` must have room for them.
+    #[inline(always)]
+    unsafe fn widened(self, stage: *mut f32) -> Score<'a, S, Widened> {
+        let Self { simd, keys, rows, is_first, queries, query_stride, scores, stride, .. } = self;
+        let copies =
+            [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Dot::KEYS * keys.head_size));
+        for step in 0..keys.head_size / DOT_LANES {
+            self.prefetch(self.stream, step);
+            for column in
+                (step * DOT_LANES..).step_by(S::Dot::LANES).take(DOT_LANES.div_ceil(S::Dot::LANES))
+            {
+                for (key, copy) in copies.iter().enumerate() {
+                    // SAFETY: the caller vouches for the keys and for the stage.
+                    unsafe {
+                        let starts =
+                            [self.starts[0][key].add(column), self.starts[1][key].add(column)];
+                        E::load_keys::<S::Dot>(starts).store(copy.add(column * S::Dot::KEYS));
+                    }
+                }
+            }
+        }
+        let (starts, upcoming) =
+            ([copies.map(|copy| copy.cast_const().cast()); 2], core::ptr::null());
+        Score {
+            simd,
+            keys,
+            starts,
+            upcoming,
+            stream: None,
+            rows,
+            is_first,
+            queries,
+            query_stride,
+            scores,
+            stride,
+        }
+    }
+
     /// Scores `ROWS` queries and moves past them. The contract is that of [`Score::run`].
     #[inline(always)]
     unsafe fn advance<const ROWS: usize>(&mut self) {
         // SAFETY: passed on from the caller.
         unsafe { S::score_tile::<E, ROWS>(self) };
-        self.rows -= ROWS;
+        (self.rows, self.is_first) = (self.rows - ROWS, false);
         self.queries = self.queries.wrapping_add(ROWS * self.query_stride);
         self.scores = self.scores.wrapping_add(ROWS * self.stride);
     }
@@ -100,12 +163,12 @@ impl<S: Tiling, E: Key> Score<'_, S, E> {
             let mut folded = [zero; ROWS];
             for sweep in 0..DOT_LANES.div_ceil(S::Dot::LANES) {
                 let mut sums = [[zero; 4]; ROWS];
-                for step in 0..self.keys.head_size / DOT_LANES {
-                    self.prefetch(step);
-                    let column = step * DOT_LANES + sweep * S::Dot::LANES;
-                    self.step(&mut sums, column, &self.starts, column);
+                // A loop for each way to prefetch keeps that choice out of the steps.
+                match self.stream {
+                    Some(stream) => self.sweep(&mut sums, sweep * S::Dot::LANES, Some(stream)),
+                    None => self.sweep(&mut sums, sweep * S::Dot::LANES, None),
                 }
-                if sweep == 0 && !self.keys.head_size.is_multiple_of(DOT_LANES) {
+                if sweep == 0 && !E::STAGED && !self.keys.head_size.is_multiple_of(DOT_LANES) {
                     self.half_step(&mut sums);
                 }
                 for (folded, &sums) in folded.iter_mut().zip(&sums) {
@@ -116,6 +179,29 @@ impl<S: Tiling, E: Key> Score<'_, S, E> {
             for (row, folded) in folded.iter().enumerate() {
                 folded.store_scores(self.scores.add(row * self.stride));
             }
+        }
+    }
+
+    /// All the whole steps of some lanes.
+    #[inline(always)]
+    unsafe fn sweep<const ROWS: usize>(
+        &self,
+        sums: &mut [[S::Dot; 4]; ROWS],
+        lane: usize,
+        stream: Option<*const E>,
+    ) {
+        for step in 0..self.keys.head_size / DOT_LANES {
+            self.prefetch(stream, step);
+            let column = step * DOT_LANES + lane;
+            // SAFETY: the caller vouches for the keys and the queries.
+            unsafe {
+                self.step(
+                    sums,
+                    column,
+                    &self.starts,
+                    if E::STAGED { column * S::Dot::KEYS } else { column },
+                )
+            };
         }
     }
 
@@ -160,8 +246,11 @@ impl<S: Tiling, E: Key> Score<'_, S, E> {
 
     /// Four steps make a cache line of f16, so the keys take turns. A burst would stall the loads.
     #[inline(always)]
-    fn prefetch(&self, step: usize) {
-        if let Some(stream) = self.stream {
+    fn prefetch(&self, stream: Option<*const E>, step: usize) {
+        if E::STAGED {
+            return;
+        }
+        if let Some(stream) = stream {
             let len = 4 * S::Dot::KEYS * DOT_LANES;
             return prefetch(stream.wrapping_add(step * len).cast(), len * size_of::<E>());
         }

@@ -1,4 +1,4 @@
-//! AArch64. Only `neon` has vectors of floats, since no float code gains from `sdot`.
+//! AArch64. No float code gains from `sdot`, but some is scheduled for the cores that have it.
 
 pub(crate) mod in_order;
 
@@ -11,30 +11,35 @@ token!(Neon);
 token!(Dotprod, "dotprod");
 token!(I8mm, "dotprod,i8mm");
 
-impl Simd for Neon {
-    type Wide = [float32x4_t; 4];
+macro_rules! simd {
+    ($($token:ty),+) => {$(
+        impl Simd for $token {
+            type Wide = [float32x4_t; 4];
 
-    intrinsics! {
-        fn less_bits(self, values: Self::Wide, limit: Self::Wide) -> u16 {
-            const PLACES: [u16; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
-            let less = |part: usize| vreinterpretq_u16_u32(vcltq_f32(values[part], limit[part]));
-            let places = vld1q_u16(PLACES.as_ptr());
-            let low = vandq_u16(vuzp1q_u16(less(0), less(1)), places);
-            let high = vandq_u16(vuzp1q_u16(less(2), less(3)), vshlq_n_u16::<8>(places));
-            vaddvq_u16(vorrq_u16(low, high))
+            intrinsics! {
+                fn less_bits(self, values: Self::Wide, limit: Self::Wide) -> u16 {
+                    const PLACES: [u16; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
+                    let less = |part: usize| vreinterpretq_u16_u32(vcltq_f32(values[part], limit[part]));
+                    let places = vld1q_u16(PLACES.as_ptr());
+                    let low = vandq_u16(vuzp1q_u16(less(0), less(1)), places);
+                    let high = vandq_u16(vuzp1q_u16(less(2), less(3)), vshlq_n_u16::<8>(places));
+                    vaddvq_u16(vorrq_u16(low, high))
+                }
+                fn load_bytes(self, bytes: &[i8; CHUNK]) -> Self::Wide {
+                    let bytes = vld1q_s8(bytes.as_ptr());
+                    let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
+                    [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+                        .map(|four| vcvtq_f32_s32(four))
+                }
+                fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK] {
+                    let [a, b, c, d] = values.map(|four| vreinterpretq_s8_s32(vcvtq_s32_f32(four)));
+                    core::mem::transmute::<int8x16_t, [i8; CHUNK]>(vuzp1q_s8(vuzp1q_s8(a, b), vuzp1q_s8(c, d)))
+                }
+            }
         }
-        fn load_bytes(self, bytes: &[i8; CHUNK]) -> Self::Wide {
-            let bytes = vld1q_s8(bytes.as_ptr());
-            let (low, high) = (vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes));
-            [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
-                .map(|four| vcvtq_f32_s32(four))
-        }
-        fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK] {
-            let [a, b, c, d] = values.map(|four| vreinterpretq_s8_s32(vcvtq_s32_f32(four)));
-            core::mem::transmute::<int8x16_t, [i8; CHUNK]>(vuzp1q_s8(vuzp1q_s8(a, b), vuzp1q_s8(c, d)))
-        }
-    }
+    )+};
 }
+simd!(Neon, Dotprod);
 
 /// Applies an integer intrinsic to the bit patterns of float vectors.
 macro_rules! on_bits {
