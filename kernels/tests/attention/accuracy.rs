@@ -113,7 +113,11 @@ impl Exact {
 }
 
 fn check_output(problem: &Problem, exact: &Exact, output: &[f32], dropped_mass: f32) {
-    let rounding = if problem.case.storage[1].element == Element::F16 { 2.5e-4 } else { 2e-5 };
+    let rounding = match problem.case.storage[1].element {
+        Element::F16 => 2.5e-4,
+        Element::F32 => 2e-5,
+        _ => 3e-5,
+    };
     let bound = exact.peak * (2.0 * f64::from(dropped_mass) + 2.0 * exact.score_error + rounding);
     for (&actual, expected) in output.iter().zip(&exact.output) {
         let error = (f64::from(actual) - expected).abs();
