@@ -52,6 +52,12 @@
 // Drops the lightest keys while their share of the softmax stays at most `pruning_share`.
 #define LOWBIT_PRUNING_MASS 2
 
+// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
+#define LOWBIT_GROUPING_TILED 0
+
+// Head `h` takes key head `h / (heads / key_heads)`, as in Hugging Face checkpoints.
+#define LOWBIT_GROUPING_ADJACENT 1
+
 // Every token.
 #define LOWBIT_SELECT_FULL 0
 
@@ -219,6 +225,36 @@ typedef struct lowbit_attention_stats {
     // How many of those were kept.
     uint64_t kept;
 } lowbit_attention_stats;
+
+// The heads of a layer of the gated delta rule, and the tier that computes it.
+typedef struct lowbit_deltanet {
+    uint64_t opaque[12];
+} lowbit_deltanet;
+
+// The tokens of one call. The fields after `betas_len` are optional.
+typedef struct lowbit_deltanet_inputs {
+    size_t struct_size;
+    // Each is `tokens * key_heads * key_size` values.
+    const float *queries;
+    size_t queries_len;
+    const float *keys;
+    size_t keys_len;
+    // `tokens * heads * value_size` values.
+    const float *values;
+    size_t values_len;
+    // The logarithms of the decays: `tokens * heads`, or that times `key_size` for each channel's own.
+    const float *log_decays;
+    size_t log_decays_len;
+    // `tokens * heads` step sizes. The number of tokens follows from the length.
+    const float *betas;
+    size_t betas_len;
+    // The factor on the queries, from 1e-9 to 1e9. Zero means `1 / sqrt(key_size)`.
+    float scale;
+    // One of `LOWBIT_GROUPING_*`.
+    uint32_t grouping;
+    // Unless all are zero: the floats from one token to the next in the queries, keys and values.
+    size_t token_strides[3];
+} lowbit_deltanet_inputs;
 
 // The tokens that a head scores in every call.
 typedef struct lowbit_selection {
@@ -584,6 +620,31 @@ lowbit_status lowbit_attention_run(const struct lowbit_attention *attention,
                                    size_t part,
                                    size_t parts,
                                    struct lowbit_attention_stats *stats);
+
+// `heads` is a multiple of `key_heads`, and both sizes are multiples of 16 up to 512.
+lowbit_status lowbit_deltanet_init(struct lowbit_deltanet *deltanet,
+                                   const struct lowbit_cpu *cpu,
+                                   size_t heads,
+                                   size_t key_heads,
+                                   size_t key_size,
+                                   size_t value_size);
+
+// The scratch that one thread needs, for any number of tokens.
+lowbit_status lowbit_deltanet_scratch_bytes(const struct lowbit_deltanet *deltanet, size_t *bytes);
+
+// Takes the tokens in. `state` is `heads * value_size * key_size` floats in ggml's order, zeros at the
+// start of a sequence, and is changed in place. `output` is `tokens * heads * value_size` floats. The
+// parts share out the heads, and each needs a `scratch` of its own.
+lowbit_status lowbit_deltanet_run(const struct lowbit_deltanet *deltanet,
+                                  const struct lowbit_deltanet_inputs *inputs,
+                                  float *state,
+                                  size_t state_len,
+                                  float *output,
+                                  size_t output_len,
+                                  void *scratch,
+                                  size_t scratch_bytes,
+                                  size_t part,
+                                  size_t parts);
 
 // The storage that lowbit_head_init needs for a matrix of this layout; possibly zero.
 lowbit_status lowbit_head_storage_bytes(const struct lowbit_layout *layout,
