@@ -39,7 +39,7 @@ fn a_cache_that_cannot_be_allocated_is_an_error() {
 
 #[test]
 fn a_key_that_overflows_the_cache_is_named() {
-    let (scratch, mut tiny) = (Scratch::new(), Tiny::random("llama"));
+    let (scratch, mut tiny) = (Scratch::new(), Tiny::random("llama").with_heads_of_32());
     tiny.tensor("blk.1.attn_k").values.iter_mut().for_each(|value| *value *= 2e5);
     let line = format!("run --prompt a -n 2 --model {}", scratch.model(&tiny));
     assert_refused(&line, "blk.1.attn_k gives");

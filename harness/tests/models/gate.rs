@@ -50,12 +50,22 @@ fn unpruned_settings_cost_nothing_and_harsh_ones_fail() {
     assert_eq!(mild["baseline_perplexity"], full["baseline_perplexity"]);
     assert!(mild["keys_kept"].as_f64() < Some(1.0) && mild["kl"].as_f64() > Some(0.0));
 
-    let lean = report(&format!("{line} --context 32 --cache q8_0"), 0);
-    assert_eq!(lean["baseline_perplexity"], full["baseline_perplexity"]);
-    assert!(lean["keys_kept"] == 1.0 && lean["kl"].as_f64() > Some(0.0));
-
     let harsh = report(&format!("{line} --attention threshold:0.99"), 1);
     assert!(failed_checks(&harsh).contains(&"kl") && harsh["passed"] == false);
+}
+
+#[test]
+fn a_q8_0_cache_is_held_to_an_f16_one() {
+    let scratch = Scratch::new();
+    let line = format!("{} --cache q8_0", gate_line(&scratch, &Tiny::scripted()));
+    assert_refused(&line, "cannot hold heads of size 48");
+    let line = gate_line(&scratch, &Tiny::scripted().with_heads_of_32());
+    let lean = report(&format!("{line} --context 32 --cache q8_0"), 0);
+    assert_eq!(
+        lean["baseline_perplexity"],
+        report(&format!("{line} --context 32"), 0)["perplexity"]
+    );
+    assert!(lean["keys_kept"] == 1.0 && lean["kl"].as_f64() > Some(0.0));
 }
 
 #[test]

@@ -104,6 +104,18 @@ impl Tiny {
         tiny
     }
 
+    /// Reads a `llama`'s tensors as heads of 32, which a Q8_0 cache can hold.
+    pub fn with_heads_of_32(mut self) -> Self {
+        let [heads, kv_heads] = [HEADS, KV_HEADS].map(|heads| heads * HEAD_SIZE / 32);
+        for (key, value) in [("head_count", heads), ("head_count_kv", kv_heads)] {
+            self.keys.insert(format!("llama.attention.{key}"), value.into());
+        }
+        for key in ["key_length", "value_length"] {
+            self.keys.insert(format!("llama.attention.{key}"), 32.into());
+        }
+        self
+    }
+
     /// A `llama` that answers every chat with [`REPLY`] and the stop token, by a clear margin: the
     /// head's row for each token of the reply is the embedding of the token before it.
     pub fn scripted() -> Self {
