@@ -18,9 +18,9 @@ use lowbit_harness::measure::pool::{Pool, cores};
 use lowbit_harness::model::{self, Checkpoint, Floats, Footprint, Loading, MixtureShape};
 
 const SLOTS: [usize; 3] = [10, 14, 20];
-const BIASES: [f32; 3] = [0.005, 0.01, 0.02];
-/// As in `lowbit gate`.
-const WINDOW: usize = 512;
+const BIASES: [f32; 2] = [0.005, 0.02];
+/// As `lowbit gate --context 256`.
+const WINDOW: usize = 256;
 const DISK_MB_PER_S: f64 = 200.0;
 
 struct Row {
