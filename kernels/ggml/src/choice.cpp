@@ -52,6 +52,8 @@ bool is_faster(const ggml_tensor &weight, const ggml_tensor &sample) {
 }  // namespace
 
 bool choose(const ggml_tensor &weight, const ggml_tensor &sample) {
+    // A control vector is offered without a name, and is no part of a model.
+    if (weight.name[0] == 0 && !is_faster(weight, sample)) return false;
     const std::lock_guard<std::mutex> lock(mutex);
     Offer &offer = tally.offers[weight.name];
     if (offer.taken) tally.taken -= offer.bytes;

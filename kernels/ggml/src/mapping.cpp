@@ -1,6 +1,7 @@
 #include "mapping.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cinttypes>
@@ -40,6 +41,15 @@ void Mapping::release(const void *data, size_t bytes) const {
     const uintptr_t to = address + std::min(end - address, bytes + LARGE);
     // If it fails, as for locked pages, they stay.
     madvise(reinterpret_cast<void *>(from), to - from, MADV_DONTNEED);
+}
+
+void Mapping::fence(const void *data, size_t bytes) const {
+    const auto address = reinterpret_cast<uintptr_t>(data),
+               page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+    const uintptr_t from = (address + page - 1) / page * page,
+                    to = std::min(end, (address + bytes) / page * page);
+    // Advice of their own makes them a separate area, and a fault maps nothing beyond its area.
+    if (start <= from && from < to) madvise(reinterpret_cast<void *>(from), to - from, MADV_RANDOM);
 }
 
 }  // namespace lowbit

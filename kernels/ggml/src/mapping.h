@@ -14,6 +14,10 @@ class Mapping {
 
     // Gives up the pages that hold these bytes. Does nothing outside such a mapping.
     void release(const void *data, size_t bytes) const;
+    void release_all() const { release(reinterpret_cast<const void *>(start), end - start); }
+
+    // Keeps these bytes from coming back when the tensors beside them are read.
+    void fence(const void *data, size_t bytes) const;
 
   private:
     uintptr_t start = 0, end = 0;

@@ -60,29 +60,31 @@ void Weights::settle() {
 
 void Weights::write(const void *data, size_t offset, size_t bytes) {
     if (raw) std::memcpy(raw.get() + offset, data, bytes);
-    // The file's pages go before the packed ones come, and then return a piece at a time.
+    // llama.cpp has made the whole file resident. It goes before the packed pages come, and then returns
+    // from the system's cache a piece at a time.
     const Mapping mapping(data);
-    mapping.release(data, bytes);
+    mapping.release_all();
     settle();
 
     const size_t piece_bytes = GGML_PAD(PIECE_BYTES / row_bytes + 1, TILE_ROWS) * row_bytes;
-    for (const char *next = static_cast<const char *>(data); bytes > 0;) {
-        const size_t row = offset / row_bytes, within = offset % row_bytes;
-        size_t taken = std::min(piece_bytes, bytes - bytes % row_bytes);
+    for (size_t done = 0; done < bytes;) {
+        const char *next = static_cast<const char *>(data) + done;
+        const size_t row = (offset + done) / row_bytes, within = (offset + done) % row_bytes,
+                     left = bytes - done;
+        size_t taken = std::min(piece_bytes, left - left % row_bytes);
         if (within == 0 && taken > 0) {
             must(lowbit_matrix_set_rows(&matrix, row, next, taken));
         } else {
             std::vector<char> blocks(row_bytes);
-            taken = std::min(bytes, row_bytes - within);
+            taken = std::min(left, row_bytes - within);
             must(lowbit_matrix_read_row(&matrix, row, blocks.data(), row_bytes));
             std::memcpy(&blocks[within], next, taken);
             must(lowbit_matrix_set_rows(&matrix, row, blocks.data(), row_bytes));
         }
         mapping.release(next, taken);
-        next += taken;
-        offset += taken;
-        bytes -= taken;
+        done += taken;
     }
+    mapping.fence(data, bytes);
 }
 
 void Weights::fill(uint8_t value, size_t offset, size_t bytes) {
