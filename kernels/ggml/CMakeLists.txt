@@ -32,8 +32,9 @@ else()
     if(APPLE)
         target_link_options(ggml-lowbit PRIVATE "LINKER:-undefined,dynamic_lookup,-dead_strip")
     else()
-        # The CPU backend keeps pointers into it, so it must never be unloaded.
-        target_link_options(ggml-lowbit PRIVATE "LINKER:-z,nodelete,--gc-sections,--exclude-libs,ALL")
+        # The CPU backend keeps pointers into it, so it must never be unloaded. Bound lazily, it can be
+        # preloaded into a program without ggml.
+        target_link_options(ggml-lowbit PRIVATE "LINKER:-z,nodelete,-z,lazy,--gc-sections,--exclude-libs,ALL")
     endif()
 endif()
 

@@ -1,4 +1,4 @@
-// The entry for ggml_backend_load, and so for GGML_BACKEND_PATH.
+// The entry for ggml_backend_load, and so for GGML_BACKEND_PATH, and that for LD_PRELOAD.
 //
 // The plug-in links no library of ggml's, so it uses the program's own and can find out which that is.
 
@@ -68,6 +68,12 @@ bool load() {
 extern "C" __attribute__((visibility("default"))) int ggml_backend_score() {
     static const bool in_use = lowbit::load();
     return in_use ? 1 : 0;
+}
+
+// A program whose CPU backend is linked in may never read GGML_BACKEND_PATH, but can be given the plug-in by
+// LD_PRELOAD. So can its children, which need have nothing to do with ggml.
+__attribute__((constructor)) static void join_if_preloaded() {
+    if (dlsym(RTLD_DEFAULT, "ggml_backend_reg_count") && ggml_backend_reg_count() > 0) ggml_backend_score();
 }
 
 // A backend without devices: the work is done inside the CPU backend.
