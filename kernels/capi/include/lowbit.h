@@ -508,6 +508,15 @@ lowbit_status lowbit_matrix_set_rows(struct lowbit_matrix *matrix,
                                      const void *raw,
                                      size_t raw_bytes);
 
+// The same for a matrix of the kernel "int8", from whole rows of `values` and one scale for each
+// row. Both are kept exactly, but a scale below 2^-49 counts as zero.
+lowbit_status lowbit_matrix_set_scaled_rows(struct lowbit_matrix *matrix,
+                                            size_t first,
+                                            const int8_t *values,
+                                            size_t values_len,
+                                            const float *scales,
+                                            size_t scales_len);
+
 // Views `rows` rows from `first` on, in constant time: one expert of a stack, for example.
 lowbit_status lowbit_matrix_slice(struct lowbit_matrix *slice,
                                   const struct lowbit_matrix *matrix,

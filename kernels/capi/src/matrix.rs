@@ -233,13 +233,42 @@ pub unsafe extern "C" fn lowbit_matrix_set_rows(
 ) -> lowbit_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        let Weights::Writable(mut matrix) = load(matrix)? else {
-            return Err(refuse(LOWBIT_ERROR_INVALID, "a raw matrix or a slice is read-only"));
-        };
+        let mut matrix = writable(matrix)?;
         let Storage(storage) = matrix.into_storage();
         apart("raw and storage", (raw, raw_bytes), (storage.cast::<u8>(), storage.len()))?;
         Ok(matrix.set_rows(first, slice("raw", raw.cast(), raw_bytes)?)?)
     })
+}
+
+/// The same for a matrix of the kernel "int8", from whole rows of `values` and one scale for each
+/// row. Both are kept exactly, but a scale below 2^-49 counts as zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_matrix_set_scaled_rows(
+    matrix: *mut lowbit_matrix,
+    first: usize,
+    values: *const i8,
+    values_len: usize,
+    scales: *const f32,
+    scales_len: usize,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let mut matrix = writable(matrix)?;
+        let Storage(storage) = matrix.into_storage();
+        let storage = (storage.cast::<u8>().cast_const(), storage.len());
+        apart("values and storage", (values, values_len), storage)?;
+        apart("scales and storage", (scales, scales_len), storage)?;
+        let values = slice("values", values, values_len)?;
+        Ok(matrix.set_scaled_rows(first, values, slice("scales", scales, scales_len)?)?)
+    })
+}
+
+unsafe fn writable(matrix: *const lowbit_matrix) -> Result<Matrix<Storage>> {
+    // SAFETY: passed on from the caller.
+    match unsafe { load(matrix) }? {
+        Weights::Writable(matrix) => Ok(matrix),
+        _ => Err(refuse(LOWBIT_ERROR_INVALID, "a raw matrix or a slice is read-only")),
+    }
 }
 
 /// Views `rows` rows from `first` on, in constant time: one expert of a stack, for example.

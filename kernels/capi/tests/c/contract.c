@@ -55,14 +55,14 @@ static void dispatch(void) {
 }
 
 static void catalog(void) {
-    CHECK(strcmp(lowbit_kernel_for_type(Q8_0), "q8_0.dot") == 0 && !lowbit_kernel_for_type(12));
+    CHECK(strcmp(lowbit_kernel_for_type(Q8_0), "q8_0.dot") == 0 && !lowbit_kernel_for_type(99));
     CHECK(!lowbit_kernel_name(SIZE_MAX) && !lowbit_tier_name(SIZE_MAX));
     lowbit_kernel_info info = {.struct_size = sizeof info};
     OK(lowbit_kernel_describe("q1_0.addsub", &info));
     CHECK(info.ggml_type == Q1_0 && info.block_len == 128 && info.block_bytes == 18 && info.runs_raw);
 
     float values[COLS];
-    REFUSED(UNSUPPORTED, "type 12", lowbit_dequantize(12, raw, ROW_BYTES, values, COLS));
+    REFUSED(UNSUPPORTED, "type 99", lowbit_dequantize(99, raw, ROW_BYTES, values, COLS));
     REFUSED(SIZE, "blocks", lowbit_dequantize(Q1_0, raw, ROW_BYTES - 1, values, COLS));
     REFUSED(INVALID, "overlap", lowbit_quantize(Q1_0, values, COLS, values, ROW_BYTES));
     OK(lowbit_dequantize(Q1_0, raw + ROW_BYTES, ROW_BYTES, values, COLS));
@@ -94,7 +94,7 @@ static void packing(void) {
     lowbit_layout other;
     REFUSED(SIZE, "multiple of 128", lowbit_layout_init(&other, &cpu, "q1_0.lut", 1, 100));
     REFUSED(SIZE, "address space", lowbit_layout_init(&other, &cpu, "q1_0.lut", SIZE_MAX / 2, COLS));
-    REFUSED(UNSUPPORTED, "q4_k", lowbit_layout_init(&other, &cpu, "q4_k", 1, COLS));
+    REFUSED(UNSUPPORTED, "q9_k", lowbit_layout_init(&other, &cpu, "q9_k", 1, COLS));
 
     lowbit_matrix made = {{0}};
     size_t bytes = sizes.packed_bytes;
@@ -244,9 +244,28 @@ static void scoring(void) {
     CHECK(found == 3 && top[0].id == 50 && top[1].id == 40 && is_product_of_row(top[2].logit, 3));
 }
 
+static void scaled_rows(void) {
+    int8_t values[2 * 32];
+    for (size_t i = 0; i < COUNT(values); i++) values[i] = (int8_t)(4 * (int)i - 128);
+    const float scales[2] = {0.1f, 3e-9f};
+    unsigned char storage[64 * 36];
+    lowbit_layout rows;
+    lowbit_matrix made;
+    OK(lowbit_layout_init(&rows, &cpu, "int8", 3, 32));
+    OK(lowbit_matrix_zeroed(&made, &rows, storage, sizeof storage));
+    REFUSED(SIZE, "scales", lowbit_matrix_set_scaled_rows(&made, 0, values, 64, scales, 1));
+    REFUSED(RANGE, "row", lowbit_matrix_set_scaled_rows(&made, 2, values, 64, scales, 2));
+    REFUSED(INVALID, "overlap", lowbit_matrix_set_scaled_rows(&made, 0, (int8_t *)storage, 64, scales, 2));
+    OK(lowbit_matrix_set_scaled_rows(&made, 1, values, 64, scales, 2));
+
+    float row[32];
+    OK(lowbit_matrix_dequantize_row(&made, 2, row, COUNT(row)));
+    for (size_t i = 0; i < COUNT(row); i++) CHECK(row[i] == values[32 + i] * scales[1]);
+}
+
 int main(void) {
     void (*const tests[])(void) = {statuses, dispatch,    make_matrix, catalog, growing_structs,
-                                   packing,  multiplying, attending,   scoring};
+                                   packing,  multiplying, attending,   scoring, scaled_rows};
     for (size_t i = 0; i < COUNT(tests); i++) tests[i]();
     printf("contract: %zu passed, 0 failed\n", COUNT(tests));
     return 0;
