@@ -81,7 +81,7 @@ fn heading(page: &mut Document, column: &Column, axis: i32, opens_group: bool) {
     if opens_group {
         let title = match column.method {
             Method::Timed => "Timed on real hardware",
-            Method::Modelled => "Modelled with llvm-mca, not measured on hardware",
+            Method::Modelled => "Modelled, not measured on hardware",
         };
         page.append(text(title, (axis, 82), 15, colour));
     }

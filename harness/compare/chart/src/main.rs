@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use compare_report::{Method, Report, Row};
 
-const TIERS: [&str; 5] = ["armv7", "neon", "dotprod", "avx2", "avx512"];
+const TIERS: [&str; 6] = ["armv7", "neon", "dotprod", "i8mm", "avx2", "avx512"];
 
 /// The results for one tier on one core.
 struct Column {
@@ -46,7 +46,7 @@ fn columns(paths: &[String]) -> Result<Vec<Column>> {
         let Report { method, tier, results, .. } = Report::read(Path::new(path))?;
         for core in distinct(results.iter().map(|row| &row.core)) {
             let rows = results.iter().filter(|row| row.core == core).cloned().collect();
-            let core = core.replace("cortex-a", "Cortex-A");
+            let core = core.replace("cortex-a", "Cortex-A").replace("neoverse-v", "Neoverse V");
             columns.push(Column { method, tier: tier.clone(), core, rows });
         }
     }
@@ -62,24 +62,18 @@ fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-fn print_table(column: &Column) {
-    let Column { method, tier, core, rows } = column;
-    let (how, extra, rule) = match method {
-        Method::Timed => ("timed", "", ""),
-        Method::Modelled => ("modelled", " Instructions |", "---:|"),
-    };
-    println!("### `{tier}` on {core}, {how}\n");
-    println!("| Kernel | Decode | Ratio |{extra} Prefill | Ratio |{extra}");
-    println!("|---|{}", format!("---:|---:|{rule}").repeat(2));
-    for kernel in distinct(rows.iter().map(|row| &row.kernel)) {
-        let cells = column.pair(kernel).map(|row| {
-            let Some(row) = row else { return " |".repeat(2 + usize::from(!extra.is_empty())) };
-            let [ours, theirs, ratio] = [row.lowbit.speed, row.ggml.speed, row.ratio()].map(figure);
-            let counts = row.lowbit.instructions.zip(row.ggml.instructions);
-            let counts = counts.map(|(ours, theirs)| format!(" {ours:.3} / {theirs:.2} |"));
-            format!(" {ours} / {theirs} | **{ratio}** |{}", counts.unwrap_or_default())
-        });
-        println!("| `{kernel}` |{}", cells.concat());
+/// A row for each kernel and a column for each core. A cell is the decode, then the prefill.
+fn print_table(title: &str, columns: &[Column], kernels: &[&str], value: fn(&Row) -> f64) {
+    println!("{title}\n");
+    let heading = |column: &Column| format!(" `{}` {} |", column.tier, column.core);
+    println!("| Kernel |{}", String::from_iter(columns.iter().map(heading)));
+    println!("|---|{}", "--:|".repeat(columns.len()));
+    for kernel in kernels {
+        let cell = |column: &Column| {
+            let figures = column.pair(kernel).into_iter().flatten().map(value).map(figure);
+            format!(" {} |", Vec::from_iter(figures).join(" / "))
+        };
+        println!("| `{kernel}` |{}", String::from_iter(columns.iter().map(cell)));
     }
     println!();
 }
@@ -92,9 +86,10 @@ fn main() -> Result<()> {
     let columns = columns(reports)?;
     let mut kernels =
         distinct(columns.iter().flat_map(|column| &column.rows).map(|row| &row.kernel));
+    print_table("As a multiple of ggml's speed:", &columns, &kernels, Row::ratio);
+    let units = "In multiply-adds per cycle if modelled, or 10⁹ a second if timed:";
+    print_table(units, &columns, &kernels, |row| row.lowbit.speed);
     kernels.retain(|kernel| !kernel.ends_with("/raw"));
     fs::write(output, draw::svg(&columns, &kernels))
-        .with_context(|| format!("cannot write {output}"))?;
-    columns.iter().for_each(print_table);
-    Ok(())
+        .with_context(|| format!("cannot write {output}"))
 }

@@ -2,7 +2,7 @@
 //!
 //! llvm-mca takes minutes over millions of instructions, but a trace mostly repeats itself. So it is
 //! cut into long pieces at the heads of outer loops, and equal pieces are simulated once. Each cut
-//! costs the few cycles in which the pipeline drains.
+//! costs the few cycles in which the pipeline drains. No piece takes fewer cycles than it needs to issue.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,14 +10,24 @@ use anyhow::{Result, ensure};
 use compare_trace::{ArmTier, Region};
 
 use crate::listing::Listing;
-use crate::llvm::{self, Estimate};
+use crate::{llvm, slots};
 
 /// A piece has between this many instructions and twice as many.
-const PIECE: usize = 10_000;
+const PIECE: usize = 2_500;
 /// Bounds llvm-mca's memory.
-const PIECES_AT_ONCE: usize = 16;
+const PIECES_AT_ONCE: usize = 64;
 /// The share of instructions that may be unknown to a model. Each is taken to cost one cycle.
 const MAX_UNMODELLED: f64 = 0.15;
+
+/// What some instructions cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cycles {
+    pub total: usize,
+    /// The cycles in which the vector unit issues them, where that is known.
+    pub issue: usize,
+    /// How many of the instructions llvm-mca's model lacks.
+    unmodelled: usize,
+}
 
 /// One core's model, for the regions of one trace.
 #[derive(Debug)]
@@ -25,7 +35,7 @@ pub struct Model<'a> {
     tier: ArmTier,
     core: &'static str,
     listing: &'a Listing,
-    simulated: HashMap<Vec<usize>, Estimate>,
+    simulated: HashMap<Vec<usize>, Cycles>,
 }
 
 impl<'a> Model<'a> {
@@ -47,26 +57,33 @@ impl<'a> Model<'a> {
         for group in Vec::from_iter(new).chunks(PIECES_AT_ONCE) {
             let sources: Vec<_> = group.iter().map(source).collect();
             let estimates = llvm::estimate(self.tier, self.core, &sources)?;
-            self.simulated.extend(group.iter().map(|piece| piece.to_vec()).zip(estimates));
+            for ((piece, source), estimate) in group.iter().zip(&sources).zip(estimates) {
+                let instructions: usize = piece.iter().map(|&at| region.blocks[at].len()).sum();
+                let unmodelled = instructions.saturating_sub(estimate.modelled);
+                let issue = slots::issue_cycles(self.core, source);
+                let total = issue.max(estimate.cycles + unmodelled);
+                self.simulated.insert(piece.to_vec(), Cycles { total, issue, unmodelled });
+            }
         }
         Ok(())
     }
 
-    pub fn cycles(&mut self, region: &Region<'_>) -> Result<usize> {
+    pub fn cycles(&mut self, region: &Region<'_>) -> Result<Cycles> {
         let pieces = pieces(region.blocks, region.path);
         self.simulate(region, &pieces)?;
-        let estimates = || pieces.iter().map(|&piece| self.simulated[piece]);
-        let cycles: usize = estimates().map(|estimate| estimate.cycles).sum();
-        let modelled = estimates().map(|estimate| estimate.modelled).sum();
-        let core = self.core;
-        let unmodelled = region.instructions().saturating_sub(modelled);
-        let share = unmodelled as f64 / region.instructions() as f64;
+        let mut sum = Cycles::default();
+        for Cycles { total, issue, unmodelled } in pieces.iter().map(|&at| self.simulated[at]) {
+            sum.total += total;
+            sum.issue += issue;
+            sum.unmodelled += unmodelled;
+        }
+        let (core, share) = (self.core, sum.unmodelled as f64 / region.instructions() as f64);
         ensure!(
             share <= MAX_UNMODELLED,
             "the {core} model lacks {:.0}% of the instructions",
             100.0 * share
         );
-        Ok(cycles + unmodelled)
+        Ok(sum)
     }
 }
 

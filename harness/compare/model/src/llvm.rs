@@ -13,7 +13,7 @@ pub fn tool(name: &str) -> Command {
 }
 
 pub fn features(tier: ArmTier) -> &'static str {
-    if tier.is_64_bit { "--mattr=+v8.2a,+dotprod,+fullfp16" } else { "--mattr=+neon,+fp16" }
+    if tier.is_64_bit { "--mattr=+v8.6a,+dotprod,+fullfp16,+i8mm" } else { "--mattr=+neon,+fp16" }
 }
 
 pub fn output(mut command: Command, input: &str) -> Result<String> {

@@ -1,11 +1,16 @@
 //! The comparison's results: JSON for the chart, and lines of a table for people.
 
+mod modelled;
+
 use std::fmt;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use modelled::{Caches, Cost, Misses, ModelledRow};
 
 /// The version of the JSON.
 const FORMAT: u32 = 1;
@@ -20,12 +25,13 @@ pub enum Method {
     Modelled,
 }
 
+/// Any report can be read with plain rows. One from the model has [`ModelledRow`]s too.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct Report<R = Row> {
     format: u32,
     pub method: Method,
     pub tier: String,
-    pub results: Vec<Row>,
+    pub results: Vec<R>,
     /// What a sweep found wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
@@ -79,7 +85,7 @@ impl fmt::Display for Row {
             ggml.engine
         )?;
         if let (Some(ours), Some(theirs)) = (lowbit.instructions, ggml.instructions) {
-            write!(f, "{core:12}{ours:7.3}{theirs:8.3}")?;
+            write!(f, "{core:12}{ours:6.3}{theirs:8.3}")?;
         }
         if let (Some(ours), Some(theirs)) = (lowbit.steadiness, ggml.steadiness) {
             write!(f, "{:3.0}%", 100.0 * ours.min(theirs))?;
@@ -90,6 +96,12 @@ impl fmt::Display for Row {
 
 impl Report {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_rows(path)
+    }
+}
+
+impl<R: DeserializeOwned> Report<R> {
+    pub fn read_rows(path: &Path) -> Result<Self> {
         let read = || {
             let report: Self = serde_json::from_slice(&std::fs::read(path)?)?;
             ensure!(report.format == FORMAT, "it has format {}, not {FORMAT}", report.format);
@@ -102,18 +114,18 @@ impl Report {
 /// Prints a report: a table that grows as results arrive, or JSON at the end. In the second case the
 /// table goes to stderr, as progress.
 #[derive(Debug)]
-pub struct Printer {
-    report: Report,
+pub struct Printer<R = Row> {
+    report: Report<R>,
     json: bool,
 }
 
-impl Printer {
+impl<R: fmt::Display + Serialize> Printer<R> {
     pub fn new(method: Method, tier: &str, json: bool) -> Self {
         let (results, flags) = (Vec::new(), Vec::new());
         Self { report: Report { format: FORMAT, method, tier: tier.into(), results, flags }, json }
     }
 
-    pub fn row(&mut self, row: Row) -> Result<()> {
+    pub fn row(&mut self, row: R) -> Result<()> {
         if self.report.results.is_empty() {
             self.heading()?;
         }
@@ -146,13 +158,26 @@ impl Printer {
     fn heading(&self) -> Result<()> {
         let (unit, last) = match self.report.method {
             Method::Timed => ("timed, in G multiply-adds per second", "median/best"),
-            Method::Modelled => (
-                "modelled, in multiply-adds per cycle",
-                "core        instructions per multiply-add",
-            ),
+            Method::Modelled => modelled::HEADING,
         };
         self.line(format_args!("{}: {unit}", self.report.tier))?;
         let first = "kernel                  shape batch threads   lowbit    ggml   ratio  against";
         self.line(format_args!("{first}       {last}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reports_of_the_release_open_whole() {
+        for name in ["timed", "modelled"] {
+            let root = env!("CARGO_MANIFEST_DIR");
+            let path = format!("{root}/../../../ci/release/comparison-{name}.json");
+            let stored: serde_json::Value =
+                serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+            assert_eq!(serde_json::to_value(Report::read(path.as_ref()).unwrap()).unwrap(), stored);
+        }
     }
 }

@@ -19,23 +19,49 @@ pub struct ArmTier {
     qemu_cpu: &'static str,
     /// The cores whose best tier this is, as llvm-mca names them.
     pub cores: &'static [&'static str],
+    /// The size of a cache line in those cores.
+    pub line_bytes: usize,
 }
 
-const TIERS: [ArmTier; 3] = [
-    ArmTier { name: "armv7", is_64_bit: false, qemu_cpu: "cortex-a9", cores: &["cortex-a9"] },
+const NEON: ArmTier = ArmTier {
+    name: "neon",
+    is_64_bit: true,
+    qemu_cpu: "cortex-a53",
+    cores: &["cortex-a53", "cortex-a72"],
+    line_bytes: 64,
+};
+
+const TIERS: [ArmTier; 4] = [
     ArmTier {
-        name: "neon",
-        is_64_bit: true,
-        qemu_cpu: "cortex-a53",
-        cores: &["cortex-a53", "cortex-a72"],
+        name: "armv7",
+        is_64_bit: false,
+        qemu_cpu: "cortex-a9",
+        cores: &["cortex-a9"],
+        line_bytes: 32,
     },
-    ArmTier { name: "dotprod", is_64_bit: true, qemu_cpu: "cortex-a76", cores: &["cortex-a55"] },
+    NEON,
+    ArmTier { name: "dotprod", qemu_cpu: "cortex-a76", cores: &["cortex-a55"], ..NEON },
+    // With SVE, the C library would use it, at a width that neither core has.
+    ArmTier {
+        name: "i8mm",
+        qemu_cpu: "max,sve=off,sme=off",
+        cores: &["cortex-a510", "neoverse-v1"],
+        ..NEON
+    },
 ];
 
 impl ArmTier {
     pub fn named(name: &str) -> Result<Self> {
         let found = TIERS.into_iter().find(|tier| tier.name == name);
-        found.with_context(|| format!("only armv7, neon and dotprod can be traced, not `{name}`"))
+        let known = || TIERS.map(|tier| tier.name).join(", ");
+        found.with_context(|| format!("only {} can be traced, not `{name}`", known()))
+    }
+
+    /// QEMU, with a CPU whose best tier this is.
+    pub fn emulator(self) -> Command {
+        let mut qemu = Command::new(if self.is_64_bit { "qemu-aarch64" } else { "qemu-arm" });
+        qemu.args(["-cpu", self.qemu_cpu]);
+        qemu
     }
 
     /// Runs `program` under QEMU and hands over each region as it ends.
@@ -45,14 +71,14 @@ impl ArmTier {
         arguments: &[&str],
         visit: impl FnMut(&Region<'_>) -> Result<()>,
     ) -> Result<()> {
-        let emulator = if self.is_64_bit { "qemu-aarch64" } else { "qemu-arm" };
-        let mut child = Command::new(emulator)
-            .args(["-cpu", self.qemu_cpu, "-d", "in_asm,exec,nochain", "-D", "/dev/stdout"])
+        let mut child = self
+            .emulator()
+            .args(["-d", "in_asm,exec,nochain", "-D", "/dev/stdout"])
             .arg(program)
             .args(arguments)
             .stdout(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot start {emulator}"))?;
+            .context("cannot start QEMU")?;
         let outcome = read_log(
             BufReader::with_capacity(
                 PIPE_BYTES,
@@ -99,7 +125,8 @@ pub struct Label {
 }
 
 impl Label {
-    fn parse(text: &str) -> Option<Self> {
+    /// Reads what follows the word `region`.
+    pub fn parse(text: &str) -> Option<Self> {
         let mut words = text.split_whitespace();
         Some(Self {
             engine: words.next()?.into(),
