@@ -11,6 +11,8 @@ permissions:
 
 env:
   CARGO_INCREMENTAL: 0
+  # The compiler of harness/compare/counts.txt. Another gives other instruction counts.
+  RUSTUP_TOOLCHAIN: 1.95.0
 
 jobs:
   test:
@@ -22,6 +24,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
       - name: Install actionlint
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
@@ -40,6 +43,7 @@ jobs:
         with:
           # cargo cannot fetch from a shallow clone.
           fetch-depth: 0
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
       - run: ci/extra/${{ matrix.check }}
 
   # The only place where detection on Apple's systems and on Windows is run.
@@ -52,13 +56,29 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
       - run: cargo run --locked -p lowbit-vectors --example check -- dotprod
+
+  old-bash:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - name: Run the device scripts on bash 3.2
+        run: |
+          export PATH=/bin:$PWD/ci/stand-ins:$PATH PHONE_ABI=arm64-v8a PHONE_FOLDER=$RUNNER_TEMP
+          bash --version | grep -F 'version 3.2'
+          ci/cross aarch64-unknown-linux-musl
+          cargo build --locked --no-default-features
+          ci/on-device --adb PHONE --binary target/debug/lowbit -- --kernel q1_0.lut
 
   binaries:
     strategy:
       matrix:
         target:
           - aarch64-unknown-linux-musl
+          - aarch64-linux-android
           - armv7-unknown-linux-musleabihf
           - arm-unknown-linux-musleabihf
           - x86_64-unknown-linux-musl
@@ -68,6 +88,7 @@ jobs:
       TARGET: ${{ matrix.target }}
     steps:
       - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
       - name: Build
         run: |
           binary=$(ci/cross "$TARGET")
@@ -80,7 +101,7 @@ jobs:
 
   release:
     if: github.ref_type == 'tag'
-    needs: [test, extra, vectors, binaries]
+    needs: [test, extra, vectors, old-bash, binaries]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Shared by the scripts in ci/. Sourcing it sets $root and $cache and stops on the first error.
-set -euo pipefail
+# ci/cargo, ci/cross and ci/on-device also run on macOS, which has bash 3.2 and BSD's tools.
+set -eo pipefail
+# Before bash 4.4, an empty array counts as unset.
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)); then set -u; fi
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Tools and standard libraries live outside the checkout, so that clones share them.
@@ -51,7 +54,7 @@ install_missing() {
 
 # Prints the comment that opens the running script, and exits.
 usage() {
-  sed -n '2,/^\([^#]\|# shellcheck\)/{/^# shellcheck/d;s/^# \{0,1\}//p;}' "$0" >&2
+  awk '!/^#/ || /^# shellcheck/ { exit } NR > 1 { print substr($0, 3) }' "$0" >&2
   exit 2
 }
 

@@ -12,11 +12,15 @@ emulated_targets() {
 # cpus_of TARGET: prints each CPU as QEMU names it, a colon, and the tier that it must select.
 cpus_of() {
   case $1 in
+    arm-*) echo arm1176:scalar cortex-r5f:scalar cortex-a9:armv7 ;;
     armv7-*) echo cortex-a8:armv7 cortex-a9:armv7 cortex-a7:armv7 cortex-a9,neon=off:scalar ;;
     aarch64-*) echo cortex-a53:neon cortex-a76:dotprod max,pauth=off,sve=off:i8mm ;;
     x86_64-*) echo Haswell:avx2 qemu64:scalar ;;
   esac
 }
+
+# weakest_cpus_of TARGET: the same, but only the first for each tier, which has the fewest instructions.
+weakest_cpus_of() { cpus_of "$1" | xargs -n 1 | awk -F: '!seen[$2]++'; }
 
 # cargo_for TARGET COMMAND [ARGUMENT...]: ci/cargo, but the host's own builds are not made twice.
 cargo_for() {
@@ -43,18 +47,18 @@ emulate() {
   "qemu-$qemu" -cpu "${2/#Haswell/Haswell-noTSX,check=off}" "${@:3}"
 }
 
-# on_each_cpu TARGET FUNCTION: calls `FUNCTION TARGET CPU TIER` for each of TARGET's CPUs at once.
-# Only the output of those that fail is shown.
+# on_each_cpu TARGET FUNCTION [LIST]: calls `FUNCTION TARGET CPU TIER` for each of TARGET's CPUs at
+# once, or for those that `LIST TARGET` prints. Only the output of those that fail is shown.
 on_each_cpu() {
-  local target=$1 function=$2 logs pair status=0
+  local target=$1 function=$2 list=${3:-cpus_of} logs pair status=0
   local -A jobs=()
   need qemu-arm:qemu-user
   logs=$(mktemp -d)
-  for pair in $(cpus_of "$target"); do
+  for pair in $("$list" "$target"); do
     "$function" "$target" "${pair%:*}" "${pair#*:}" >"$logs/$pair" 2>&1 &
     jobs[$pair]=$!
   done
-  for pair in $(cpus_of "$target"); do
+  for pair in $("$list" "$target"); do
     if wait "${jobs[$pair]}"; then
       say "${pair%:*}: ${pair#*:} passed"
     else

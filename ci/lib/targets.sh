@@ -20,8 +20,13 @@ linker_needs() {
   local triple debian
   read -r triple debian _ <<<"$(linux_tools "$1")"
   [[ $1 == *-linux-gnu* && $triple && $triple != "$(uname -m)"-* ]] || return 0
-  echo "$triple-gcc:gcc-${triple//_/-}"
-  echo "/usr/$triple/lib/libc.a:libc6-dev-$debian-cross"
+  echo "$triple-gcc:gcc-${triple//_/-}" "/usr/$triple/lib/libc.a:libc6-dev-$debian-cross"
+}
+
+# ndk_linker TARGET: prints the NDK's linker for Android 5, the oldest that it supports.
+ndk_linker() {
+  compgen -G "${ANDROID_NDK_HOME:-}/toolchains/llvm/prebuilt/*/bin/${1/armv7-/armv7a-}21-clang" ||
+    die "$1 needs the Android NDK; set ANDROID_NDK_HOME to its folder"
 }
 
 has_library() { compgen -G "$(rustc --print target-libdir --target "$1")/libcore-*" >/dev/null; }
@@ -48,13 +53,14 @@ library_sources() {
   local version own prefix
   version=$(rustc -V | cut -d' ' -f2)
   own=$(rustc --print sysroot)/lib/rustlib/src
-  if [[ -d $own/rust/library ]]; then
-    echo "$own"
+  if [[ ! -d $own/rust/library ]] && have micromamba; then
+    prefix=$(from_conda "rust-src-$version" "rust-src=$version") || return
+    echo "$prefix/lib/rustlib/src"
     return
   fi
-  have micromamba || die "run \`rustup target add\` for this target, or install micromamba"
-  prefix=$(from_conda "rust-src-$version" "rust-src=$version")
-  echo "$prefix/lib/rustlib/src"
+  [[ -d $own/rust/library ]] || locked rustup rustup component add rust-src >&2 ||
+    die "install this target's library or rust-src, or micromamba to fetch it"
+  echo "$own"
 }
 
 # build_sysroot TARGET KIND FOLDER: builds the standard library into FOLDER, once. KIND is `std`,

@@ -4,13 +4,15 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=link.ld");
-    let script = format!("-T{}/link.ld", env!("CARGO_MANIFEST_DIR"));
+    let script = &*format!("-T{}/link.ld", env!("CARGO_MANIFEST_DIR"));
     let arguments: &[&str] = match env::var("TARGET").expect("cargo sets it") {
-        target if target.starts_with("thumb") => &["--defsym=RAM=0"],
-        target if target.starts_with("arm") => &["--defsym=RAM=0x60000000"],
-        _ => &["-Wl,--defsym=RAM=0x100000,--oformat=binary", "-nostartfiles"],
+        target if target.contains("android") => &[
+            "-static",
+            "-Wl,-Bstatic,--no-warn-mismatch,--start-group,-lc,-lgcc,-lgcc_eh,--end-group",
+        ],
+        target if target.starts_with("thumb") => &["--defsym=RAM=0", script],
+        target if target.starts_with("arm") => &["--defsym=RAM=0x60000000", script],
+        _ => &["-Wl,--defsym=RAM=0x100000,--oformat=binary", "-nostartfiles", script],
     };
-    for argument in arguments.iter().chain([&&*script]) {
-        println!("cargo::rustc-link-arg-bins={argument}");
-    }
+    arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
 }

@@ -136,6 +136,7 @@ extern "C" fn main() -> i32 {
     memory.input.fill(1.0);
     let (buffer, stack) = with_stack_bytes(WORK, lowbit_bare_metal::cpu(), memory);
     let code = (&raw const code_end).addr() - (&raw const code_start).addr();
-    semihosting::println!("{code} {stack} {}", buffer.expect("the kernel refused its arguments"));
+    let buffer = buffer.expect("the kernel refused its arguments");
+    lowbit_bare_metal::say(format_args!("{code} {stack} {buffer}"));
     0
 }

@@ -6,8 +6,7 @@
 //! The program is a flat image. Bochs loads it into RAM, and takes its first 64 KiB as the ROM too.
 
 use core::arch::{asm, global_asm};
-use core::fmt::{self, Write};
-use core::panic::PanicInfo;
+use core::fmt;
 
 use lowbit::Cpu;
 
@@ -100,9 +99,8 @@ global_asm!(
     "seta al",
     "sbb eax, 0",
     "ret",
-    // Only unwinding would call these, and a panic here ends the program.
-    ".global rust_eh_personality, _Unwind_Resume",
-    "rust_eh_personality: _Unwind_Resume: ud2",
+    ".global _Unwind_Resume",
+    "_Unwind_Resume: ud2",
 );
 
 /// `cpuid` needs no operating system.
@@ -110,34 +108,27 @@ pub fn cpu() -> Cpu {
     Cpu::detect()
 }
 
-/// One of the ports on which Bochs takes text.
-struct Port(u16);
+fn send(port: u16, text: &str) {
+    for byte in text.bytes() {
+        // SAFETY: the ports in this file touch no memory.
+        unsafe { asm!("out dx, al", in("dx") port, in("al") byte, options(nomem, nostack)) };
+    }
+}
 
-impl Write for Port {
+/// Bochs's standard output.
+pub struct Console;
+
+impl fmt::Write for Console {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        for byte in text.bytes() {
-            // SAFETY: the ports in this file touch no memory.
-            unsafe { asm!("out dx, al", in("dx") self.0, in("al") byte, options(nomem, nostack)) };
-        }
+        send(0xe9, text);
         Ok(())
     }
 }
 
-/// Prints a line on Bochs's standard output.
-pub fn say(line: fmt::Arguments<'_>) {
-    let _ = writeln!(Port(0xe9), "{line}");
-}
-
 /// Bochs has no way to pass on a status, so this prints it.
 pub fn exit(status: i32) -> ! {
-    say(format_args!("exit status {status}"));
+    crate::say(format_args!("exit status {status}"));
     loop {
-        let _ = Port(0x8900).write_str("Shutdown");
+        send(0x8900, "Shutdown");
     }
-}
-
-#[panic_handler]
-fn panic(info: &PanicInfo<'_>) -> ! {
-    say(format_args!("{info}"));
-    exit(101)
 }

@@ -1,10 +1,17 @@
 //! On both ARM boards, output and the exit status reach QEMU through semihosting.
 
+use core::fmt;
+
 pub use semihosting::process::exit;
 
-/// Prints a line on QEMU's standard output.
-pub fn say(line: core::fmt::Arguments<'_>) {
-    semihosting::println!("{line}");
+/// QEMU's standard output.
+pub struct Console;
+
+impl fmt::Write for Console {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        semihosting::print!("{text}");
+        Ok(())
+    }
 }
 
 pub extern "C" fn fault() -> ! {
