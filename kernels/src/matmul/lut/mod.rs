@@ -125,7 +125,7 @@ pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
         Avx512 => x86::avx512::backend::<S>(),
         Avx2 => x86::avx2::backend::<S>(),
         Dotprod => neon::backend::<S, true>(),
-        Neon => neon::backend::<S, false>(),
+        I8mm | Neon => neon::backend::<S, false>(),
         Armv7 => armv7::backend::<S>(),
         Scalar => scalar::backend::<S>(),
     })
