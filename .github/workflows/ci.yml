@@ -35,7 +35,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, install, musl, oldest-rust]
+        check: [candle, install, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:

@@ -73,7 +73,8 @@ impl<'a> Job<'a> {
         let mut scratch = Scratch::new(&call, scratch)?;
         let mut stats = Stats::default();
         let mut rows = self.rows().peekable();
-        while let Some(set) = &mut RowSet::next(&call, &mut rows) {
+        let mut set = RowSet::new(&call);
+        while set.refill(&mut rows) {
             // SAFETY: the set took its rows from this job.
             stats.merge(unsafe { set.run(&mut scratch, &mut self.output) });
         }

@@ -32,26 +32,36 @@ pub(super) struct RowSet<'a> {
 }
 
 impl<'a> RowSet<'a> {
-    /// Takes the next rows, if there are any. It parts no group of heads that a set can hold whole.
-    pub fn next(
-        call: &'a Call<'a>,
-        rows: &mut Peekable<impl Iterator<Item = Row>>,
-    ) -> Option<Self> {
-        rows.peek()?;
+    /// An empty set. A job fills one over and over, since copies of it would double the stack.
+    #[inline(always)]
+    pub fn new(call: &'a Call<'a>) -> Self {
+        const EMPTY: Strip =
+            Strip { kv_head: 0, rows: 0..0, span: 0..0, holes: None, sparse: false };
         let loops = dispatch!(call.shape.cpu, token {
             Avx512 | Avx2 | Dotprod | Neon | Armv7 | Scalar => token as &dyn Loops
         });
-        let (seen, strips, strip_count) = Default::default();
-        let mut set = Self { call, loops, rows: Default::default(), seen, strips, strip_count };
-        let group = call.shape.group();
+        Self {
+            call,
+            loops,
+            rows: [Row::default(); SET_ROWS],
+            seen: [const { 0..0 }; SET_ROWS],
+            strips: [EMPTY; SET_ROWS],
+            strip_count: 0,
+        }
+    }
+
+    /// Takes the next rows, if there are any. It parts no group of heads that a set can hold whole.
+    pub fn refill(&mut self, rows: &mut Peekable<impl Iterator<Item = Row>>) -> bool {
+        self.strip_count = 0;
+        let group = self.call.shape.group();
         for index in 0..SET_ROWS {
             let group_fits = index == 0 || index + group <= SET_ROWS;
             match rows.next_if(|row| group_fits || row.head != row.kv_head * group) {
-                Some(row) => set.push(index, row),
+                Some(row) => self.push(index, row),
                 None => break,
             }
         }
-        Some(set)
+        self.strip_count > 0
     }
 
     fn push(&mut self, index: usize, row: Row) {

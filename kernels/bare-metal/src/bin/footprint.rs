@@ -10,6 +10,8 @@ use core::arch::asm;
 use core::hint::black_box;
 
 use lowbit::attention::{Attention, Cache, Inputs, Pruning};
+use lowbit::deltanet::{self, DeltaNet};
+use lowbit::experts::{Choice, FloatMatrix, FloatType, Router};
 use lowbit::head::{Head, Query, Selection, Sketch, Token};
 use lowbit::{Activations, Cpu, Error, Kernel, Layout, Matrix};
 
@@ -53,6 +55,8 @@ const WORK: Work = match KERNEL {
     Some(_) => multiply,
     None if is_chosen("attention") => attend,
     None if is_chosen("head") => score,
+    None if is_chosen("deltanet") => recur,
+    None if is_chosen("experts") => route,
     None if is_chosen("none") => |_, _| Ok(0),
     None => panic!("$KERNEL names no kernel"),
 };
@@ -99,6 +103,33 @@ fn score(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
         most = most.max(head.scratch_bytes(1)?);
     }
     Ok(most)
+}
+
+/// One head of 128.
+fn recur(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
+    let Memory { scratch, input, output, .. } = memory;
+    let layer = DeltaNet::new(cpu, 1, 1, 128, 128)?;
+    let (state, output) = output.split_at_mut(layer.state_len());
+    for tokens in [1, MAX_BATCH] {
+        let (vectors, gates) = (&input[..tokens * 128], &input[..tokens]);
+        let inputs = deltanet::Inputs::new(vectors, vectors, vectors, gates, gates);
+        layer.run(black_box(&inputs), state, &mut output[..tokens * 128], scratch)?;
+    }
+    Ok(layer.scratch_bytes())
+}
+
+/// A router's product in each type of float, and its choice of 8 experts among 32.
+fn route(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
+    let Memory { weights, input, output, .. } = memory;
+    for (ty, bytes) in [(FloatType::F32, 4), (FloatType::F16, 2), (FloatType::Bf16, 2)] {
+        let matrix = FloatMatrix::new(cpu, black_box(ty), 32, COLS, &weights[..32 * COLS * bytes])?;
+        for batch in [1, MAX_BATCH] {
+            matrix.mul(&input[..batch * COLS], &mut output[..batch * 32])?;
+        }
+    }
+    let mut choices = [Choice::default(); 8];
+    black_box(Router::new(32, 8)).route(cpu, &mut output[..32], None, black_box(&mut choices))?;
+    Ok(0)
 }
 
 // SAFETY: link.ld defines these, and only their addresses are used.

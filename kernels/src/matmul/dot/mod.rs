@@ -38,6 +38,7 @@ macro_rules! loops {
 pub(crate) use loops;
 
 /// A format of this family. Only `SHAPE` is stated; the loops branch on the rest while they compile.
+#[allow(dead_code, reason = "some serve only the vector tiers")]
 pub(crate) trait Scheme: 'static {
     const SHAPE: Shape;
 

@@ -20,6 +20,21 @@ pub(crate) struct Unpacked {
     pub mins: Option<(f32, [i16; 8])>,
 }
 
+impl Unpacked {
+    #[inline(always)]
+    fn term(&self, groups: &[Group]) -> f32 {
+        let pairs = self.levels.as_chunks().0.iter().zip(groups);
+        let sum: i32 = pairs.map(|(weights, group)| dot(weights, &group.levels)).sum();
+        let mut term = sum as f32 * self.unit;
+        if let Some((unit, mins)) = self.mins {
+            let products =
+                mins.iter().zip(groups).map(|(&min, group)| -i32::from(min) * group.minus_sum);
+            term -= products.sum::<i32>() as f32 * unit;
+        }
+        term * groups[0].scale
+    }
+}
+
 /// A format whose blocks the scalar loops can take.
 pub(crate) trait Unpack {
     /// The weights and the bytes in a block.
@@ -107,15 +122,11 @@ unsafe fn packed<U: Unpack, const TOKENS: usize>(task: &Task<*const u8>) {
     unsafe { multiply(task, TOKENS, (rows, ROWS * U::SIZE.1), U::SIZE, U::unpack) }
 }
 
-/// Both sides are 16 bits wide and the function stands alone, so that the compiler finds whatever
-/// multiply-add of pairs the target has, such as SSE2's.
+/// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target
+/// has, such as SSE2's.
 #[inline(never)]
-fn dot<const LEN: usize>(weights: &[i16; 256], levels: &[i16; 256]) -> i32 {
-    weights[..LEN]
-        .iter()
-        .zip(levels)
-        .map(|(&weight, &level)| i32::from(weight) * i32::from(level))
-        .sum()
+fn dot(weights: &[i16; GROUP_LEN], levels: &[i8; GROUP_LEN]) -> i32 {
+    weights.iter().zip(levels).map(|(&weight, &level)| i32::from(weight) * i32::from(level)).sum()
 }
 
 /// # Safety
@@ -129,8 +140,7 @@ unsafe fn multiply<W>(
     (len, bytes): (usize, usize),
     unpack: fn(&[u8], &mut Unpacked),
 ) {
-    let mut blocks = [const { Unpacked { levels: [0; 256], unit: 0.0, mins: None } }; ROWS];
-    let (mut levels, mut sums) = ([0; 256], [0; 8]);
+    let mut block = Unpacked { levels: [0; 256], unit: 0.0, mins: None };
     // SAFETY: the caller vouches for the blocks and the outputs, and `prepare` wrote a group of this
     // kind for each block of each token.
     unsafe {
@@ -138,31 +148,14 @@ unsafe fn multiply<W>(
             task.output(token).write_bytes(0, ROWS);
         }
         for index in 0..task.blocks {
-            for (row, block) in rows.iter().zip(&mut blocks) {
-                unpack(slice::from_raw_parts(row.add(index * stride), bytes), block);
-            }
-            for token in 0..tokens {
-                let groups: &[Group] = match len {
-                    GROUP_LEN => slice::from_ref(&*task.token::<Group>(token).add(index)),
-                    _ => &(*task.token::<LongGroup>(token).add(index)).groups,
-                };
-                for ((group, levels), sum) in
-                    groups.iter().zip(levels.as_chunks_mut().0).zip(&mut sums)
-                {
-                    (*levels, *sum) =
-                        (group.levels.map(i16::from), group.minus_sum.wrapping_neg() as i16);
-                }
-                for (row, block) in blocks.iter().enumerate() {
-                    let dot = if len == GROUP_LEN { dot::<GROUP_LEN> } else { dot::<256> };
-                    let mut term = dot(&block.levels, &levels) as f32 * block.unit;
-                    if let Some((unit, mins)) = block.mins {
-                        let products = mins
-                            .iter()
-                            .zip(sums)
-                            .map(|(&min, sum)| i32::from(min) * i32::from(sum));
-                        term -= products.sum::<i32>() as f32 * unit;
-                    }
-                    *task.output(token).add(row) += term * groups[0].scale;
+            for (row, start) in rows.iter().enumerate() {
+                unpack(slice::from_raw_parts(start.add(index * stride), bytes), &mut block);
+                for token in 0..tokens {
+                    let groups: &[Group] = match len {
+                        GROUP_LEN => slice::from_ref(&*task.token::<Group>(token).add(index)),
+                        _ => &(*task.token::<LongGroup>(token).add(index)).groups,
+                    };
+                    *task.output(token).add(row) += block.term(groups);
                 }
             }
         }

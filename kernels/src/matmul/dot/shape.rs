@@ -199,6 +199,7 @@ impl Units {
     }
 }
 
+#[allow(dead_code, reason = "some serve only the vector tiers")]
 impl Shape {
     pub const fn block_bytes(&self) -> usize {
         self.units.span().1 + self.side_bytes() + self.block_len * self.codes.bits() / 8

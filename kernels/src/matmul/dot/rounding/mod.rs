@@ -72,6 +72,7 @@ pub(crate) trait Round: Token {
     /// The integers nearest to `value × inverse`, ties to even, and the sum of each half of them.
     unsafe fn levels(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]);
 
+    #[allow(dead_code, reason = "it serves only the vector tiers")]
     #[inline(always)]
     unsafe fn round(values: &Values) -> Group {
         // SAFETY: passed on from the caller.
