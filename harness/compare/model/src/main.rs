@@ -62,8 +62,10 @@ impl Case {
             };
             let stored = earlier.iter().find(same).map(|old| (old.row.ggml.clone(), old.ggml_cost));
             let fastest = sides.chain(stored).max_by(|a, b| a.0.speed.total_cmp(&b.0.speed));
-            let (ggml, ggml_cost) =
-                fastest.with_context(|| format!("there is no figure of ggml's for {kernel}"))?;
+            let Some((ggml, ggml_cost)) = fastest else {
+                eprintln!("warning: {kernel} is left out: there is no figure of ggml's on {core}");
+                continue;
+            };
             let (core, kernel) = (core.into(), kernel.clone());
             let row = Row { core, kernel, rows, cols, batch, threads: 1, lowbit, ggml };
             printer.row(ModelledRow { row, lowbit_cost, ggml_cost })?;
@@ -128,7 +130,14 @@ fn main() -> Result<()> {
         }
         let case =
             current.get_or_insert_with(|| Case { label: label.clone(), engines: Vec::new() });
-        case.engines.push(measure(&mut models, region, misses)?);
+        match measure(&mut models, region, misses) {
+            Ok(sides) => case.engines.push(sides),
+            // The model of Cortex-A9 lacks too many instructions of ggml's delta rule.
+            Err(error) if label.engine != "lowbit" && label.kernel == "deltanet" => {
+                eprintln!("warning: {error:#}");
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     })?;
     current.into_iter().try_for_each(|last| last.print(tier, &earlier, &mut printer))?;

@@ -83,11 +83,12 @@ unsafe fn packed<V: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
             2 * V::LANES * BLOCK_BYTES,
             #[inline(always)]
             |totals, index, mut from| {
-                prefetch(from.wrapping_add(ahead), 2 * V::LANES * BLOCK_BYTES);
                 let group = |token| task.token::<LongGroup>(token).add(index);
                 let mut sums = [[V::splat(0.0); 2]; TOKENS];
                 unroll!(PART in [0, 1, 2] {
                     for word in 0..WORDS[PART] {
+                        // The last word's takes in the units.
+                        prefetch(from.wrapping_add(ahead), word_bytes + PART / 2 * 4 * V::LANES);
                         let both = [digits::<V>(from), digits::<V>(from.add(size_of::<V>()))];
                         unroll!(DIGIT in [0, 1, 2, 3, 4] {
                             if const { PART + DIGIT < 6 } {

@@ -18,8 +18,9 @@ use crate::simd::x86::Avx2;
 use crate::simd::{Token, prefetch};
 
 const ROWS: usize = 32;
-/// How far ahead of its reads the weights are fetched.
-const PREFETCH_BYTES: usize = 8192;
+/// How far ahead of its reads the weights are fetched. Any further, and with a token's tables they
+/// outgrow an L1 cache of 32 KiB before they are used.
+const PREFETCH_BYTES: usize = 3072;
 
 pub(crate) fn backend<S: Scheme>() -> &'static Backend {
     const {
