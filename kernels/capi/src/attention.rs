@@ -150,8 +150,7 @@ impl lowbit_attention_inputs {
             LOWBIT_VISIBLE_CAUSAL => Visible::Causal,
             LOWBIT_VISIBLE_WINDOW => Visible::Window(self.window as usize),
             LOWBIT_VISIBLE_RANGES if !ranges.len().is_multiple_of(2) => {
-                let message =
-                    format_args!("ranges: the length is {}, but must be even", ranges.len());
+                let message = format!("ranges: the length is {}, but must be even", ranges.len());
                 return Err(refuse(LOWBIT_ERROR_SIZE, message));
             }
             LOWBIT_VISIBLE_RANGES => Visible::Ranges(ranges.as_chunks().0),
