@@ -2,6 +2,7 @@
 
 use core::{fmt, marker::PhantomData};
 
+use super::backend::{Prepare, WORD};
 use crate::error::{self, Error, Result};
 use crate::{Layout, Preparation, Tokens};
 
@@ -90,15 +91,20 @@ impl<'a> Activations<'a> {
         self.start
     }
 
-    /// The place of one block of a token.
-    pub(super) fn block(&self, token: usize, block: usize) -> *mut u8 {
-        let offset = block * self.layout.backend().prepared_bytes;
-        self.start.wrapping_add(token * self.layout.prepared_stride() + offset)
+    /// The place of one block of a token, and the function that fills it.
+    pub(super) fn block(&self, token: usize, block: usize) -> (*mut u8, Prepare) {
+        let (backend, stride) = (self.layout.backend(), self.layout.prepared_stride());
+        let offset = block * backend.prepared_bytes;
+        let (at, prepare) = match backend.prepare_paired.filter(|_| token | 1 < self.batch) {
+            Some(paired) => ((token & !1) * stride + 2 * offset + token % 2 * WORD, paired),
+            None => (token * stride + offset, backend.prepare),
+        };
+        (self.start.wrapping_add(at), prepare)
     }
 
-    /// The place of one block of a token's outliers, in a layout that protects them.
+    /// The place of one block of a token's outliers, in a layout that protects them. They are never paired.
     pub(super) fn outlier_block(&self, token: usize, block: usize) -> *mut u8 {
-        self.block(self.batch, block).wrapping_add(token * self.layout.outlier_stride())
+        self.block(self.batch, block).0.wrapping_add(token * self.layout.outlier_stride())
     }
 
     /// The place of a byte for each of a token's windows, which is not zero if it has outliers.

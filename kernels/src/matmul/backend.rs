@@ -8,6 +8,8 @@ use crate::error::{self, Error, Result};
 
 /// The alignment of each token's prepared activations.
 pub(crate) const ALIGN: usize = 64;
+/// The bytes by which the prepared activations of a pair of tokens alternate.
+pub(crate) const WORD: usize = 8;
 /// The most rows in a tile.
 pub(crate) const MAX_TILE_ROWS: usize = 64;
 /// The most rows that a raw loop takes at once.
@@ -68,12 +70,18 @@ pub(crate) struct Backend {
     pub form: Form,
     /// `(cpu, input, prepared)`: prepares some blocks of one token, each by itself. `prepared` has
     /// `prepared_bytes` for each, and lies a multiple of that after an address aligned to [`ALIGN`].
-    pub prepare: unsafe fn(Cpu, &[f32], *mut u8),
+    pub prepare: Prepare,
+    /// Set if the loops take tokens in pairs, which share their two places: a [`WORD`] of the even
+    /// token, then one of the odd, and so on. This is `prepare` for one of a pair, so it skips every
+    /// other word. The last token of an odd batch has no partner.
+    pub prepare_paired: Option<Prepare>,
     /// The packed form. Without one, packing copies the raw blocks and `raw` runs them.
     pub tiles: Option<Tiles>,
     /// Loops over raw blocks. Either every tier of a kernel has them or none does.
     pub raw: Option<Raw>,
 }
+
+pub(crate) type Prepare = unsafe fn(Cpu, &[f32], *mut u8);
 
 /// What a backend's `prepare` makes.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +112,7 @@ pub(crate) struct Tiles {
     pub read_row: fn(&[u8], usize, &mut [u8]),
     /// A faster way to write every row at once.
     pub write_tile: Option<WriteTile>,
-    /// `mul[n - 1]` multiplies one tile by `n` tokens.
+    /// `mul[n - 1]` multiplies one tile by `n` tokens. Where tokens are paired, `mul[n]` takes `n` pairs.
     pub mul: &'static [unsafe fn(&Task<*const u8>)],
 }
 
@@ -134,7 +142,7 @@ impl Tiles {
 /// Loops over `rows` raw rows, which may lie anywhere and may repeat.
 pub(crate) struct Raw {
     pub rows: usize,
-    /// `mul[n - 1]` multiplies the first `rows` of the task's rows by `n` tokens.
+    /// As [`Tiles::mul`], for the first `rows` of the task's rows.
     pub mul: &'static [unsafe fn(&Task<RowPointers>)],
 }
 
@@ -163,7 +171,7 @@ pub(crate) struct Task<W> {
 }
 
 impl<W> Task<W> {
-    /// A token's prepared activations, at the first block.
+    /// A token's prepared activations, or those of the pair that it starts, at the first block.
     #[inline(always)]
     pub fn token<T>(&self, token: usize) -> *const T {
         self.prepared.wrapping_add(token * self.prepared_stride).cast()

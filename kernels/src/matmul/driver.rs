@@ -89,9 +89,11 @@ unsafe fn multiply_tiles(
     let (prepared_bytes, prepared_stride) =
         (layout.backend().prepared_bytes, layout.prepared_stride());
     let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
+    let step = layout.token_step();
 
     for (band, panel) in bands_and_panels(layout, activations, wanted.end, tiles.rows) {
-        for tokens in even_pieces(band.clone(), tiles.mul.len()) {
+        for (tokens, inner) in token_groups(band.clone(), step, tiles.mul) {
+            let block_step = step.min(tokens.len()) * prepared_bytes;
             let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             let output = output.at(tokens.start, 0);
             let strip_blocks = strip_blocks(
@@ -108,7 +110,7 @@ unsafe fn multiply_tiles(
                     let output = output.at(0, rows.start - wanted.start);
                     let task = Task {
                         blocks: strip.len(),
-                        prepared: prepared.wrapping_add(strip.start * prepared_bytes),
+                        prepared: prepared.wrapping_add(strip.start * block_step),
                         prepared_stride,
                         output: output.token(0),
                         output_stride: output.stride,
@@ -120,7 +122,7 @@ unsafe fn multiply_tiles(
                     let lanes = rows.start - first..rows.end - first;
                     // SAFETY: the tile, the strip and the tokens are in bounds, and the output has
                     // room for `rows`.
-                    unsafe { run(tiles.mul, tokens.len(), &task, tiles.rows, lanes, output) };
+                    unsafe { run(inner, tokens.len(), &task, tiles.rows, lanes, output) };
                 }
             }
         }
@@ -181,23 +183,37 @@ pub(crate) unsafe fn multiply_rows(
         weights: [ptr::null(); MAX_RAW_ROWS],
     };
     for (band, panel) in bands_and_panels(layout, activations, count, raw.rows) {
-        for tokens in even_pieces(band, raw.mul.len()) {
+        for (tokens, inner) in token_groups(band, layout.token_step(), raw.mul) {
             task.prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             for rows in pieces(panel.clone(), raw.rows) {
                 let output = output.at(tokens.start, rows.start);
                 task.output = output.token(0);
-                for (lane, start) in task.weights[..raw.rows].iter_mut().enumerate() {
-                    *start = row((rows.start + lane).min(rows.end - 1));
+                let (starts, spare) = task.weights[..raw.rows].split_at_mut(rows.len());
+                for (lane, start) in starts.iter_mut().enumerate() {
+                    *start = row(rows.start + lane);
                 }
+                spare.fill(row(rows.end - 1));
                 // SAFETY: every pointer is to one of the caller's rows, the tokens are in bounds,
                 // and the output has room for `rows`.
-                unsafe { run(raw.mul, tokens.len(), &task, raw.rows, 0..rows.len(), output) };
+                unsafe { run(inner, tokens.len(), &task, raw.rows, 0..rows.len(), output) };
             }
         }
     }
 }
 
-/// Runs the loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`.
+/// A band's tokens in even groups, each with its loop. Where they come in pairs, one may be left over.
+fn token_groups<F: Copy>(
+    band: Range<usize>,
+    step: usize,
+    loops: &[F],
+) -> impl Iterator<Item = (Range<usize>, F)> {
+    let (lone, whole) = loops.split_at(step - 1);
+    let groups = even_pieces(band.start / step..band.end / step, whole.len())
+        .map(move |group| (group.start * step..group.end * step, whole[group.len() - 1]));
+    groups.chain((band.end % step != 0).then(|| (band.end - 1..band.end, lone[0])))
+}
+
+/// Runs a loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`.
 ///
 /// # Safety
 ///
@@ -205,7 +221,7 @@ pub(crate) unsafe fn multiply_rows(
 /// `lanes.len()` rows. The task's own output is the first token's place there, with the same stride.
 #[inline(always)]
 unsafe fn run<W: Copy>(
-    loops: &[unsafe fn(&Task<W>)],
+    inner: unsafe fn(&Task<W>),
     tokens: usize,
     task: &Task<W>,
     width: usize,
@@ -215,9 +231,9 @@ unsafe fn run<W: Copy>(
     // SAFETY: passed on from the caller.
     unsafe {
         if lanes.len() == width && (output.listed.is_none() || tokens == 1) {
-            loops[tokens - 1](task);
+            inner(task);
         } else {
-            run_buffered(loops[tokens - 1], tokens, task, width, lanes, output);
+            run_buffered(inner, tokens, task, width, lanes, output);
         }
     }
 }
@@ -271,6 +287,8 @@ fn bands_and_panels(
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let batch = activations.batch();
     let panel_rows = (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step;
-    even_pieces(0..batch, band_tokens(layout, batch))
+    let together = layout.token_step();
+    even_pieces(0..batch.div_ceil(together), band_tokens(layout, batch).div_ceil(together))
+        .map(move |band| band.start * together..batch.min(band.end * together))
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))
 }

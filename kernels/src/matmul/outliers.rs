@@ -51,9 +51,9 @@ pub(super) unsafe fn prepare(
     input: &[f32],
 ) {
     let layout = activations.layout();
-    let (prepare, step) = (layout.backend().prepare, window_blocks(layout));
+    let step = window_blocks(layout);
     for (window, values) in (first / step..).zip(input.chunks(WINDOW)) {
-        let (limit, main) = (limit(values), activations.block(token, window * step));
+        let (limit, (main, prepare)) = (limit(values), activations.block(token, window * step));
         // SAFETY: the layout's `Cpu` proves the tier, a window is whole blocks, and the caller vouches
         // for its flag and its two places.
         unsafe {
@@ -63,8 +63,9 @@ pub(super) unsafe fn prepare(
                 continue;
             };
             let kept = &mut [0.0; WINDOW][..values.len()];
-            for (outliers, to) in
-                [(false, main), (true, activations.outlier_block(token, window * step))]
+            let apart = activations.outlier_block(token, window * step);
+            for (outliers, to, prepare) in
+                [(false, main, prepare), (true, apart, layout.backend().prepare)]
             {
                 for (kept, &value) in kept.iter_mut().zip(values) {
                     *kept = if (value.abs() > limit) == outliers { value } else { 0.0 };

@@ -151,7 +151,8 @@ unsafe fn prepare(
         if layout.protects_outliers() {
             outliers::prepare(activations, token, blocks.start, input);
         } else {
-            (layout.backend().prepare)(layout.cpu(), input, activations.block(token, blocks.start));
+            let (place, prepare) = activations.block(token, blocks.start);
+            prepare(layout.cpu(), input, place);
         }
     }
 }

@@ -76,7 +76,7 @@ fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
         Armv7 => const { &armv7::backend::<S>() },
         Neon => const { &aarch64::neon::<S>() },
         Dotprod => const { &aarch64::dotprod::<S>() },
-        I8mm => const { &aarch64::i8mm::<S>() },
+        I8mm => const { &aarch64::i8mm::backend::<S>() },
         Avx2 => const { &x86::avx2::<S>() },
         Avx512 => const { &x86::avx512::<S>() },
     })

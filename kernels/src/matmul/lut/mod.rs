@@ -117,7 +117,14 @@ const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
         Kind::Ternary => Form::coarse("ternary tables"),
         Kind::SubScaled => Form::coarse("sub-scaled tables"),
     };
-    Backend { prepared_bytes: S::PREPARED_BYTES, form, prepare, tiles, raw: None }
+    Backend {
+        prepared_bytes: S::PREPARED_BYTES,
+        form,
+        prepare,
+        prepare_paired: None,
+        tiles,
+        raw: None,
+    }
 }
 
 pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {

@@ -81,6 +81,7 @@ macro_rules! instructions {
 instructions! {
     out fn zero() "movi {0:v}.16b, #0";
     out fn and(a, b) "and {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    out fn or(a, b) "orr {0:v}.16b, {1:v}.16b, {2:v}.16b";
     /// All ones in each byte where `a` and `b` have a bit in common.
     out fn test_bits(a, b) "cmtst {0:v}.16b, {1:v}.16b, {2:v}.16b";
     out fn swap_pairs(bytes) "rev32 {0:v}.8h, {1:v}.8h";
@@ -101,9 +102,17 @@ instructions! {
     /// The low halves of `a` and `b`.
     out fn low_halves(a, b) "zip1 {0:v}.2d, {1:v}.2d, {2:v}.2d";
     out fn high_halves(a, b) "zip2 {0:v}.2d, {1:v}.2d, {2:v}.2d";
+    /// The first two lanes of `a` and `b` in turn.
+    out fn low_lanes(a, b) "zip1 {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn high_lanes(a, b) "zip2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     /// The even lanes of `a` and `b` in turn.
     out fn even_lanes(a, b) "trn1 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn odd_lanes(a, b) "trn2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    /// The even lanes of `a`, then those of `b`.
+    out fn all_even_lanes(a, b) "uzp1 {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn all_odd_lanes(a, b) "uzp2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    /// Each of the first eight bytes twice.
+    out fn bytes_twice(bytes) "zip1 {0:v}.16b, {1:v}.16b, {1:v}.16b";
     /// The first 32-bit lane, in all of them.
     out fn first_lane(lanes) "dup {0:v}.4s, {1:v}.s[0]";
     out fn subtract_i8(a, b) "sub {0:v}.16b, {1:v}.16b, {2:v}.16b";
@@ -125,7 +134,6 @@ instructions! {
     out fn exceeds(a, b) "facgt {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn and_not(a, b) "bic {0:v}.16b, {1:v}.16b, {2:v}.16b";
     out fn from_i32(integers) "scvtf {0:v}.4s, {1:v}.4s";
-    out fn half_of_i32(integers) "scvtf {0:v}.4s, {1:v}.4s, #1";
     out fn add(a, b) "fadd {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn subtract(a, b) "fsub {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn multiply(a, b) "fmul {0:v}.4s, {1:v}.4s, {2:v}.4s";
@@ -149,6 +157,18 @@ pub(crate) fn multiply_by_lane(a: Register, b: Register, lane: usize) -> Registe
     // SAFETY: an ARMv8.0 instruction that touches only these registers.
     unsafe {
         with_lane!(lane, "fmul {0:v}.4s, {1:v}.4s, {2:v}.s[{lane}]", lateout(vreg) result, in(vreg) a, in(vreg) b);
+    }
+    result
+}
+
+/// Signed integers that count in 2^-`BITS`, as floats.
+#[inline(always)]
+pub(crate) fn from_fixed<const BITS: usize>(integers: Register) -> Register {
+    let result;
+    // SAFETY: an ARMv8.0 instruction that touches only these registers.
+    unsafe {
+        asm!("scvtf {0:v}.4s, {1:v}.4s, #{2}", lateout(vreg) result, in(vreg) integers, const BITS,
+            options(nomem, nostack, preserves_flags));
     }
     result
 }
@@ -238,6 +258,35 @@ pub(crate) unsafe fn load_lane_32(mut vector: Register, lane: usize, from: *cons
     vector
 }
 
+/// Declares a wrapper for each load that takes no offset.
+macro_rules! loads {
+    ($($(#[$doc:meta])* fn $name:ident $text:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) unsafe fn $name(from: *const u8) -> Register {
+            let vector;
+            // SAFETY: the caller vouches for the bytes.
+            unsafe { asm!($text, out(vreg) vector, in(reg) from, options(readonly, nostack, preserves_flags)) };
+            vector
+        }
+    )*};
+}
+
+loads! {
+    fn load_8_bytes "ld1 {{{0:v}.8b}}, [{1}]";
+    /// Eight bytes, in both halves.
+    fn load_twice "ld1r {{{0:v}.2d}}, [{1}]";
+    /// Four bytes, in every lane.
+    fn load_to_all "ld1r {{{0:v}.4s}}, [{1}]";
+}
+
+/// [`zero`] by a short load, which a Cortex-A55 issues beside the vector operation before it.
+#[inline(always)]
+pub(crate) fn load_zero() -> Register {
+    // SAFETY: the array has the bytes.
+    unsafe { load_8_bytes(const { &[0; 8] }.as_ptr()) }
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
@@ -248,16 +297,25 @@ pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
     }
 }
 
-/// Moves pointers on, here. The compiler would scatter the additions among the vector instructions.
-#[inline(always)]
-#[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is only added to")]
-pub(crate) fn advance<const BYTES: usize>(pointers: &mut [*const u8]) {
-    for pointer in pointers {
+/// A pointer moved on, here. The compiler would scatter the additions among the vector instructions.
+macro_rules! advanced {
+    ($pointer:expr, $bytes:expr) => {{
+        let mut pointer: *const u8 = $pointer;
+        #[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is only added to")]
         // SAFETY: an addition that touches only this register.
         unsafe {
-            asm!("add {0}, {0}, #{1}", inlateout(reg) *pointer, const BYTES,
+            core::arch::asm!("add {0}, {0}, #{1}", inlateout(reg) pointer, const $bytes,
                 options(nomem, nostack, preserves_flags));
         }
+        pointer
+    }};
+}
+pub(crate) use advanced;
+
+#[inline(always)]
+pub(crate) fn advance<const BYTES: usize>(pointers: &mut [*const u8]) {
+    for pointer in pointers {
+        *pointer = advanced!(*pointer, BYTES);
     }
 }
 
@@ -266,6 +324,13 @@ pub(crate) fn advance<const BYTES: usize>(pointers: &mut [*const u8]) {
 pub(crate) fn splat(byte: u8) -> Register {
     // SAFETY: this module is compiled only where NEON is enabled.
     unsafe { vdupq_n_u8(byte) }
+}
+
+/// [`splat`] for both halves.
+#[inline(always)]
+pub(crate) fn splat_word(bytes: u64) -> Register {
+    // SAFETY: this module is compiled only where NEON is enabled.
+    unsafe { vreinterpretq_u8_u64(vdupq_n_u64(bytes)) }
 }
 
 /// A vector that stays in a register, where the compiler would make it again at each use.
@@ -287,6 +352,15 @@ pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [
         *vector = make(at);
     }
     vectors
+}
+
+/// [`each`], for only the first `count` vectors.
+#[inline(always)]
+pub(crate) fn some<const N: usize>(
+    count: usize,
+    mut make: impl FnMut(usize) -> Register,
+) -> [Register; N] {
+    each(|at| if at < count { make(at) } else { splat(0) })
 }
 
 /// One stage of a loop over a grid: each vector becomes `change(vector, outer, inner)`, in order.

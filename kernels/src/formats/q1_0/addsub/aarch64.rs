@@ -23,14 +23,21 @@ const ROWS: usize = 4;
 pub(super) const CALL_ROWS: usize = 16;
 
 pub(super) static NEON: Backend = backend::<Planes>(&[neon::<1>, neon::<2>]);
-pub(super) static DOTPROD: Backend =
-    backend::<Both>(&[dotprod::<1>, dotprod::<2>, multiply_rows::<3>, multiply_rows::<4>]);
+pub(super) static DOTPROD: Backend = backend::<Both>(&[
+    dotprod::<1, { size_of::<Both>() }>,
+    dotprod::<2, { size_of::<Both>() }>,
+    multiply_rows::<3>,
+    multiply_rows::<4>,
+]);
 
-const fn backend<T: From<Planes>>(mul: &'static [unsafe fn(&Task<RowPointers>)]) -> Backend {
+pub(super) const fn backend<T: From<Planes>>(
+    mul: &'static [unsafe fn(&Task<RowPointers>)],
+) -> Backend {
     Backend {
         prepared_bytes: size_of::<T>(),
         form: super::FORM,
         prepare: planes::prepare::<Neon, T>,
+        prepare_paired: None,
         tiles: None,
         raw: Some(Raw { rows: CALL_ROWS, mul }),
     }
@@ -98,10 +105,12 @@ unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
 /// Per 128 weights: 8 tests that the tokens share, and for each token 8 `sdot` and 6 other
 /// operations. A mask is -1, so the sums come out negated. They are 32 bits wide from the start.
 #[target_feature(enable = "dotprod")]
-unsafe fn dotprod<const TOKENS: usize>(task: &Task<RowPointers>) {
+pub(super) unsafe fn dotprod<const TOKENS: usize, const PREPARED_BYTES: usize>(
+    task: &Task<RowPointers>,
+) {
     // SAFETY: passed on from the driver; each load is within a token's planes.
     unsafe {
-        raw::<TOKENS, { size_of::<Both>() }, true>(task, |signs, planes, between| {
+        raw::<TOKENS, PREPARED_BYTES, true>(task, |signs, planes, between| {
             let mut sums = [signs; TOKENS];
             update(&mut sums, |_, _, _| zero());
             unroll!(BIT in [0, 1, 2, 3, 4, 5, 6, 7] {
@@ -146,7 +155,7 @@ unsafe fn raw<const TOKENS: usize, const PREPARED_BYTES: usize, const NEGATED: b
                     each::<TOKENS>(|token| load!(q, planes[token], offset_of!(Planes, minus_sums)));
                 let weight_scales = from_f16(halves);
                 update(&mut sums, |sum, _, _| from_i32(sum));
-                let offsets = each::<TOKENS>(|token| half_of_i32(offsets[token]));
+                let offsets = each::<TOKENS>(|token| from_fixed::<1>(offsets[token]));
                 advance::<BLOCK_BYTES>(&mut rows);
                 update(&mut sums, |sum, token, _| match NEGATED {
                     true => subtract(offsets[token], sum),

@@ -15,6 +15,7 @@ pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
     prepare: planes::prepare::<Armv7, Planes>,
+    prepare_paired: None,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>] }),
 };

@@ -5,6 +5,8 @@
 mod aarch64;
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
 mod armv7;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod i8mm;
 #[cfg(any(
     all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
     all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
@@ -32,6 +34,7 @@ pub(crate) static KERNEL: KernelSpec = KernelSpec {
             Armv7 => &armv7::BACKEND,
             Neon => &aarch64::NEON,
             Dotprod => &aarch64::DOTPROD,
+            I8mm => &i8mm::BACKEND,
             Avx2 => &x86::AVX2,
             Avx512 => &x86::AVX512,
         })

@@ -37,11 +37,10 @@ pub(super) unsafe fn prepare<P: Permute, T: From<Planes>>(
                 for (index, block) in input.as_chunks::<BLOCK_LEN>().0.iter().enumerate() {
                     let (mut levels, mut minus_sums, mut scales) =
                         ([[0; GROUP_LEN]; 4], [0; 4], [0.0; 4]);
-                    for (at, values) in block.as_chunks().0.iter().enumerate() {
-                        let group = P::round(values);
+                    P::round_all::<false>(block.as_chunks().0, |at, group| {
                         (levels[at], minus_sums[at], scales[at]) =
                             (group.levels, group.minus_sum, group.scale);
-                    }
+                    });
                     let planes = Planes { levels: P::permute(&levels), minus_sums, scales };
                     prepared.cast::<T>().add(index).write(planes.into());
                 }

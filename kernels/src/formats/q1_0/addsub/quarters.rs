@@ -103,7 +103,7 @@ unsafe fn pass<const TOKENS: usize>(
         loop {
             let (mut levels, mut masks, mut halves) = ([splat(0); TOKENS], signs, [splat(0); 2]);
             let mut sums = [[splat(0); 2]; TOKENS];
-            update(&mut sums, |_, _, _| zero());
+            update(&mut sums, |sum, _, half| if half == 0 { zero() } else { sum });
             for half in 0..2 {
                 masks[half] = test_bits(signs[half], splat(1));
                 move_by(&mut rows[half], signs_at.wrapping_neg());
@@ -117,6 +117,9 @@ unsafe fn pass<const TOKENS: usize>(
                 for token in 0..TOKENS {
                     sums[token][half] =
                         dot_by_lane(sums[token][half], masks[half], levels[token], bit % 4);
+                    if STEP == 0 {
+                        sums[token][1] = load_zero();
+                    }
                     if token == 0 && STEP < ROWS {
                         halves[half] = load_lane_16(halves[half], bit, rows[STEP % ROWS]);
                     }
@@ -207,16 +210,4 @@ fn high_nibbles(mut bytes: Register) -> Register {
             options(nomem, nostack, preserves_flags));
     }
     bytes
-}
-
-/// The four bytes at `from`, in every lane.
-#[inline(always)]
-unsafe fn load_to_all(from: *const u8) -> Register {
-    let vector;
-    // SAFETY: the caller vouches for the bytes.
-    unsafe {
-        asm!("ld1r {{{0:v}.4s}}, [{1}]", out(vreg) vector, in(reg) from,
-            options(readonly, nostack, preserves_flags));
-    }
-    vector
 }

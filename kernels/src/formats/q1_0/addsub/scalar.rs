@@ -12,6 +12,7 @@ pub(super) static BACKEND: Backend = Backend {
     prepared_bytes: size_of::<[Group; 4]>(),
     form: super::FORM,
     prepare: prepare_groups::<Scalar>,
+    prepare_paired: None,
     tiles: None,
     raw: Some(Raw { rows: ROWS, mul: &[raw::<1>, raw::<2>, raw::<3>, raw::<4>] }),
 };

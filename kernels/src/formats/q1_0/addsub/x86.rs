@@ -16,6 +16,7 @@ pub(super) static AVX2: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
     prepare: planes::prepare::<Avx2, Planes>,
+    prepare_paired: None,
     tiles: None,
     // More tokens outgrow the 16 registers, and each then costs more.
     raw: Some(Raw { rows: __m256::LANES, mul: &[raw::<__m256, 1>, raw::<__m256, 2>] }),
@@ -25,6 +26,7 @@ pub(super) static AVX512: Backend = Backend {
     prepared_bytes: size_of::<Planes>(),
     form: super::FORM,
     prepare: planes::prepare::<Avx2, Planes>,
+    prepare_paired: None,
     tiles: None,
     raw: Some(Raw {
         rows: __m512::LANES,

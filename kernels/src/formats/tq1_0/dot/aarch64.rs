@@ -5,7 +5,9 @@ use core::mem::transmute;
 
 use super::tile::{WORDS, levels_at, tiles};
 use crate::matmul::backend::{Backend, Task};
-use crate::matmul::dot::aarch64::{Grid, PREFETCH_BYTES, add_terms, load_halves, over_tile, terms};
+use crate::matmul::dot::aarch64::{
+    Grid, Headers, PREFETCH_BYTES, add_terms, load_halves, over_tile, terms,
+};
 use crate::matmul::dot::loops;
 use crate::matmul::dot::rounding::{LongGroup, long_backend};
 use crate::simd::Token;
@@ -19,14 +21,23 @@ pub(super) static DOTPROD: Backend =
 
 /// The levels of the first and of the second of two digits.
 // SAFETY: any 16 bytes are a vector.
-const LEVELS: [Register; 2] = unsafe {
+pub(super) const LEVELS: [Register; 2] = unsafe {
     transmute::<[[i8; 16]; 2], _>([
         [-1, -1, -1, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0],
         [-1, 0, 1, -1, 0, 1, -1, 0, 1, 0, 0, 0, 0, 0, 0, 0],
     ])
 };
 
-trait Digits: Token {
+/// The next two digits of each byte, as an index into [`LEVELS`]. It calls `between` where it would wait.
+#[inline(always)]
+pub(super) fn two_digits(bytes: [Register; 4], between: impl FnOnce()) -> [Register; 4] {
+    let low = each::<4>(|v| multiply_low_u8(bytes[v], splat(9)));
+    let high = each::<4>(|v| multiply_high_u8(bytes[v], splat(9)));
+    between();
+    each(|v| high_bytes(low[v], high[v]))
+}
+
+pub(super) trait Digits: Token {
     /// What the first half of the multiplies takes for four levels, or the second for that.
     fn spread(levels: Register, half: usize) -> Register;
     /// Half of the products of a word's four vectors. It needs the tier.
@@ -92,7 +103,7 @@ impl Digits for Dotprod {
     }
 }
 
-unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
+pub(super) unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
     // each token.
@@ -116,7 +127,7 @@ unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
                         *from = from.add(32);
                         advance::<{ size_of::<LongGroup>() }>(groups);
                         update(&mut sums, |sum, _, _| D::to_lanes(sum));
-                        add_terms(totals, terms(sums, halves.map(from_f16), None, scales));
+                        add_terms(totals, terms(sums, from_i32, halves.map(from_f16), None, Headers::apart(scales)));
                     },
                 );
             },
@@ -143,11 +154,9 @@ unsafe fn add_word<D: Digits, const PART: usize, const TOKENS: usize>(
                 if FIRST < 4 {
                     levels[1] = each(|token| load!(s, groups[token], levels_at(PART, FIRST + 1)));
                 }
-                let low = each::<4>(|v| multiply_low_u8(bytes[v], nine));
-                let high = each::<4>(|v| multiply_high_u8(bytes[v], nine));
                 let spread = |levels: [Register; TOKENS], half| each(|token| D::spread(levels[token], half));
-                let a = spread(levels[0], 0);
-                let two = each::<4>(|v| high_bytes(low[v], high[v]));
+                let mut a = levels[0];
+                let two = two_digits(bytes, || a = spread(a, 0));
                 if const { PART + FIRST < 4 } {
                     bytes = each(|v| multiply_u8(bytes[v], nine));
                 }

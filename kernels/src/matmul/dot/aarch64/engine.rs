@@ -1,13 +1,13 @@
-//! How each AArch64 tier multiplies 32 columns of a strip or two.
+//! How `neon` and `dotprod` multiply 32 columns of a strip or two.
 
 use super::codes::{Codes, START};
 use super::{Grid, Sums};
 use crate::matmul::dot::Scheme;
 use crate::matmul::dot::rounding::{Group, LEVELS};
-use crate::matmul::dot::tile::{Octets, Order, Pairs};
+use crate::matmul::dot::tile::{Order, Pairs};
 use crate::simd::Token;
 use crate::simd::aarch64::in_order::*;
-use crate::simd::aarch64::{Dotprod, I8mm, Neon};
+use crate::simd::aarch64::{Dotprod, Neon};
 
 pub(super) trait Engine: Order {
     type Token: Token;
@@ -156,7 +156,10 @@ impl Engine for Quads {
             let mut sums = [[splat(0); WIDTH]; TOKENS];
             for_steps!(STEP, MIDDLE, END, {
                 if starts_sub::<S>(STEP) {
-                    update(&mut sums, |_, token, v| subs.start(token, v));
+                    update(&mut sums, |sum, token, v| {
+                        let late = clears_late::<S, WIDTH, TOKENS>() && token * WIDTH + v >= 4;
+                        if late { sum } else { subs.start(token, v) }
+                    });
                 }
                 add_dots::<S, STEP, 0, _, _>(&mut sums, &codes, &mut levels, groups);
                 codes.gap::<MIDDLE>();
@@ -172,6 +175,11 @@ impl Engine for Quads {
             });
         }
     }
+}
+
+/// Whether the last four of eight sums are cleared beside the first multiplies of the others.
+const fn clears_late<S: Scheme, const WIDTH: usize, const TOKENS: usize>() -> bool {
+    WIDTH * TOKENS == 8 && !Sums::<S, WIDTH, TOKENS>::CORRECTED
 }
 
 /// Half of a step's multiplies. A token's next levels are loaded once it is done with these.
@@ -192,80 +200,12 @@ unsafe fn add_dots<
     for at in HALF * WIDTH * TOKENS / 2..(HALF + 1) * WIDTH * TOKENS / 2 {
         let (token, v) = (at / WIDTH, at % WIDTH);
         sums[token][v] = dot_by_lane(sums[token][v], codes.get(STEP, v), levels[token], STEP % 4);
+        if const { HALF == 0 && starts_sub::<S>(STEP) && clears_late::<S, WIDTH, TOKENS>() } {
+            sums.as_flattened_mut()[at + 4] = load_zero();
+        }
         if STEP == 3 && v + 1 == WIDTH {
             // SAFETY: the caller vouches for the groups.
             levels[token] = unsafe { load!(q, groups[token], LEVELS + 16) };
-        }
-    }
-}
-
-/// Thirty-two multiply-adds take one `smmla`: two tokens by two rows by eight columns. A token that
-/// has no partner is its own. Pairing the levels and parting the sums take one operation for each
-/// vector of them.
-impl Engine for Octets {
-    type Token = I8mm;
-
-    #[inline(always)]
-    unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
-        bundles: *const u8,
-        groups: &mut [*const u8; TOKENS],
-        subs: &mut Sums<S, WIDTH, TOKENS>,
-    ) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            subs.begin(groups, false);
-            let mut codes = Codes::<S, WIDTH>::start(bundles);
-            // For each pair of tokens: the first two of each four rows, then the others.
-            let mut squares = [[[splat(0); WIDTH]; 2]; 2];
-            let (mut levels, mut pairs) = ([splat(0); TOKENS], [splat(0); 2]);
-            for_steps!(STEP, MIDDLE, END, {
-                if STEP.is_multiple_of(4) {
-                    levels = each(|token| load!(q, groups[token], LEVELS + 4 * STEP));
-                }
-                add_squares::<S, STEP, _, _>(&mut squares, &codes, levels, &mut pairs);
-                codes.gap::<MIDDLE>();
-                fetch::<S, STEP, _, _>(subs, groups, false);
-                codes.gap::<END>();
-                if const { starts_sub::<S>(STEP + 1) } {
-                    let mut sums = [[splat(0); WIDTH]; TOKENS];
-                    update(&mut sums, |_, token, v| {
-                        let [first, second] = squares[token / 2];
-                        if token % 2 == 0 {
-                            low_halves(first[v], second[v])
-                        } else {
-                            high_halves(first[v], second[v])
-                        }
-                    });
-                    if shares_bytes::<S>() {
-                        take_out_high(&mut sums, |a, b| multiply_subtract_i32(a, b, constant(16)));
-                    }
-                    subs.add(sums, false);
-                }
-            });
-        }
-    }
-}
-
-#[inline]
-#[target_feature(enable = "i8mm")]
-fn add_squares<S: Scheme, const STEP: usize, const WIDTH: usize, const TOKENS: usize>(
-    squares: &mut [Grid<WIDTH, 2>; 2],
-    codes: &Codes<S, WIDTH>,
-    levels: [Register; TOKENS],
-    pairs: &mut [Register; 2],
-) {
-    for pair in 0..TOKENS.div_ceil(2) {
-        let (first, second) = (levels[2 * pair], levels[(2 * pair + 1).min(TOKENS - 1)]);
-        match STEP % 4 {
-            0 => pairs[pair] = low_halves(first, second),
-            2 => pairs[pair] = high_halves(first, second),
-            _ => {}
-        }
-    }
-    for pair in 0..TOKENS.div_ceil(2) {
-        for (v, square) in squares[pair][STEP % 2].iter_mut().enumerate() {
-            let before = if starts_sub::<S>(STEP & !1) { zero() } else { *square };
-            *square = dot_halves(before, pairs[pair], codes.get(STEP, v));
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod codes;
 mod engine;
+pub(crate) mod i8mm;
 mod raw;
 mod sums;
 
@@ -12,7 +13,7 @@ use core::mem::MaybeUninit;
 
 use super::Scheme;
 use super::rounding::{self, Group, group_bytes};
-use super::tile::{Octets, Pairs, STRIPS, Tile};
+use super::tile::{Pairs, STRIPS, Tile};
 use crate::matmul::backend::{Backend, Task};
 use crate::simd::Token;
 use crate::simd::aarch64::Neon;
@@ -55,16 +56,6 @@ pub(super) const fn dotprod<S: Scheme>() -> Backend {
     rounding::backend::<S, Neon>(tiles, raw::DOTPROD)
 }
 
-pub(super) const fn i8mm<S: Scheme>() -> Backend {
-    let tiles = Tile::<S, Octets>::with(&[
-        packed::<S, Octets, 4, 1>,
-        packed::<S, Octets, 2, 2>,
-        packed::<S, Octets, 2, 3>,
-        packed::<S, Octets, 2, 4>,
-    ]);
-    rounding::backend::<S, Neon>(tiles, raw::DOTPROD)
-}
-
 /// Runs `add_block(totals, first, block, groups)` over the blocks of a tile, for the `4 × WIDTH` rows
 /// from `first` on and then for any others. It has to advance the pointers.
 #[inline(always)]
@@ -90,21 +81,49 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Each `(sum × unit − mins × min unit) × scale`, where the scale is in the first lane of the token's
-/// header. That is three operations, and with mins five or six.
+/// Each token's scale, then minus the sum of its 32 levels. Tokens have a vector each, or are paired.
+#[derive(Clone, Copy)]
+pub(crate) struct Headers<const TOKENS: usize> {
+    pub vectors: [Register; TOKENS],
+    pub paired: bool,
+}
+
+impl<const TOKENS: usize> Headers<TOKENS> {
+    #[inline(always)]
+    pub fn apart(vectors: [Register; TOKENS]) -> Self {
+        Self { vectors, paired: false }
+    }
+
+    /// Multiplies by the first or second number of a token's header.
+    #[inline(always)]
+    fn times(&self, floats: Register, token: usize, number: usize) -> Register {
+        let (at, half) = if self.paired { (token / 2, token % 2) } else { (token, 0) };
+        multiply_by_lane(floats, self.vectors[at], 2 * half + number)
+    }
+
+    #[inline(always)]
+    fn into_floats(self) -> Self {
+        let count = if self.paired { TOKENS / 2 } else { TOKENS };
+        Self { vectors: some(count, |at| from_i32(self.vectors[at])), ..self }
+    }
+}
+
+/// Each `(sum × unit − mins × min unit) × scale`. With `to_float`, that is three operations, and with
+/// mins five or six.
 #[inline(always)]
 pub(crate) fn terms<const WIDTH: usize, const TOKENS: usize>(
     mut sums: Grid<WIDTH, TOKENS>,
+    to_float: impl Fn(Register) -> Register,
     units: [Register; WIDTH],
     mins: Option<Grid<WIDTH, TOKENS>>,
-    headers: [Register; TOKENS],
+    headers: Headers<TOKENS>,
 ) -> Grid<WIDTH, TOKENS> {
-    update(&mut sums, |sum, _, _| from_i32(sum));
+    update(&mut sums, |sum, _, _| to_float(sum));
     update(&mut sums, |sum, _, v| multiply(sum, units[v]));
     if let Some(mins) = mins {
         update(&mut sums, |term, token, v| subtract(term, mins[token][v]));
     }
-    update(&mut sums, |term, token, _| multiply_by_lane(term, headers[token], 0));
+    update(&mut sums, |term, token, _| headers.times(term, token, 0));
     sums
 }
 

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::mem::offset_of;
 
-use super::{Grid, add_terms, load_halves, terms};
+use super::{Grid, Headers, add_terms, load_halves, terms};
 use crate::matmul::dot::Scheme;
 use crate::matmul::dot::rounding::{Group, LEAST_F32_UNIT, LongGroup};
 use crate::matmul::dot::tile::{Pairs, Tile};
@@ -26,7 +26,7 @@ pub(super) struct Sums<S, const WIDTH: usize, const TOKENS: usize> {
 impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> {
     /// For each vector of a strip, what its codes exceed their levels by. Every order agrees.
     const EXCESS: [i32; 2] = [Tile::<S, Pairs>::excess(0), Tile::<S, Pairs>::excess(1)];
-    const CORRECTED: bool = Self::EXCESS[0] | Self::EXCESS[1] != 0;
+    pub const CORRECTED: bool = Self::EXCESS[0] | Self::EXCESS[1] != 0;
 
     /// `head` is at the rows' units, and `side` at their unpacked side.
     #[inline(always)]
@@ -86,7 +86,7 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
             if const { STEP == 7 && !S::SCALED } {
-                self.load_units();
+                self.units = load_units::<S, WIDTH>(self.head);
             }
         }
     }
@@ -97,20 +97,6 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         unsafe {
             (self.scales, self.side) = (side_bytes::<S, 0, WIDTH>(self.side), self.side.add(8))
         };
-    }
-
-    #[inline(always)]
-    unsafe fn load_units(&mut self) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            self.units[0] = match S::F32_UNIT {
-                true => each(|v| load!(q, self.head.add(16 * v), 0)),
-                false => load_halves::<0, WIDTH>(self.head),
-            };
-            if S::MIN {
-                self.units[1] = load_halves::<32, WIDTH>(self.head);
-            }
-        }
     }
 
     /// Takes a sub-block's sums, which still have the excess unless they started `early`.
@@ -144,43 +130,78 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
             if const { S::SCALED } {
                 self.headers =
                     each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
-                self.load_units();
+                self.units = load_units::<S, WIDTH>(self.head);
             }
         }
-        let [mut units, min_units] = self.units;
-        if S::F32_UNIT {
-            let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_UNIT.to_bits()), units[v]));
-            units = each(|v| and_not(units[v], tiny[v]));
-        } else {
-            units = each(|v| from_f16(units[v]));
+        add_block_terms::<S, _, _>(
+            totals,
+            self.sums,
+            from_i32,
+            self.units,
+            mins,
+            Headers::apart(self.headers),
+        );
+    }
+}
+
+/// The units and the min units at `head`, as they are stored.
+#[inline(always)]
+pub(super) unsafe fn load_units<S: Scheme, const WIDTH: usize>(head: *const u8) -> Grid<WIDTH, 2> {
+    let mut units = [[splat(0); WIDTH]; 2];
+    // SAFETY: the caller vouches for the rows' units.
+    unsafe {
+        units[0] = match S::F32_UNIT {
+            true => each(|v| load!(q, head.add(16 * v), 0)),
+            false => load_halves::<0, WIDTH>(head),
+        };
+        if S::MIN {
+            units[1] = load_halves::<32, WIDTH>(head);
         }
-        if const { S::MIN } {
-            let min_units = each::<WIDTH>(|v| from_f16(min_units[v]));
-            if S::SCALED {
-                update(&mut mins, |mins, _, _| from_i32(mins));
-                update(&mut mins, |mins, _, v| multiply(mins, min_units[v]));
-            } else {
-                let minus_sums = each::<TOKENS>(|token| from_i32(self.headers[token]));
-                update(&mut mins, |_, token, v| {
-                    multiply_by_lane(min_units[v], minus_sums[token], 1)
-                });
+    }
+    units
+}
+
+/// Ends a block. `mins` are from [`times_sums`], if there are scales and mins.
+#[inline(always)]
+pub(super) fn add_block_terms<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+    totals: &mut Grid<WIDTH, TOKENS>,
+    sums: Grid<WIDTH, TOKENS>,
+    to_float: impl Fn(Register) -> Register,
+    units: Grid<WIDTH, 2>,
+    mut mins: Grid<WIDTH, TOKENS>,
+    headers: Headers<TOKENS>,
+) {
+    let [mut units, min_units] = units;
+    if S::F32_UNIT {
+        let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_UNIT.to_bits()), units[v]));
+        units = each(|v| and_not(units[v], tiny[v]));
+    } else {
+        units = each(|v| from_f16(units[v]));
+    }
+    if const { S::MIN } {
+        let min_units = each::<WIDTH>(|v| from_f16(min_units[v]));
+        if S::SCALED {
+            update(&mut mins, |mins, _, _| from_i32(mins));
+            update(&mut mins, |mins, _, v| multiply(mins, min_units[v]));
+        } else {
+            let minus_sums = headers.into_floats();
+            update(&mut mins, |_, token, v| minus_sums.times(min_units[v], token, 1));
+        }
+    }
+    let terms = terms(sums, to_float, units, S::MIN.then_some(mins), headers);
+    if const { S::SCALED && WIDTH * TOKENS > 4 } {
+        // These totals have no registers. Left to the compiler, each would be loaded as it is used.
+        let (from, mut loaded) = (totals.as_ptr(), terms);
+        unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if let Some(total) = loaded.as_flattened_mut().get_mut(AT) {
+                // SAFETY: the grid has this vector.
+                *total = unsafe { load!(q, from, 16 * AT) };
             }
-        }
-        let terms = terms(self.sums, units, S::MIN.then_some(mins), self.headers);
-        if const { S::SCALED && WIDTH * TOKENS > 4 } {
-            // These totals have no registers. Left to the compiler, each would be loaded as it is used.
-            let (from, mut loaded) = (totals.as_ptr(), terms);
-            unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
-                if let Some(total) = loaded.as_flattened_mut().get_mut(AT) {
-                    // SAFETY: the grid has this vector.
-                    *total = unsafe { load!(q, from, 16 * AT) };
-                }
-            });
-            add_terms(&mut loaded, terms);
-            *totals = loaded;
-        } else {
-            add_terms(totals, terms);
-        }
+        });
+        add_terms(&mut loaded, terms);
+        *totals = loaded;
+    } else {
+        add_terms(totals, terms);
     }
 }
 
@@ -202,7 +223,7 @@ unsafe fn side_bytes<S: Scheme, const SUB: usize, const WIDTH: usize>(
 
 /// The sum over eight sub-blocks of a min times the sum of its activations.
 #[inline]
-unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+pub(super) unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
     side: *const u8,
     sums: [Register; TOKENS],
 ) -> Grid<WIDTH, TOKENS> {
@@ -225,7 +246,7 @@ unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
     totals
 }
 
-/// Makes signed bytes of the sides of `WIDTH / 2` strips, whose numbers have six bits.
+/// Makes signed bytes of the sides of the strips of `WIDTH` vectors of rows, whose numbers have six bits.
 #[inline]
 pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
     stored: *const u8,
@@ -233,7 +254,7 @@ pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
 ) {
     // The vectors in a quarter of a side.
     let quarter = S::SHAPE.side_len() / 8;
-    let (mut parts, count) = ([[splat(0); 4]; 4], quarter * WIDTH / 2);
+    let (mut parts, count) = ([[splat(0); 4]; 4], quarter * WIDTH.div_ceil(2));
     unroll!(AT in [0, 1, 2, 3] {
         unroll!(PART in [0, 1, 2] {
             if AT < count {

@@ -1,7 +1,7 @@
 //! Activations rounded to int8, with one scale for each block of the weights that they meet.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod aarch64;
+pub(crate) mod aarch64;
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
 mod armv7;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -57,6 +57,10 @@ pub(crate) struct LongGroup {
     padding: u32,
 }
 
+const fn floor(f32_unit: bool) -> u32 {
+    if f32_unit { F32_UNIT_FLOOR } else { FLOOR }
+}
+
 /// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
 #[inline(always)]
 fn scale_and_inverse(largest: u32) -> (f32, f32) {
@@ -72,22 +76,23 @@ pub(crate) trait Round: Token {
     /// The integers nearest to `value × inverse`, ties to even, and the sum of each half of them.
     unsafe fn levels(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]);
 
-    #[allow(dead_code, reason = "it serves only the vector tiers")]
+    /// Calls `visit` with the index of each group, and its rounding.
     #[inline(always)]
-    unsafe fn round(values: &Values) -> Group {
-        // SAFETY: passed on from the caller.
-        unsafe { Self::round_for::<false>(values) }
-    }
-
-    #[inline(always)]
-    unsafe fn round_for<const F32_UNIT: bool>(values: &Values) -> Group {
-        let floor = if F32_UNIT { F32_UNIT_FLOOR } else { FLOOR };
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let largest = Self::largest(slice::from_ref(values));
-            let (scale, inverse) = scale_and_inverse(largest.max(floor));
-            let (levels, [first, second]) = Self::levels(values, inverse);
-            Group { scale, minus_sum: -i32::from(first) - i32::from(second), levels }
+    unsafe fn round_all<const F32_UNIT: bool>(
+        groups: &[Values],
+        mut visit: impl FnMut(usize, Group),
+    ) {
+        for (index, values) in groups.iter().enumerate() {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                let largest = Self::largest(slice::from_ref(values));
+                let (scale, inverse) = scale_and_inverse(largest.max(floor(F32_UNIT)));
+                let (levels, [first, second]) = Self::levels(values, inverse);
+                visit(
+                    index,
+                    Group { scale, minus_sum: -i32::from(first) - i32::from(second), levels },
+                );
+            }
         }
     }
 }
@@ -118,9 +123,9 @@ unsafe fn prepare_for<R: Round, const F32_UNIT: bool>(cpu: Cpu, input: &[f32], p
         R::of(cpu).enter(
             #[inline(always)]
             || {
-                for (index, values) in input.as_chunks().0.iter().enumerate() {
-                    prepared.cast::<Group>().add(index).write(R::round_for::<F32_UNIT>(values));
-                }
+                R::round_all::<F32_UNIT>(input.as_chunks().0, |index, group| {
+                    prepared.cast::<Group>().add(index).write(group);
+                });
             },
         );
     }
@@ -155,7 +160,14 @@ unsafe fn prepare_long<R: Round>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
 /// The backend of loops that read [`LongGroup`]s.
 pub(crate) const fn long_backend<R: Round>(tiles: Option<Tiles>) -> Backend {
     let (prepared_bytes, form) = (size_of::<LongGroup>(), Form::coarse("int8"));
-    Backend { prepared_bytes, form, prepare: prepare_long::<R>, tiles, raw: None }
+    Backend {
+        prepared_bytes,
+        form,
+        prepare: prepare_long::<R>,
+        prepare_paired: None,
+        tiles,
+        raw: None,
+    }
 }
 
 /// The backend of loops that read the kind of group that suits `S`. Those that it has no use for
@@ -168,6 +180,7 @@ pub(super) const fn backend<S: Scheme, R: Round>(tiles: Option<Tiles>, raw: Raw)
         prepared_bytes: group_bytes::<S>(),
         form: Form::fine(if S::F32_UNIT { "int8 for f32" } else { "int8" }),
         prepare: if S::F32_UNIT { prepare_for::<R, true> } else { prepare_groups::<R> },
+        prepare_paired: None,
         tiles,
         raw: if S::RAW { Some(raw) } else { None },
     }

@@ -8,6 +8,9 @@
 //! 2. each strip's scales and mins, its *side*. Of six-bit numbers, the first three quarters have a
 //!    byte each, and the last lies in those bytes' top bits;
 //! 3. for each run, each strip's bundle.
+//!
+//! In a [`LONG`](Order::LONG) order, a bundle is instead four rows of two runs, and each two runs have
+//! a bundle for each four rows.
 
 #[cfg_attr(target_arch = "aarch64", path = "bytes/aarch64.rs")]
 #[cfg_attr(target_arch = "arm", path = "bytes/words.rs")]
@@ -50,6 +53,8 @@ macro_rules! places {
 pub(crate) trait Order {
     /// The rows in a vector.
     const ROWS: usize;
+    /// Whether a bundle is the four steps of one run and then those of the next, for the same rows.
+    const LONG: bool = false;
 
     /// For one of four neighbouring rows and one of a run's eight pairs of columns: the step, and
     /// which pair of bytes it is among those rows' eight. By default, as a dot instruction wants it,
@@ -84,6 +89,7 @@ pub(super) struct Octets;
 #[cfg(target_arch = "aarch64")]
 impl Order for Octets {
     const ROWS: usize = 4;
+    const LONG: bool = true;
     const PLACES: Places = places!(|row, pair| (pair / 4 * 2 + row / 2, row % 2 * 4 + pair % 4));
 }
 
@@ -98,8 +104,8 @@ pub(super) struct Piece {
     pub position: u8,
 }
 
-/// The pieces of code vector `2 × step + v` of a bundle, where `v` is its vector of rows, the least
-/// significant first. The later codes are made of what the earlier leave over, in such a way that
+/// The pieces of a code vector, the least significant first. In a bundle that is not long, it is
+/// number `2 × step + v`, where `v` is its vector of rows. The later codes are made of what the earlier leave over, in such a way that
 /// NEON joins them with one `sli` for each piece. On x86 each byte is laid out in mirror image.
 pub(super) const fn pieces(bits: usize, code: usize) -> [Piece; 3] {
     const NONE: (usize, usize, usize) = (0, 0, 0);
@@ -146,6 +152,7 @@ impl<S: Scheme, O: Order> Tile<S, O> {
         shape: &S::SHAPE,
         places: &O::PLACES,
         lanes: O::ROWS,
+        long: O::LONG,
         bytes: S::BLOCK_BYTES,
         flips: [Self::flip(0), Self::flip(1)],
         add_to_side: pack::add_to_side::<S>,
@@ -174,7 +181,11 @@ impl<S: Scheme, O: Order> Tile<S, O> {
 
     /// What is added to the codes of a strip's `v`th vector of rows, modulo their range. On ARM it
     /// centres them, as a shift extends their sign. The low nibble of a byte is never shifted out.
+    /// A long bundle's codes become their levels, whatever those are.
     const fn flip(v: usize) -> u8 {
+        if O::LONG {
+            return S::SHAPE.codes.offset() as u8;
+        }
         let centred = ARM && !S::WIDE && (S::BITS != 4 || v == 0);
         if centred { 1 << (S::BITS - 1) } else { 0 }
     }

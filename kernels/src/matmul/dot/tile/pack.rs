@@ -21,12 +21,26 @@ static PIECES: [[[Piece; 3]; 8]; 6] = {
     all
 };
 
+/// A run of one row: each piece, with its pair of columns and its offset in the tile's block.
+struct Pieces {
+    list: [(u8, Piece, u16); 24],
+    count: usize,
+}
+
+impl Pieces {
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = (usize, Piece, usize)> {
+        self.list[..self.count].iter().map(|&(pair, piece, at)| (pair.into(), piece, at.into()))
+    }
+}
+
 /// A format on a tier, as data, so that all of them share this code.
 pub(super) struct Plan {
     pub shape: &'static Shape,
     pub places: &'static Places,
     /// The rows in a vector.
     pub lanes: usize,
+    pub long: bool,
     /// The bytes in a raw block.
     pub bytes: usize,
     pub flips: [u8; 2],
@@ -137,31 +151,51 @@ impl Plan {
         }
     }
 
-    /// Each piece of each pair of a row's columns in its first run, with its offset in the tile's block.
-    #[inline(never)]
-    fn pieces_of(&self, row: usize, list: &mut [(usize, Piece, usize); 16]) -> usize {
-        let (bits, vector, mut count) = (self.shape.codes.bits(), 4 * self.lanes, 0);
-        let (strip, v, lane) = (row / (2 * self.lanes), row / self.lanes % 2, row % self.lanes);
-        let start = self.side_at(STRIPS) + strip * bits * vector + lane / 4 * 16;
-        for (pair, &(step, place)) in self.places[lane % 4].iter().enumerate() {
-            let pieces = &PIECES[bits - 3][2 * usize::from(step) + v];
-            for &piece in pieces.iter().take_while(|piece| piece.width != 0) {
-                list[count] = (pair, piece, start + piece.vector * vector + 2 * usize::from(place));
-                count += 1;
-            }
-        }
-        count
+    /// Only AArch64 has a long order, and the others are spared its code.
+    #[inline(always)]
+    fn long(&self) -> bool {
+        cfg!(target_arch = "aarch64") && self.long
     }
 
-    /// The bytes from one run's bundles to the next's.
-    fn run_bytes(&self) -> usize {
-        self.rows() * 2 * self.shape.codes.bits()
+    /// The offset in the tile's block of the bundle with a run of a strip's `v`th vector of rows.
+    #[inline(always)]
+    fn bundle_at(&self, strip: usize, v: usize, run: usize) -> usize {
+        let index = match self.long() {
+            true => (run & !1) * STRIPS + 2 * strip + v,
+            false => run * STRIPS + strip,
+        };
+        self.side_at(STRIPS) + index * 4 * self.lanes * self.shape.codes.bits()
+    }
+
+    /// Each piece of each pair of a row's columns in its first two runs.
+    #[inline(never)]
+    fn pieces_of(&self, row: usize) -> [Pieces; 2] {
+        let (strip, v, lane) = (row / (2 * self.lanes), row / self.lanes % 2, row % self.lanes);
+        array::from_fn(|run| {
+            let start = self.bundle_at(strip, v, run) + lane / 4 * 16;
+            let (mut list, mut count) = ([(0, PIECES[0][0][0], 0); _], 0);
+            for (pair, &(step, place)) in (0..).zip(&self.places[lane % 4]) {
+                let step = usize::from(step);
+                let code = if self.long() { 4 * run + step } else { 2 * step + v };
+                let pieces = &PIECES[self.shape.codes.bits() - 3][code];
+                for &piece in pieces.iter().take_while(|piece| piece.width != 0) {
+                    let at = start + piece.vector * 4 * self.lanes + 2 * usize::from(place);
+                    (list[count], count) = ((pair, piece, at as u16), count + 1);
+                }
+            }
+            Pieces { list, count }
+        })
+    }
+
+    /// The bytes from one run's bundles to those of the next but one.
+    fn two_runs_bytes(&self) -> usize {
+        self.rows() * 4 * self.shape.codes.bits()
     }
 
     #[inline(never)]
     pub(super) fn write_row(&self, blocks: &[u8], row: usize, tile: &mut [u8]) {
-        let (mut list, mut side) = ([(0, PIECES[0][0][0], 0); _], [0; _]);
-        let (count, flip) = (self.pieces_of(row, &mut list), self.flips[row / self.lanes % 2]);
+        let (runs, mut side) = (self.pieces_of(row), [0; _]);
+        let flip = self.flips[row / self.lanes % 2];
         let (strip, in_strip) = (row / (2 * self.lanes), row % (2 * self.lanes));
         let packed = tile.chunks_exact_mut(self.rows() * self.bytes);
         for (block, packed) in blocks.chunks_exact(self.bytes).zip(packed) {
@@ -175,8 +209,8 @@ impl Plan {
             }
             for (run, place) in self.shape.codes.places.iter().enumerate() {
                 let codes = place.get_run(block).map(|code| code ^ flip);
-                let packed = &mut packed[run * self.run_bytes()..];
-                for &(pair, piece, at) in &list[..count] {
+                let packed = &mut packed[run / 2 * self.two_runs_bytes()..];
+                for (pair, piece, at) in runs[run % 2].iter() {
                     let mask = (u16::from(ones(piece.width)) * 0x0101) << piece.shift;
                     let new = pair_at(&codes, 2 * pair) >> piece.position << piece.shift;
                     put_pair(packed, at, pair_at(packed, at) & !mask | new & mask);
@@ -187,8 +221,8 @@ impl Plan {
 
     #[inline(never)]
     pub(super) fn read_row(&self, tile: &[u8], row: usize, blocks: &mut [u8]) {
-        let (mut list, mut side) = ([(0, PIECES[0][0][0], 0); _], [0; _]);
-        let (count, flip) = (self.pieces_of(row, &mut list), self.flips[row / self.lanes % 2]);
+        let (runs, mut side) = (self.pieces_of(row), [0; _]);
+        let flip = self.flips[row / self.lanes % 2];
         let (strip, in_strip) = (row / (2 * self.lanes), row % (2 * self.lanes));
         blocks.fill(0);
         let packed = tile.chunks_exact(self.rows() * self.bytes);
@@ -201,8 +235,9 @@ impl Plan {
                 }
             }
             for (run, place) in self.shape.codes.places.iter().enumerate() {
-                let (packed, mut pairs) = (&packed[run * self.run_bytes()..], [0; RUN / 2]);
-                for &(pair, piece, at) in &list[..count] {
+                let (packed, mut pairs) =
+                    (&packed[run / 2 * self.two_runs_bytes()..], [0; RUN / 2]);
+                for (pair, piece, at) in runs[run % 2].iter() {
                     let mask = u16::from(ones(piece.width)) * 0x0101;
                     pairs[pair % 8] |=
                         (pair_at(packed, at) >> piece.shift & mask) << piece.position;
@@ -222,8 +257,7 @@ impl Plan {
         let lanes = if ARM { 4 } else { self.lanes };
         assert!(raw.len() == tile.len() && BITS == self.shape.codes.bits() && lanes == self.lanes);
         let (rows, row_bytes, mut side) = (self.rows(), raw.len() / self.rows(), [0; _]);
-        let (codes_at, arranger) = (self.side_at(STRIPS), Arranger::new(self.places));
-        let (bundle_bytes, flips) = (4 * lanes * BITS, self.flips.map(Bytes::splat));
+        let (arranger, flips) = (Arranger::new(self.places), self.flips.map(Bytes::splat));
         let mut starts = [raw.as_ptr(); 32];
         for (start, row) in starts.iter_mut().zip(raw.chunks_exact(row_bytes.max(1))) {
             *start = row.as_ptr();
@@ -254,16 +288,23 @@ impl Plan {
                                 lanes,
                             );
                         }
-                        let mut to =
-                            packed.as_mut_ptr().add(codes_at + strip * bundle_bytes + 4 * lane);
-                        for &place in self.shape.codes.places {
-                            let stored = Self::bundle::<BITS>(&fours, at, place, &arranger, flips);
+                        let places = self.shape.codes.places;
+                        for (run, &place) in places.iter().enumerate() {
+                            let halves = match self.long() {
+                                true => {
+                                    [0, 1].map(|half| (&fours[run % 2], places[run & !1 | half]))
+                                }
+                                false => [(&fours[0], place), (&fours[1], place)],
+                            };
+                            let stored = self.bundle::<BITS>(halves, at, &arranger, flips);
+                            let to = packed
+                                .as_mut_ptr()
+                                .add(self.bundle_at(strip, run % 2, run) + 4 * lane);
                             for (vector, bytes) in stored.into_iter().enumerate() {
                                 to.add(4 * lanes * vector)
                                     .cast::<[u8; 16]>()
                                     .write(bytes.to_array());
                             }
-                            to = to.wrapping_add(STRIPS * bundle_bytes);
                         }
                     }
                     if self.shape.has_scales() {
@@ -274,36 +315,41 @@ impl Plan {
         }
     }
 
-    /// The stored vectors of a run of eight rows, whose blocks are `at` that offset.
+    /// The stored vectors of a bundle. Each half is a run of four rows, whose blocks are `at` that offset.
     #[inline(always)]
     unsafe fn bundle<const BITS: usize>(
-        fours: &[[*const u8; 4]; 2],
+        &self,
+        halves: [(&[*const u8; 4], Place); 2],
         at: usize,
-        place: Place,
         arranger: &Arranger,
         flips: [Bytes; 2],
     ) -> [Bytes; BITS] {
-        let mut stored = [Bytes::splat(0); BITS];
-        unroll!(V in [0, 1] {
+        let mut steps = [[Bytes::splat(0); 4]; 2];
+        unroll!(HALF in [0, 1] {
+            let (four, place) = halves[HALF];
             // SAFETY: the caller vouches for the run.
-            let mut rows = unsafe { Self::codes::<BITS>(&fours[V], at, place.0) };
+            let mut rows = unsafe { Self::codes::<BITS>(four, at, place.0) };
             if BITS != 4 && BITS != 8 {
                 // SAFETY: as above.
-                let high = unsafe { Self::codes::<BITS>(&fours[V], at, place.1) };
+                let high = unsafe { Self::codes::<BITS>(four, at, place.1) };
                 rows = array::from_fn(|row| rows[row].or(high[row].shift_left(place.0.width)));
             }
-            let steps = arranger.arrange(rows);
-            unroll!(STEP in [0, 1, 2, 3] {
-                let codes = if ARM && BITS != 8 { steps[STEP].xor(flips[V]) } else { steps[STEP] };
-                unroll!(AT in [0, 1, 2] {
-                    if const { pieces(BITS, 2 * STEP + V)[AT].width != 0 } {
-                        let (piece, mut bits) = (const { pieces(BITS, 2 * STEP + V)[AT] }, codes);
-                        if usize::from(piece.width) != BITS {
-                            bits = bits.shift_right(piece.position).and(Bytes::splat(ones(piece.width)));
-                        }
-                        stored[piece.vector] = stored[piece.vector].or(bits.shift_left(piece.shift));
+            steps[HALF] = arranger.arrange(rows);
+            if ARM && BITS != 8 {
+                steps[HALF] = steps[HALF].map(|codes| codes.xor(flips[HALF]));
+            }
+        });
+        let mut stored = [Bytes::splat(0); BITS];
+        unroll!(CODE in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let codes = if self.long() { steps[CODE / 4][CODE % 4] } else { steps[CODE % 2][CODE / 2] };
+            unroll!(AT in [0, 1, 2] {
+                if const { pieces(BITS, CODE)[AT].width != 0 } {
+                    let (piece, mut bits) = (const { pieces(BITS, CODE)[AT] }, codes);
+                    if usize::from(piece.width) != BITS {
+                        bits = bits.shift_right(piece.position).and(Bytes::splat(ones(piece.width)));
                     }
-                });
+                    stored[piece.vector] = stored[piece.vector].or(bits.shift_left(piece.shift));
+                }
             });
         });
         stored

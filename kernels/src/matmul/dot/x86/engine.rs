@@ -48,11 +48,10 @@ pub(super) struct SplitGroup {
 
 #[target_feature(enable = "avx2")]
 pub(super) unsafe fn prepare_split<const F32_UNIT: bool>(_: Cpu, input: &[f32], prepared: *mut u8) {
-    for (index, values) in input.as_chunks().0.iter().enumerate() {
-        // SAFETY: the driver vouches for the tier, and for aligned room for each group. The
-        // transmuted types are plain bytes.
-        unsafe {
-            let group = Avx2::round_for::<F32_UNIT>(values);
+    // SAFETY: the driver vouches for the tier, and for aligned room for each group. The transmuted
+    // types are plain bytes.
+    unsafe {
+        Avx2::round_all::<F32_UNIT>(input.as_chunks().0, |index, group| {
             let (levels, zero) =
                 (_mm256_loadu_si256(group.levels.as_ptr().cast()), _mm256_setzero_si256());
             let (magnitudes, negatives) =
@@ -64,7 +63,7 @@ pub(super) unsafe fn prepare_split<const F32_UNIT: bool>(_: Cpu, input: &[f32], 
                 magnitudes: transmute::<__m256i, [u8; 32]>(magnitudes),
                 negatives: transmute::<__m256i, [u8; 32]>(negatives),
             });
-        }
+        });
     }
 }
 
