@@ -65,7 +65,13 @@ mod arch {
         #[cfg(target_arch = "aarch64")]
         std::arch::naked_asm!("fmov d8, xzr", "fmov d15, xzr", "ret");
         #[cfg(target_arch = "arm")]
-        std::arch::naked_asm!(".fpu vfpv3-d16", "vmov d8, r0, r0", "vmov d15, r0, r0", "bx lr");
+        // For the ARMv6 target this is assembled as ARMv4, which has no `bx`.
+        std::arch::naked_asm!(
+            ".fpu vfpv3-d16",
+            "vmov d8, r0, r0",
+            "vmov d15, r0, r0",
+            "mov pc, lr"
+        );
     }
 
     pub fn notices() -> bool {
