@@ -1,6 +1,6 @@
 //! Runs a kernel's inner loops over a whole matrix: cache blocking, token groups and partial tiles.
 
-use core::{mem::MaybeUninit, ops::Range, ptr};
+use core::{array, mem::MaybeUninit, ops::Range, ptr};
 
 use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
 use super::outliers;
@@ -89,11 +89,11 @@ unsafe fn multiply_tiles(
     let (prepared_bytes, prepared_stride) =
         (layout.backend().prepared_bytes, layout.prepared_stride());
     let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
-    let step = layout.token_step();
+    let paired = usize::from(layout.pairs_tokens());
 
     for (band, panel) in bands_and_panels(layout, activations, wanted.end, tiles.rows) {
-        for (tokens, inner) in token_groups(band.clone(), step, tiles.mul) {
-            let block_step = step.min(tokens.len()) * prepared_bytes;
+        for (tokens, inner) in token_groups(band.clone(), paired, tiles.mul) {
+            let block_step = tokens.len().min(1 + paired) * prepared_bytes;
             let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             let output = output.at(tokens.start, 0);
             let strip_blocks = strip_blocks(
@@ -105,8 +105,8 @@ unsafe fn multiply_tiles(
             // A lone tile waits for the activations, which are best read in order.
             let strip_blocks = strip_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
             for strip in even_pieces(0..blocks, strip_blocks) {
-                for first in panel.clone().step_by(tiles.rows) {
-                    let rows = first.max(wanted.start)..(first + tiles.rows).min(wanted.end);
+                for Range { start: first, end } in pieces(panel.clone(), tiles.rows) {
+                    let rows = first.max(wanted.start)..end;
                     let output = output.at(0, rows.start - wanted.start);
                     let task = Task {
                         blocks: strip.len(),
@@ -183,16 +183,15 @@ pub(crate) unsafe fn multiply_rows(
         weights: [ptr::null(); MAX_RAW_ROWS],
     };
     for (band, panel) in bands_and_panels(layout, activations, count, raw.rows) {
-        for (tokens, inner) in token_groups(band, layout.token_step(), raw.mul) {
+        for (tokens, inner) in token_groups(band, layout.pairs_tokens().into(), raw.mul) {
             task.prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             for rows in pieces(panel.clone(), raw.rows) {
                 let output = output.at(tokens.start, rows.start);
                 task.output = output.token(0);
-                let (starts, spare) = task.weights[..raw.rows].split_at_mut(rows.len());
-                for (lane, start) in starts.iter_mut().enumerate() {
-                    *start = row(rows.start + lane);
+                let fours = task.weights.as_chunks_mut::<4>().0.iter_mut().take(raw.rows.div_ceil(4));
+                for (at, four) in fours.enumerate() {
+                    *four = array::from_fn(|lane| row((rows.start + 4 * at + lane).min(rows.end - 1)));
                 }
-                spare.fill(row(rows.end - 1));
                 // SAFETY: every pointer is to one of the caller's rows, the tokens are in bounds,
                 // and the output has room for `rows`.
                 unsafe { run(inner, tokens.len(), &task, raw.rows, 0..rows.len(), output) };
@@ -201,16 +200,16 @@ pub(crate) unsafe fn multiply_rows(
     }
 }
 
-/// A band's tokens in even groups, each with its loop. Where they come in pairs, one may be left over.
+/// A band's tokens in even groups, each with its loop. If `paired` is 1, one may be left over.
 fn token_groups<F: Copy>(
     band: Range<usize>,
-    step: usize,
+    paired: usize,
     loops: &[F],
 ) -> impl Iterator<Item = (Range<usize>, F)> {
-    let (lone, whole) = loops.split_at(step - 1);
-    let groups = even_pieces(band.start / step..band.end / step, whole.len())
-        .map(move |group| (group.start * step..group.end * step, whole[group.len() - 1]));
-    groups.chain((band.end % step != 0).then(|| (band.end - 1..band.end, lone[0])))
+    let (lone, whole) = loops.split_at(paired);
+    let groups = even_pieces(band.start >> paired..band.end >> paired, whole.len())
+        .map(move |group| (group.start << paired..group.end << paired, whole[group.len() - 1]));
+    groups.chain((band.end & paired != 0).then(|| (band.end - 1..band.end, lone[0])))
 }
 
 /// Runs a loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`.
@@ -287,7 +286,7 @@ fn bands_and_panels(
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let batch = activations.batch();
     let panel_rows = (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step;
-    let together = layout.token_step();
+    let together = 1 + usize::from(layout.pairs_tokens());
     even_pieces(0..batch.div_ceil(together), band_tokens(layout, batch).div_ceil(together))
         .map(move |band| band.start * together..batch.min(band.end * together))
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))

@@ -137,10 +137,9 @@ impl Layout {
         (self.kernel.0.backend)(self.cpu)
     }
 
-    /// The tokens that are prepared together: one, or a pair.
-    pub(crate) fn token_step(&self) -> usize {
+    pub(crate) fn pairs_tokens(&self) -> bool {
         // This spares the other architectures the code.
-        1 + usize::from(cfg!(target_arch = "aarch64") && self.backend().prepare_paired.is_some())
+        cfg!(target_arch = "aarch64") && self.backend().prepare_paired.is_some()
     }
 
     pub(crate) fn blocks(&self) -> usize {

@@ -1,17 +1,22 @@
-//! Cutting ranges into pieces.
+//! Cutting ranges into pieces. The common cases do not divide, which is slow on small cores.
 
-use core::ops::Range;
+use core::{iter, ops::Range};
 
 /// `range` in pieces of `len`, the last perhaps shorter.
-pub(super) fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(len).map(move |start| start..start + len.min(end - start))
+pub(super) fn pieces(mut range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    iter::from_fn(move || {
+        let piece = range.start..range.start + len.min(range.len());
+        range.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
 }
 
 /// `range` in the fewest pieces of at most `most`, whose lengths differ by at most one.
 pub(super) fn even_pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = range.len().div_ceil(most);
-    let (short, longer) = (range.len() / count.max(1), range.len() % count.max(1));
+    let (count, short, longer) = match range.len() {
+        len if len <= most => (len.min(1), len, 0),
+        len => (len.div_ceil(most), len / len.div_ceil(most), len % len.div_ceil(most)),
+    };
     let start = move |piece: usize| range.start + piece * short + piece.min(longer);
     (0..count).map(move |piece| start(piece)..start(piece + 1))
 }

@@ -112,7 +112,7 @@ pub(super) unsafe fn dotprod<const TOKENS: usize, const PREPARED_BYTES: usize>(
     unsafe {
         raw::<TOKENS, PREPARED_BYTES, true>(task, |signs, planes, between| {
             let mut sums = [signs; TOKENS];
-            update(&mut sums, |_, _, _| zero());
+            update(&mut sums, |_, _, row| if row % 2 == 0 { zero() } else { load_zero() });
             unroll!(BIT in [0, 1, 2, 3, 4, 5, 6, 7] {
                 let levels = each::<TOKENS>(|token| load!(q, planes[token], 16 * BIT));
                 between(BIT);

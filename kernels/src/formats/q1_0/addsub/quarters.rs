@@ -103,7 +103,11 @@ unsafe fn pass<const TOKENS: usize>(
         loop {
             let (mut levels, mut masks, mut halves) = ([splat(0); TOKENS], signs, [splat(0); 2]);
             let mut sums = [[splat(0); 2]; TOKENS];
-            update(&mut sums, |sum, _, half| if half == 0 { zero() } else { sum });
+            update(&mut sums, |sum, token, half| match (half, token % 2) {
+                (0, 0) => zero(),
+                (0, _) => load_zero(),
+                _ => sum,
+            });
             for half in 0..2 {
                 masks[half] = test_bits(signs[half], splat(1));
                 move_by(&mut rows[half], signs_at.wrapping_neg());

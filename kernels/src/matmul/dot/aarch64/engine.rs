@@ -1,5 +1,7 @@
 //! How `neon` and `dotprod` multiply 32 columns of a strip or two.
 
+use core::ops::Range;
+
 use super::codes::{Codes, START};
 use super::{Grid, Sums};
 use crate::matmul::dot::Scheme;
@@ -11,15 +13,18 @@ use crate::simd::aarch64::{Dotprod, Neon};
 
 pub(super) trait Engine: Order {
     type Token: Token;
+    /// Whether it prefetches by default, and so does without a branch.
     const PREFETCHES: bool = false;
 
-    /// Gives `subs` the sums of each sub-block in these columns, and moves on to the next groups.
+    /// Gives `subs` the sums of each sub-block in these columns, and moves on to the next groups. It
+    /// prefetches the bundles that lie `ahead`.
     ///
     /// # Safety
     ///
     /// The CPU runs the tier, `bundles` is as for [`Codes::start`], and each token has a group.
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
+        ahead: usize,
         groups: &mut [*const u8; TOKENS],
         subs: &mut Sums<S, WIDTH, TOKENS>,
     );
@@ -44,6 +49,18 @@ macro_rules! for_steps {
             $body
         })
     };
+}
+
+/// Asks for those `lines` that a turn through two runs reads. One strip's take every other.
+#[inline]
+fn prefetch_lines<S: Scheme, const WIDTH: usize>(bundles: *const u8, lines: Range<usize>) {
+    unroll!(LINE in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
+        if const { LINE < S::BITS + !S::SCALED as usize && (WIDTH == 4 || (LINE * 4 / S::BITS).is_multiple_of(2)) }
+            && lines.contains(&LINE)
+        {
+            prefetch::<{ 64 * LINE }>(bundles);
+        }
+    });
 }
 
 /// The pointers move on beside the last loads, where that stalls nothing.
@@ -81,11 +98,15 @@ impl Engine for Pairs {
     #[allow(unused_assignments, reason = "the last step has no next")]
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
+        ahead: usize,
         groups: &mut [*const u8; TOKENS],
         subs: &mut Sums<S, WIDTH, TOKENS>,
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
+            // Where every step loads anyway, it takes a line. All at once would idle a Cortex-A72.
+            let (later, spread) = (bundles.wrapping_add(ahead), if S::BITS == 8 { 8 } else { 0 });
+            prefetch_lines::<S, WIDTH>(later, spread..9);
             let mut levels = each::<TOKENS>(|token| load!(q, groups[token], LEVELS));
             subs.begin(groups, false);
             let mut codes = Codes::<S, WIDTH>::start(bundles);
@@ -107,6 +128,7 @@ impl Engine for Pairs {
                 });
                 let early = (TOKENS == 1).then(|| turn(levels));
                 codes.gap::<MIDDLE>();
+                prefetch_lines::<S, WIDTH>(later, STEP..spread.min(STEP + 1));
                 fetch::<S, STEP, _, _>(subs, groups, false);
                 update(&mut shorts, |sum, token, v| {
                     multiply_add_high(sum, codes.get(STEP, v), levels[token])
@@ -145,11 +167,15 @@ impl Engine for Quads {
     #[inline(always)]
     unsafe fn multiply<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
         bundles: *const u8,
+        ahead: usize,
         groups: &mut [*const u8; TOKENS],
         subs: &mut Sums<S, WIDTH, TOKENS>,
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
+            if ahead != 0 {
+                prefetch_lines::<S, WIDTH>(bundles.wrapping_add(ahead), 0..9);
+            }
             let mut levels = each::<TOKENS>(|token| load!(q, groups[token], LEVELS));
             subs.begin(groups, true);
             let mut codes = Codes::<S, WIDTH>::start(bundles);

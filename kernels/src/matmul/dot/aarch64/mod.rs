@@ -193,9 +193,7 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
             side = unpacked.as_ptr().cast();
         }
         let mut sums = Sums::<S, WIDTH, TOKENS>::new(head, side);
-        // A tier that prefetches by default does so without a branch.
-        let fetches = E::PREFETCHES || ahead != 0;
-        if S::SCALED && fetches {
+        if S::SCALED && (E::PREFETCHES || ahead != 0) {
             unroll!(LINE in [0, 1, 2, 3, 4] {
                 if const { 64 * LINE < Tile::<S, E>::CODES_AT } {
                     prefetch::<{ 64 * LINE }>(block.wrapping_add(ahead));
@@ -203,10 +201,7 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
             });
         }
         for _ in 0..S::SHAPE.block_len / 32 {
-            if fetches {
-                prefetch_bundles::<S, WIDTH>(bundles.wrapping_add(ahead));
-            }
-            E::multiply(bundles, groups, &mut sums);
+            E::multiply(bundles, ahead, groups, &mut sums);
             bundles = bundles.wrapping_add(2 * STRIPS * Tile::<S, E>::BUNDLE);
         }
         sums.end(totals, groups);
@@ -214,14 +209,4 @@ unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usiz
             group.add(group_bytes::<S>() - S::SHAPE.block_len / 32 * size_of::<Group>())
         });
     }
-}
-
-/// Asks for the lines that a later turn through two runs will read. One strip's take every other.
-#[inline(always)]
-fn prefetch_bundles<S: Scheme, const WIDTH: usize>(bundles: *const u8) {
-    unroll!(LINE in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
-        if const { LINE < S::BITS + !S::SCALED as usize && (WIDTH == 4 || (LINE * 4 / S::BITS).is_multiple_of(2)) } {
-            prefetch::<{ 64 * LINE }>(bundles);
-        }
-    });
 }

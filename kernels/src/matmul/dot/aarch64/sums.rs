@@ -60,6 +60,7 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         } else {
             second + 16 * first * i32::from(S::BITS == 4)
         } {
+            0 if v % 2 == 1 => load_zero(),
             0 => zero(),
             excess => multiply_by_second(constant(excess.cast_unsigned()), self.headers[token]),
         }
