@@ -188,9 +188,11 @@ pub(crate) unsafe fn multiply_rows(
             for rows in pieces(panel.clone(), raw.rows) {
                 let output = output.at(tokens.start, rows.start);
                 task.output = output.token(0);
-                let fours = task.weights.as_chunks_mut::<4>().0.iter_mut().take(raw.rows.div_ceil(4));
+                let fours =
+                    task.weights.as_chunks_mut::<4>().0.iter_mut().take(raw.rows.div_ceil(4));
                 for (at, four) in fours.enumerate() {
-                    *four = array::from_fn(|lane| row((rows.start + 4 * at + lane).min(rows.end - 1)));
+                    *four =
+                        array::from_fn(|lane| row((rows.start + 4 * at + lane).min(rows.end - 1)));
                 }
                 // SAFETY: every pointer is to one of the caller's rows, the tokens are in bounds,
                 // and the output has room for `rows`.

@@ -29,6 +29,12 @@ pub(super) trait Tile {
         row
     }
 
+    /// The row in whose place a row's sub-scales lie. It is among the same 16.
+    #[inline(always)]
+    fn sub_scale_row(row: usize) -> usize {
+        row
+    }
+
     /// `byte` indexes the codes and sub-scales of a linear block.
     #[inline(always)]
     fn byte_place<S: Scheme>(byte: usize) -> usize {
@@ -75,6 +81,7 @@ fn for_each_place<S: Scheme, T: Tile>(row: usize, mut visit: impl FnMut(usize, u
     let row = row % T::ROWS;
     // Runs of 16 are short enough to be unrolled, which makes the places constants.
     for run in 0..S::SCALES_AT / 16 {
+        let row = if 16 * run < S::CODE_BYTES { row } else { T::sub_scale_row(row) };
         for byte in (0..16).map(|byte| 16 * run + byte) {
             visit(byte, T::row_place(row) + T::byte_place::<S>(byte));
         }

@@ -35,6 +35,12 @@ const fn octet_bytes<S: Scheme>() -> usize {
 
 impl Tile for Neon {
     const ROWS: usize = 64;
+
+    /// Rows that are eight apart share 16 bits, so that one mask makes a vector of either's scales.
+    #[inline(always)]
+    fn sub_scale_row(row: usize) -> usize {
+        row / 16 * 16 + row % 8 * 2 + row / 8 % 2
+    }
 }
 
 // SAFETY: the routine follows the procedure call standard, and touches only its own stack and what the

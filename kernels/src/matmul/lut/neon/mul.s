@@ -250,17 +250,21 @@
     \operation\()2 v\high\().4s, v\from\().8h
 .endm
 
-// Converts eight vectors of integers and multiplies them by v0 to v7.
-.macro lut_times_scales a, b, c, d, e, f, g, h
-  .irp dots, \a, \b, \c, \d, \e, \f, \g, \h
+// Converts eight vectors of integers and multiplies them by v0 to v7. Every other two of them may
+// have bits of fraction.
+.macro lut_times_scales a, b, c, d, e, f, g, h, fraction
+  .irp dots, \a, \b, \e, \f
     lut_update  scvtf, \dots
+  .endr
+  .irp dots, \c, \d, \g, \h
+    lut_update  scvtf, \dots, \fraction
   .endr
     fmul        v\a\().4s, v\a\().4s, v0.4s
     fmul        v\b\().4s, v\b\().4s, v1.4s
-    fmul        v\c\().4s, v\c\().4s, v2.4s
-    fmul        v\d\().4s, v\d\().4s, v3.4s
     fmul        v\e\().4s, v\e\().4s, v4.4s
     fmul        v\f\().4s, v\f\().4s, v5.4s
+    fmul        v\c\().4s, v\c\().4s, v2.4s
+    fmul        v\d\().4s, v\d\().4s, v3.4s
     fmul        v\g\().4s, v\g\().4s, v6.4s
     fmul        v\h\().4s, v\h\().4s, v7.4s
 .endm
@@ -340,6 +344,11 @@
     smlal2      v\high\().\wide, v\a\().\whole, v\b\().\whole
 .endm
 
+.macro lut_mask_scales from, low, high
+    and         v\low\().16b, v\from\().16b, v30.16b
+    and         v\high\().16b, v\from\().16b, v31.16b
+.endm
+
 // Applies one sub-block's mins (to v24 to v27) and widened scales (to v16 to v23).
 .macro lut_sub_block offset, mins, more_mins, half_sum, a, b, c, d
     ldr         q4, [x9, #\offset]
@@ -354,13 +363,15 @@
     lut_multiply_add 22, 23, 4s, 4h, 8h, 7, \d
 .endm
 
-// lut_scale with sub-scales, which x1 points to: 20 operations for each sub-block. The 16-bit sums
-// by min are at most 16 x 15 x 127.
+// lut_scale with sub-scales, which x1 points to: 18 operations for each sub-block. The 16-bit sums
+// by min are at most 16 x 15 x 127. The scales of every other eight rows stay in their high byte, which
+// makes their sums 256 times too large, but still under 2^28.
 .macro lut_sub_scale unused, slot, a, b, c, d, first, second, table, low, high, prepared, biases
   .irp sum, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27
     lut_clear   \sum
   .endr
-    movi        v31.16b, #15
+    movi        v30.8h, #15
+    movi        v31.8h, #15, lsl #8
     add         x9, x17, #64 * \slot
     add         x10, x1, #32 * \slot * (1 / {tokens})
     add         x11, \prepared, #{half_sums}
@@ -371,21 +382,13 @@
     ldr         q3, [x10, #80]
     ld2r        {{v28.16b, v29.16b}}, [x11]
     add         x11, x11, #2
-    and         v4.16b, v0.16b, v31.16b
-    and         v5.16b, v1.16b, v31.16b
-    and         v6.16b, v2.16b, v31.16b
-    and         v7.16b, v3.16b, v31.16b
+    lut_mask_scales 0, 8, 9
+    lut_mask_scales 1, 10, 11
+    lut_mask_scales 2, 12, 13
+    lut_mask_scales 3, 14, 15
   .irp mins, v0.16b, v1.16b, v2.16b, v3.16b
     ushr        \mins, \mins, #4
   .endr
-    uxtl        v8.8h, v4.8b
-    uxtl2       v9.8h, v4.16b
-    uxtl        v10.8h, v5.8b
-    uxtl2       v11.8h, v5.16b
-    uxtl        v12.8h, v6.8b
-    uxtl2       v13.8h, v6.16b
-    uxtl        v14.8h, v7.8b
-    uxtl2       v15.8h, v7.16b
     lut_sub_block 0, 0, 1, 28, 8, 9, 10, 11
     lut_sub_block 64*lut_slots, 2, 3, 29, 12, 13, 14, 15
     cmp         x11, x12
@@ -395,17 +398,21 @@
 
     ldr         w9, [\prepared, #{step}]
     lsl         w9, w9, #1
-    dup         v28.8h, w9
+    dup         v31.8h, w9
+    uzp1        v28.8h, v24.8h, v25.8h
+    uzp2        v29.8h, v24.8h, v25.8h
+    uzp1        v24.8h, v26.8h, v27.8h
+    uzp2        v25.8h, v26.8h, v27.8h
     lut_load_scales x8, 64*\slot*(1/{tokens})
-    smull       v8.4s, v24.4h, v28.4h
-    smull2      v9.4s, v24.8h, v28.8h
-    smull       v10.4s, v25.4h, v28.4h
-    smull2      v11.4s, v25.8h, v28.8h
-    smull       v12.4s, v26.4h, v28.4h
-    smull2      v13.4s, v26.8h, v28.8h
-    smull       v14.4s, v27.4h, v28.4h
-    smull2      v15.4s, v27.8h, v28.8h
-    lut_times_scales 16, 17, 18, 19, 20, 21, 22, 23
+    smull       v8.4s, v28.4h, v31.4h
+    smull2      v9.4s, v28.8h, v31.8h
+    smull       v10.4s, v29.4h, v31.4h
+    smull2      v11.4s, v29.8h, v31.8h
+    smull       v12.4s, v24.4h, v31.4h
+    smull2      v13.4s, v24.8h, v31.8h
+    smull       v14.4s, v25.4h, v31.4h
+    smull2      v15.4s, v25.8h, v31.8h
+    lut_times_scales 16, 17, 18, 19, 20, 21, 22, 23, #8
     lut_load_scales x8, 128+64*\slot*(1/{tokens})
     ldr         s24, [\prepared, #{scale}]
     lut_times_scales 8, 9, 10, 11, 12, 13, 14, 15
@@ -571,6 +578,6 @@
 .irp name, load_vectors, store_vectors, multiply_add, sub_block, sub_scale, find_output, resume
   .purgem lut_\name
 .endr
-.irp name, update, clear, begin, finish, load, table, codes, prefetch, beside, from_f16
+.irp name, update, clear, begin, finish, load, table, codes, prefetch, beside, from_f16, mask_scales
   .purgem lut_\name
 .endr

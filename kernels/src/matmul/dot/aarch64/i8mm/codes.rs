@@ -42,6 +42,12 @@ impl<S: Scheme, const WIDTH: usize> Bundles<S, WIDTH> {
         count
     }
 
+    /// Whether the stage from octet `first` on is the first to need a stored vector.
+    const fn first_needs(first: usize, vector: usize) -> bool {
+        let end = (2 * first + Self::EACH - 1) % 8 + 1;
+        Self::needed(2 * first) <= vector && vector < Self::needed(end)
+    }
+
     /// The pieces of vector `at` of the stage from octet `first` on.
     const fn pieces(first: usize, at: usize) -> [Piece; 3] {
         pieces(S::BITS, 2 * (first + at / (2 * WIDTH) % (4 / WIDTH)) + at % 2)
@@ -113,7 +119,7 @@ impl<S: Scheme, const WIDTH: usize> Codes<WIDTH> for Bundles<S, WIDTH> {
     #[inline(always)]
     unsafe fn load<const FIRST: usize>(&mut self) {
         unroll!(VECTOR in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if const { Self::needed(2 * FIRST) <= VECTOR && VECTOR < Self::needed((2 * FIRST + Self::EACH - 1) % 8 + 1) } {
+            if const { Self::first_needs(FIRST, VECTOR) } {
                 unroll!(V in [0, 1, 2, 3] {
                     if const { V < WIDTH } {
                         // SAFETY: the caller vouches for the bundles.

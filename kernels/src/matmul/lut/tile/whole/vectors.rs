@@ -101,7 +101,8 @@ pub(super) unsafe fn write_block<S: Scheme, T: Tile>(
                 // SAFETY: every row has the run.
                 let load = |start: usize| unsafe { rows.add(start + raw).cast::<Bytes>().read_unaligned() };
                 let mut vectors = [load(starts[0]); 16];
-                (1..16).for_each(|lane| vectors[lane] = load(starts[lane]));
+                let lane = |row| if first < S::CODE_BYTES { row } else { T::sub_scale_row(row) };
+                (1..16).for_each(|row| vectors[lane(row)] = load(starts[row]));
                 let columns = interleave(vectors);
                 unroll!(WORD in [0, 1, 2, 3] {
                     let four = columns.as_chunks::<4>().0[WORD];
