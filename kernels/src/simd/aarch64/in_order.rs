@@ -300,11 +300,12 @@ pub(crate) fn prefetch<const OFFSET: usize>(address: *const u8) {
 /// A pointer moved on, here. The compiler would scatter the additions among the vector instructions.
 macro_rules! advanced {
     ($pointer:expr, $bytes:expr) => {{
-        let mut pointer: *const u8 = $pointer;
+        let (from, pointer): (*const u8, *const u8);
+        from = $pointer;
         #[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is only added to")]
         // SAFETY: an addition that touches only this register.
         unsafe {
-            core::arch::asm!("add {0}, {0}, #{1}", inlateout(reg) pointer, const $bytes,
+            core::arch::asm!("add {0}, {1}, #{2}", lateout(reg) pointer, in(reg) from, const $bytes,
                 options(nomem, nostack, preserves_flags));
         }
         pointer

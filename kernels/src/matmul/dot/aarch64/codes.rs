@@ -67,7 +67,9 @@ const fn schedule(bits: usize, table: bool, width: usize) -> [[Op; 9]; START + 1
         };
         let mut at = 0;
         while at < chain.len() {
-            let (piece, time) = (pieces[at % 3], code + 4 + at - chain.len());
+            // A byte's nibbles are parted in one gap, as each quick instruction after a slow one waits.
+            let early = (chain[at] == LOW_NIBBLE) as usize;
+            let (piece, time) = (pieces[at % 3], code + 4 + at - chain.len() - early);
             let vector = code / 8 * bits + piece.vector;
             let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
             let op = Op { kind: chain[at], code, vector, shift };

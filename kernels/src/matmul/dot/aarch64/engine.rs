@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::codes::{Codes, START};
+use super::levels::Levels;
 use super::{Grid, Sums};
 use crate::matmul::dot::Scheme;
 use crate::matmul::dot::rounding::{Group, LEVELS};
@@ -176,9 +177,10 @@ impl Engine for Quads {
             if ahead != 0 {
                 prefetch_lines::<S, WIDTH>(bundles.wrapping_add(ahead), 0..9);
             }
-            let mut levels = each::<TOKENS>(|token| load!(q, groups[token], LEVELS));
+            let mut levels = Levels::<S, TOKENS>::start(groups);
             subs.begin(groups, true);
             let mut codes = Codes::<S, WIDTH>::start(bundles);
+            levels.gap(0);
             let mut sums = [[splat(0); WIDTH]; TOKENS];
             for_steps!(STEP, MIDDLE, END, {
                 if starts_sub::<S>(STEP) {
@@ -187,11 +189,13 @@ impl Engine for Quads {
                         if late { sum } else { subs.start(token, v) }
                     });
                 }
-                add_dots::<S, STEP, 0, _, _>(&mut sums, &codes, &mut levels, groups);
+                add_dots::<S, STEP, 0, _, _>(&mut sums, &codes, &mut levels);
                 codes.gap::<MIDDLE>();
+                levels.gap(2 * STEP + 1);
                 fetch::<S, STEP, _, _>(subs, groups, true);
-                add_dots::<S, STEP, 1, _, _>(&mut sums, &codes, &mut levels, groups);
+                add_dots::<S, STEP, 1, _, _>(&mut sums, &codes, &mut levels);
                 codes.gap::<END>();
+                levels.gap(2 * STEP + 2);
                 if starts_sub::<S>(STEP + 1) {
                     if shares_bytes::<S>() {
                         take_out_high(&mut sums, |a, b| multiply_subtract_i32(a, b, constant(16)));
@@ -220,18 +224,18 @@ unsafe fn add_dots<
 >(
     sums: &mut Grid<WIDTH, TOKENS>,
     codes: &Codes<S, WIDTH>,
-    levels: &mut [Register; TOKENS],
-    groups: &[*const u8; TOKENS],
+    levels: &mut Levels<S, TOKENS>,
 ) {
     for at in HALF * WIDTH * TOKENS / 2..(HALF + 1) * WIDTH * TOKENS / 2 {
         let (token, v) = (at / WIDTH, at % WIDTH);
-        sums[token][v] = dot_by_lane(sums[token][v], codes.get(STEP, v), levels[token], STEP % 4);
+        let (four, lane) = levels.get(STEP, token);
+        sums[token][v] = dot_by_lane(sums[token][v], codes.get(STEP, v), four, lane);
         if const { HALF == 0 && starts_sub::<S>(STEP) && clears_late::<S, WIDTH, TOKENS>() } {
             sums.as_flattened_mut()[at + 4] = load_zero();
         }
-        if STEP == 3 && v + 1 == WIDTH {
+        if v + 1 == WIDTH {
             // SAFETY: the caller vouches for the groups.
-            levels[token] = unsafe { load!(q, groups[token], LEVELS + 16) };
+            unsafe { levels.done(STEP, token) };
         }
     }
 }

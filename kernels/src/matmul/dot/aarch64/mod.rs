@@ -5,6 +5,7 @@
 mod codes;
 mod engine;
 pub(crate) mod i8mm;
+mod levels;
 mod raw;
 mod sums;
 
