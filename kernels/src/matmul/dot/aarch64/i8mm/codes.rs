@@ -48,9 +48,10 @@ impl<S: Scheme, const WIDTH: usize> Bundles<S, WIDTH> {
         Self::needed(2 * first) <= vector && vector < Self::needed(end)
     }
 
-    /// The pieces of vector `at` of the stage from octet `first` on.
+    /// The pieces of vector `at` of the stage from octet `first` on. The octet wraps, because
+    /// stages that never run are compiled too.
     const fn pieces(first: usize, at: usize) -> [Piece; 3] {
-        pieces(S::BITS, 2 * (first + at / (2 * WIDTH) % (4 / WIDTH)) + at % 2)
+        pieces(S::BITS, 2 * ((first + at / (2 * WIDTH) % (4 / WIDTH)) % 4) + at % 2)
     }
 
     /// How far left a piece moves, to its place in a code at the top of a byte.
