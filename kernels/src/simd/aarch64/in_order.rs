@@ -95,10 +95,9 @@ instructions! {
     inout fn multiply_add_by_second(sums, a, b) "mla {0:v}.4s, {1:v}.4s, {2:v}.s[1]";
     out fn multiply_by_second(a, b) "mul {0:v}.4s, {1:v}.4s, {2:v}.s[1]";
     out fn multiply_u8(a, b) "mul {0:v}.16b, {1:v}.16b, {2:v}.16b";
-    out fn multiply_low_u8(a, b) "umull {0:v}.8h, {1:v}.8b, {2:v}.8b";
-    out fn multiply_high_u8(a, b) "umull2 {0:v}.8h, {1:v}.16b, {2:v}.16b";
-    /// The high bytes of the shorts of `a`, then of `b`.
-    out fn high_bytes(a, b) "uzp2 {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    /// All ones in each byte where `a` is at least `b`, unsigned.
+    out fn at_least(a, b) "cmhs {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    inout fn add_top_bit(sums, bytes) "usra {0:v}.16b, {1:v}.16b, #7";
     /// The low halves of `a` and `b`.
     out fn low_halves(a, b) "zip1 {0:v}.2d, {1:v}.2d, {2:v}.2d";
     out fn high_halves(a, b) "zip2 {0:v}.2d, {1:v}.2d, {2:v}.2d";
@@ -113,8 +112,6 @@ instructions! {
     out fn all_odd_lanes(a, b) "uzp2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     /// Each of the first eight bytes twice.
     out fn bytes_twice(bytes) "zip1 {0:v}.16b, {1:v}.16b, {1:v}.16b";
-    /// The first 32-bit lane, in all of them.
-    out fn first_lane(lanes) "dup {0:v}.4s, {1:v}.s[0]";
     out fn subtract_i8(a, b) "sub {0:v}.16b, {1:v}.16b, {2:v}.16b";
     /// The top two bits of each byte, above the top six of `below`.
     inout fn join_tops(bytes, below) "sri {0:v}.16b, {1:v}.16b, #2";

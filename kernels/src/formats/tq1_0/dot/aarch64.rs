@@ -1,7 +1,5 @@
-//! `tq1_0.dot` on `neon` and `dotprod`. The five digits of a vector take 16 operations, which the
+//! `tq1_0.dot` on `neon` and `dotprod`. The five digits of a vector take 15 operations, which the
 //! tokens share.
-
-use core::mem::transmute;
 
 use super::tile::{WORDS, levels_at, tiles};
 use crate::matmul::backend::{Backend, Task};
@@ -15,35 +13,66 @@ use crate::simd::aarch64::in_order::*;
 use crate::simd::aarch64::{Dotprod, Neon};
 
 pub(super) static NEON: Backend =
-    long_backend::<Neon>(tiles::<16, 2>(loops!(packed<Neon>, [1, 2])));
+    long_backend::<Neon>(tiles::<16, 2>(loops!(packed<Neon>, [1, 2, 3])));
 pub(super) static DOTPROD: Backend =
     long_backend::<Neon>(tiles::<16, 4>(loops!(packed<Dotprod>, [1, 2, 3])));
 
-/// The levels of the first and of the second of two digits.
-// SAFETY: any 16 bytes are a vector.
-pub(super) const LEVELS: [Register; 2] = unsafe {
-    transmute::<[[i8; 16]; 2], _>([
-        [-1, -1, -1, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0],
-        [-1, 0, 1, -1, 0, 1, -1, 0, 1, 0, 0, 0, 0, 0, 0, 0],
-    ])
-};
+/// The bytes of one word of every row.
+pub(super) const WORD: usize = 64;
+pub(super) const BLOCK: usize = 13 * WORD + 32;
 
-/// The next two digits of each byte, as an index into [`LEVELS`]. It calls `between` where it would wait.
-#[inline(always)]
-pub(super) fn two_digits(bytes: [Register; 4], between: impl FnOnce()) -> [Register; 4] {
-    let low = each::<4>(|v| multiply_low_u8(bytes[v], splat(9)));
-    let high = each::<4>(|v| multiply_high_u8(bytes[v], splat(9)));
-    between();
-    each(|v| high_bytes(low[v], high[v]))
+/// Vectors of bytes, whose digits are taken from the first on.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes<const N: usize> {
+    now: [Register; N],
+    tripled: [Register; N],
+}
+
+impl<const N: usize> Bytes<N> {
+    /// `left` digits are to be taken from each byte.
+    #[inline(always)]
+    pub fn new(now: [Register; N], left: usize) -> Self {
+        Self { now, tripled: if left > 1 { each(|v| multiply_u8(now[v], splat(3))) } else { now } }
+    }
+
+    /// The bytes without their first digit, after which there are `left`.
+    #[inline(always)]
+    pub fn rest(self, left: usize) -> Self {
+        Self::new(self.tripled, left)
+    }
+
+    /// The levels of the first of the digits that are `left`. It calls `between` where it would wait.
+    #[inline(always)]
+    pub fn first(self, left: usize, between: impl FnOnce()) -> [Register; N] {
+        let Self { now, tripled } = self;
+        if left == 1 {
+            let low = each::<N>(|v| at_least(splat(85), now[v]));
+            let high = each::<N>(|v| at_least(now[v], splat(171)));
+            between();
+            return each(|v| subtract_i8(low[v], high[v]));
+        }
+        let no_carry = each::<N>(|v| at_least(tripled[v], now[v]));
+        between();
+        each(|v| add_top_bit(no_carry[v], now[v]))
+    }
+}
+
+/// The offset of the levels that a digit meets, from a pointer that moves on by four with each word.
+const fn offset(part: usize, digit: usize) -> usize {
+    levels_at(part, digit) - 4 * [0, WORDS[0], WORDS[0] + WORDS[1]][part]
 }
 
 pub(super) trait Digits: Token {
-    /// What the first half of the multiplies takes for four levels, or the second for that.
-    fn spread(levels: Register, half: usize) -> Register;
-    /// Half of the products of a word's four vectors. It needs the tier.
+    /// What [`Digits::load`] takes to find a digit's levels.
+    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8;
+    /// What the first half of the multiplies takes for those four levels, which have to exist.
+    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register;
+    /// What the second half takes for that.
+    fn turn(levels: Register) -> Register;
+    /// The products of the first or second half of a word's four vectors. It needs the tier.
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 4],
+        digits: [Register; 2],
         levels: [Register; TOKENS],
         half: usize,
     );
@@ -53,20 +82,31 @@ pub(super) trait Digits: Token {
 /// A vector has two columns of eight rows. A 16-bit lane holds half of a block's products.
 impl Digits for Neon {
     #[inline(always)]
-    fn spread(levels: Register, half: usize) -> Register {
-        if half == 0 { first_lane(levels) } else { swap_pairs(levels) }
+    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
+        advanced!(group, offset(PART, DIGIT))
+    }
+
+    #[inline(always)]
+    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register {
+        // SAFETY: passed on from the caller.
+        unsafe { load_to_all(aimed) }
+    }
+
+    #[inline(always)]
+    fn turn(levels: Register) -> Register {
+        swap_pairs(levels)
     }
 
     #[inline(always)]
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 4],
+        digits: [Register; 2],
         levels: [Register; TOKENS],
-        half: usize,
+        _: usize,
     ) {
         update(sums, |sum, token, v| match v % 2 {
-            0 => multiply_add_low(sum, digits[2 * half + v / 2], levels[token]),
-            _ => multiply_add_high(sum, digits[2 * half + v / 2], levels[token]),
+            0 => multiply_add_low(sum, digits[v / 2], levels[token]),
+            _ => multiply_add_high(sum, digits[v / 2], levels[token]),
         });
     }
 
@@ -78,21 +118,32 @@ impl Digits for Neon {
 
 impl Digits for Dotprod {
     #[inline(always)]
-    fn spread(levels: Register, _: usize) -> Register {
+    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
+        group
+    }
+
+    #[inline(always)]
+    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register {
+        // SAFETY: passed on from the caller.
+        unsafe { load!(s, aimed, offset(PART, DIGIT)) }
+    }
+
+    #[inline(always)]
+    fn turn(levels: Register) -> Register {
         levels
     }
 
     #[inline(always)]
     unsafe fn add<const TOKENS: usize>(
         sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 4],
+        digits: [Register; 2],
         levels: [Register; TOKENS],
         half: usize,
     ) {
         for (sums, levels) in sums.iter_mut().zip(levels) {
             for v in [2 * half, 2 * half + 1] {
                 // SAFETY: the caller vouches for the tier.
-                sums[v] = unsafe { dot_by_lane(sums[v], digits[v], levels, 0) };
+                sums[v] = unsafe { dot_by_lane(sums[v], digits[v % 2], levels, 0) };
             }
         }
     }
@@ -114,17 +165,18 @@ pub(super) unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u
                 over_tile::<4, TOKENS>(
                     task,
                     #[inline(always)]
-                    |totals, _, [from], groups| {
-                        let mut sums = [[splat(0); 4]; TOKENS];
+                    |totals, _, block, groups| {
+                        let [from] = *block;
+                        let mut turns = Turns::start(from, *groups, ahead);
                         unroll!(PART in [0, 1, 2] {
-                            for word in 0..WORDS[PART] {
-                                prefetch::<0>(from.wrapping_add(ahead));
-                                add_word::<D, PART, TOKENS>(&mut sums, *from, groups.map(|group| group.add(4 * word)));
-                                *from = from.add(64);
+                            turns.levels = each(|token| D::load::<PART, 0>(D::aim::<PART, 0>(turns.groups[token])));
+                            for _ in 0..WORDS[PART] {
+                                turns.add_word::<D, PART>();
                             }
                         });
-                        let (halves, scales) = (load_halves::<0, 4>(*from), each(|token| load!(s, groups[token], 0)));
-                        *from = from.add(32);
+                        let mut sums = turns.sums;
+                        let (halves, scales) = (load_halves::<{ 13 * WORD }, 4>(from), each(|token| load!(s, groups[token], 0)));
+                        advance::<BLOCK>(block);
                         advance::<{ size_of::<LongGroup>() }>(groups);
                         update(&mut sums, |sum, _, _| D::to_lanes(sum));
                         add_terms(totals, terms(sums, from_i32, halves.map(from_f16), None, Headers::apart(scales)));
@@ -135,46 +187,79 @@ pub(super) unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u
     }
 }
 
-#[inline(always)]
-#[allow(unused_assignments, reason = "the last pair has no next")]
-unsafe fn add_word<D: Digits, const PART: usize, const TOKENS: usize>(
-    sums: &mut Grid<4, TOKENS>,
-    from: *const u8,
+/// A word's two pairs of vectors take turns. One's digits are made around the other's multiplies, so
+/// that an in-order core waits for neither.
+struct Turns<const TOKENS: usize> {
+    sums: Grid<4, TOKENS>,
+    pairs: [Bytes<2>; 2],
+    /// The two sides of the next multiplies.
+    digits: [Register; 2],
+    levels: [Register; TOKENS],
+    /// The next word to load, and the next line to prefetch.
+    words: [*const u8; 2],
     groups: [*const u8; TOKENS],
-) {
-    // SAFETY: the caller vouches for the tier, the word and the groups.
-    unsafe {
-        let mut bytes =
-            [load!(q, from, 0), load!(q, from, 16), load!(q, from, 32), load!(q, from, 48)];
-        let (nine, tables) = (splat(9), LEVELS);
-        unroll!(FIRST in [0, 2, 4] {
-            if const { PART + FIRST < 6 } {
-                let mut levels = [[splat(0); TOKENS]; 2];
-                levels[0] = each(|token| load!(s, groups[token], levels_at(PART, FIRST)));
-                if FIRST < 4 {
-                    levels[1] = each(|token| load!(s, groups[token], levels_at(PART, FIRST + 1)));
+}
+
+/// The two pairs of the word at `from`, which has to exist.
+#[inline(always)]
+unsafe fn load_word(from: *const u8) -> Grid<2, 2> {
+    // SAFETY: passed on from the caller.
+    unsafe { [[load!(q, from, 0), load!(q, from, 16)], [load!(q, from, 32), load!(q, from, 48)]] }
+}
+
+/// The methods need the tier, a block of a tile and a group for each token.
+impl<const TOKENS: usize> Turns<TOKENS> {
+    #[inline(always)]
+    unsafe fn start(block: *const u8, groups: [*const u8; TOKENS], ahead: usize) -> Self {
+        // SAFETY: passed on from the caller.
+        let [low, high] = unsafe { load_word(block) };
+        let words = [advanced!(block, WORD), block.wrapping_add(ahead)];
+        prefetch::<{ 13 * WORD }>(words[1]);
+        let [low, high] = [Bytes::new(low, 5), Bytes::new(high, 5)];
+        let mut sums = [[splat(0); 4]; TOKENS];
+        let digits = low.first(5, || update(&mut sums, |_, _, _| zero()));
+        let pairs = [low.rest(4), high];
+        Self { sums, pairs, digits, levels: [splat(0); TOKENS], words, groups }
+    }
+
+    /// Adds a word's products and starts on the next word, unless this is the block's last. The levels
+    /// that it leaves are of no use at the end of a part.
+    #[inline(always)]
+    #[allow(unused_assignments, reason = "the last turn has no next")]
+    unsafe fn add_word<D: Digits, const PART: usize>(&mut self) {
+        let Self { sums, pairs, digits, levels, words, groups } = self;
+        let (count, mut word, mut aimed) =
+            (if PART == 2 { 4 } else { 5 }, [[splat(0); 2]; 2], *groups);
+        // SAFETY: passed on from the caller.
+        unsafe {
+            unroll!(TURN in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9] {
+                const NEXT: usize = (TURN / 2 + 1) % 5;
+                if const { PART == 2 && TURN == 7 } {
+                    D::add(sums, *digits, *levels, 1);
+                    prefetch::<0>(words[1]);
+                } else if const { PART < 2 || TURN < 7 } {
+                    let (pair, left) = (pairs[1 - TURN % 2], count - TURN.div_ceil(2) % 5);
+                    *digits = pair.first(left, #[inline(always)] || {
+                        if TURN >= 8 {
+                            pairs[TURN % 2] = Bytes::new(word[TURN % 2], 5);
+                        }
+                        D::add(sums, *digits, *levels, TURN % 2);
+                    });
+                    if TURN.is_multiple_of(2) {
+                        *levels = each(|token| D::turn(levels[token]));
+                        aimed = groups.map(D::aim::<PART, NEXT>);
+                    } else {
+                        *levels = each(|token| D::load::<PART, NEXT>(aimed[token]));
+                    }
+                    if TURN == 7 {
+                        word = load_word(words[0]);
+                        prefetch::<0>(words[1]);
+                        advance::<WORD>(words);
+                        advance::<4>(groups);
+                    }
+                    pairs[1 - TURN % 2] = pair.rest(left - 1);
                 }
-                let spread = |levels: [Register; TOKENS], half| each(|token| D::spread(levels[token], half));
-                let mut a = levels[0];
-                let two = two_digits(bytes, || a = spread(a, 0));
-                if const { PART + FIRST < 4 } {
-                    bytes = each(|v| multiply_u8(bytes[v], nine));
-                }
-                let first = each(|v| look_up(tables[0], two[v]));
-                let b = spread(a, 1);
-                if const { FIRST < 4 } {
-                    let second = each(|v| look_up(tables[1], two[v]));
-                    D::add(sums, first, a, 0);
-                    let c = spread(levels[1], 0);
-                    D::add(sums, first, b, 1);
-                    let d = spread(c, 1);
-                    D::add(sums, second, c, 0);
-                    D::add(sums, second, d, 1);
-                } else {
-                    D::add(sums, first, a, 0);
-                    D::add(sums, first, b, 1);
-                }
-            }
-        });
+            });
+        }
     }
 }

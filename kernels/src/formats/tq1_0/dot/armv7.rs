@@ -1,4 +1,4 @@
-//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes five
+//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes four
 //! operations, which the tokens share, and two for each token. A 16-bit lane holds half of a block's
 //! products, at most 128 × 127.
 
@@ -36,43 +36,62 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 r"
                 .set .Ltokens, {tokens}
                 .set .Lmin, 0
-                @ Two vectors' next digits, as levels in q12 and q13: the bytes' thirds begin at 86 and 171.
-                .macro levels first, second, last
-                    vcgt.u8 q12, q2, \first
-                    vcgt.u8 q14, \first, q3
-                    vcgt.u8 q13, q2, \second
-                    vcgt.u8 q15, \second, q3
-                    vsub.i8 q12, q12, q14
-                    .if \last == 0
-                        vadd.i8 q14, \first, \first
-                    .endif
-                    vsub.i8 q13, q13, q15
-                    .if \last == 0
-                        vadd.i8 q15, \second, \second
-                        vadd.i8 \first, \first, q14
-                        vadd.i8 \second, \second, q15
-                    .endif
+                @ The pairs of vectors in a word, which take turns.
+                .set .Lpairs, 3 - {tokens}
+                .macro triple to0, to1, from0, from1
+                    vadd.i8 \to0, \from0, \from0
+                    vadd.i8 \to1, \from1, \from1
+                    vadd.i8 \to0, \to0, \from0
+                    vadd.i8 \to1, \to1, \from1
                 .endm
-                @ q4 to q7: the sums. q8, q9: two columns of each row, q10, q11: the others. For two
-                @ tokens, only q8 and q10.
-                .macro digit last
-                    ldrh r12, [r3], #2
-                    add lr, r1, r12
-                    vld1.32 {{d0[]}}, [lr]
-                    .if {tokens} == 1
-                        levels q8, q9, \last
-                        products d24, d25, d26, d27, d0, d0
-                        vrev32.16 d1, d0
-                        levels q10, q11, \last
-                        products d24, d25, d26, d27, d1, d1
+                @ A turn takes a digit from the pair `now`, as levels in q12 and q13, and triples the
+                @ pair that is `next` into the registers that this frees. q4 to q7 are the sums.
+                .macro turns left, now0, now1, tripled0, tripled1, next0, next1
+                    .if \left % .Lpairs == 0
+                        ldrh r12, [r3], #2
+                        add lr, r1, r12
+                        vld1.32 {{d0[]}}, [lr]
+                    .endif
+                    .if \left > .Lpairs
+                        vcge.u8 q12, \tripled0, \now0
+                        vcge.u8 q13, \tripled1, \now1
                     .else
+                        @ The last digit: a byte's thirds begin at 86 and 171.
+                        vcgt.u8 q12, q2, \now0
+                        vcgt.u8 \now0, \now0, q3
+                        vcgt.u8 q13, q2, \now1
+                        vcgt.u8 \now1, \now1, q3
+                    .endif
+                    .if {tokens} == 2
                         add lr, r2, r12
                         vld1.32 {{d2[]}}, [lr]
-                        levels q8, q10, \last
-                        products d24, d25, d24, d25, d0, d2
+                    .endif
+                    .if \left > .Lpairs
+                        vsra.u8 q12, \now0, #7
+                        vsra.u8 q13, \now1, #7
+                    .else
+                        vsub.i8 q12, q12, \now0
+                        vsub.i8 q13, q13, \now1
+                    .endif
+                    .if \left % .Lpairs == 0
                         vrev32.16 d1, d0
+                    .endif
+                    .if \left > .Lpairs + 1
+                        triple \now0, \now1, \next0, \next1
+                    .endif
+                    .if {tokens} == 2
                         vrev32.16 d3, d2
+                        products d24, d25, d24, d25, d0, d2
                         products d26, d27, d26, d27, d1, d3
+                    .elseif \left % 2 == 0
+                        products d24, d25, d26, d27, d0, d0
+                    .else
+                        products d24, d25, d26, d27, d1, d1
+                    .endif
+                    .if \left > 1 && {tokens} == 1
+                        turns (\left-1), \next0, \next1, \now0, \now1, \tripled0, \tripled1
+                    .elseif \left > 1
+                        turns (\left-1), \next0, \next1, \now0, \now1, \now0, \now1
                     .endif
                 .endm
                 .macro products w0, w1, w2, w3, a, b
@@ -81,20 +100,22 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                     vmlal.s8 q6, \w2, \b
                     vmlal.s8 q7, \w3, \b
                 .endm
+                @ q8, q9: two columns of each row, q10, q11: the others. For two tokens, q8 and q9 are
+                @ all four columns of eight rows.
                 .macro word digits
                     .if {tokens} == 1
                         lowbit_dot_load r0, q8, q9
                         lowbit_dot_load r0, q10, q11
+                        triple q14, q15, q8, q9
+                        turns (2*\digits), q8, q9, q14, q15, q10, q11
                     .else
-                        .irp columns, q8, q10
+                        .irp columns, q8, q9
                             lowbit_dot_load r0, \columns
                             add r0, r0, #16
                         .endr
+                        triple q14, q15, q8, q9
+                        turns \digits, q8, q9, q14, q15, q14, q15
                     .endif
-                    .rept \digits - 1
-                        digit 0
-                    .endr
-                    digit 1
                 .endm
 
             2:
@@ -126,7 +147,7 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 lowbit_dot_add_terms vmls.f32
                 subs r8, r8, #1
                 bne 2b
-                .irp name, levels, digit, products, word
+                .irp name, triple, turns, products, word
                     .purgem \name
                 .endr",
                 ],

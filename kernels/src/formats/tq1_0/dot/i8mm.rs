@@ -1,7 +1,7 @@
 //! `tq1_0.dot` on `i8mm`, with `dotprod`'s tiles. A pass takes four rows, and up to eight tokens share
 //! the making of their digits.
 
-use super::aarch64::{LEVELS, packed, two_digits};
+use super::aarch64::{BLOCK, Bytes, WORD, packed};
 use super::tile::{levels_at, tiles};
 use crate::matmul::backend::{Backend, Task};
 use crate::matmul::dot::aarch64::i8mm::squares::Squares;
@@ -21,10 +21,6 @@ pub(super) static BACKEND: Backend = Backend {
         paired::<8>,
     ]))
 };
-
-/// The bytes of one word of every row.
-const WORD: usize = 64;
-const BLOCK: usize = 13 * WORD + 32;
 
 /// The offset of the 16 levels that meet a digit of a stretch of four words. The first two stretches
 /// make up the first part.
@@ -51,19 +47,15 @@ unsafe fn paired<const TOKENS: usize>(task: &Task<*const u8>) {
                 let (from, mut squares) =
                     (block.add(4 * first), Squares::<1, TOKENS>::start(&[0; 4]));
                 unroll!(STRETCH in [0, 1, 2, 3] {
-                    let mut bytes = stretch::<STRETCH>(from);
-                    let mut two = bytes;
+                    let count = if STRETCH < 3 { 5 } else { 1 };
+                    let mut bytes = Bytes::new(stretch::<STRETCH>(from), count);
                     unroll!(DIGIT in [0, 1, 2, 3, 4] {
-                        if const { STRETCH < 3 || DIGIT == 0 } {
+                        if DIGIT < count {
                             const AT: usize = stretch_levels(STRETCH, DIGIT);
                             let low = Squares::<1, TOKENS>::words::<AT>(groups);
                             let high = Squares::<1, TOKENS>::words::<{ AT + 8 }>(groups);
-                            if DIGIT.is_multiple_of(2) {
-                                two = two_digits(bytes, || {});
-                            } else {
-                                bytes = each(|v| multiply_u8(bytes[v], splat(9)));
-                            }
-                            let digits = each::<4>(|v| look_up(LEVELS[DIGIT % 2], two[v]));
+                            let digits = bytes.first(count - DIGIT, || {});
+                            bytes = bytes.rest(count - DIGIT - 1);
                             squares.add(&digits[..2], low);
                             squares.add(&digits[2..], high);
                         }

@@ -1,5 +1,6 @@
 //! `tq1_0.dot`. Digits are not bits, so it has the dot family's activations and reference but loops of
-//! its own. Multiplying a byte by three moves its next digit out at the top, and by nine the next two.
+//! its own. Multiplying a byte by three moves its next digit out at the top. On ARM that digit is the sum
+//! of two carries: the byte's top bit, and whether the wrapped product is less than the byte.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod aarch64;
