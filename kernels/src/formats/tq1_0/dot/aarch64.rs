@@ -240,7 +240,7 @@ impl<const TOKENS: usize> Turns<TOKENS> {
                 } else if const { PART < 2 || TURN < 7 } {
                     let (pair, left) = (pairs[1 - TURN % 2], count - TURN.div_ceil(2) % 5);
                     *digits = pair.first(left, #[inline(always)] || {
-                        if TURN >= 8 {
+                        if matches!(TURN, 8 | 9) {
                             pairs[TURN % 2] = Bytes::new(word[TURN % 2], 5);
                         }
                         D::add(sums, *digits, *levels, TURN % 2);
