@@ -50,7 +50,7 @@ unsafe fn paired<const TOKENS: usize>(task: &Task<*const u8>) {
                     let count = if STRETCH < 3 { 5 } else { 1 };
                     let mut bytes = Bytes::new(stretch::<STRETCH>(from), count);
                     unroll!(DIGIT in [0, 1, 2, 3, 4] {
-                        if DIGIT < count {
+                        if const { STRETCH < 3 || DIGIT == 0 } {
                             const AT: usize = stretch_levels(STRETCH, DIGIT);
                             let low = Squares::<1, TOKENS>::words::<AT>(groups);
                             let high = Squares::<1, TOKENS>::words::<{ AT + 8 }>(groups);
