@@ -223,7 +223,7 @@ impl<const TOKENS: usize> Turns<TOKENS> {
     }
 
     /// Adds a word's products and starts on the next word, unless this is the block's last. The levels
-    /// that it leaves are of no use at the end of a part.
+    /// that it loads at the end of a part are of no use, but lie within the group.
     #[inline(always)]
     #[allow(unused_assignments, reason = "the last turn has no next")]
     unsafe fn add_word<D: Digits, const PART: usize>(&mut self) {
