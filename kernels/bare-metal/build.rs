@@ -8,6 +8,9 @@ fn main() {
     let arguments: &[&str] = match env::var("TARGET").expect("cargo sets it") {
         target if target.contains("android") => &[
             "-static",
+            // glibc takes `__aeabi_idivmod` from a member of libgcc that also defines `__divsi3`, as
+            // rustup's `compiler_builtins` does. Both divide integers, so the first one will do.
+            "-Wl,--allow-multiple-definition",
             "-Wl,-Bstatic,--no-warn-mismatch,--start-group,-lc,-lgcc,-lgcc_eh,--end-group",
         ],
         target if target.starts_with("thumb") => &["--defsym=RAM=0", script],
