@@ -1,4 +1,4 @@
-// A program built against the header of 0.1.0. It passes every struct that may grow, at its old size.
+// A program built against the release's header. It passes every struct that may grow, at its old size.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +27,16 @@ static void score(void) {
     CHECK(info.ggml_type == Q8_0 && sizes.raw_bytes == sizeof raw);
     OK(lowbit_quantize(Q8_0, values, ROWS * COLS, raw, sizeof raw));
     OK(lowbit_matrix_raw(&matrix, &layout, raw, sizeof raw));
+
+    float row[ROWS];
+    lowbit_tokens tokens = {sizeof tokens, values, COLS, COLS, 1, NULL};
+    lowbit_outputs outputs = {sizeof outputs, row, ROWS, ROWS, NULL};
+    OK(lowbit_mul_tokens(&matrix, &tokens, &outputs, scratch, sizeof scratch, 0, 1));
+
+    lowbit_router router = {.struct_size = sizeof router, .experts = ROWS, .used = 1};
+    lowbit_choice choice;
+    OK(lowbit_route(&cpu, &router, row, ROWS, NULL, &choice, 1));
+    CHECK(choice.expert == ROWS - 1);
 
     const uint32_t ids[] = {40, 3};
     lowbit_selection selection = {
@@ -57,10 +67,22 @@ static void attend(void) {
     CHECK(stats.kept == 1 && output[COLS - 1] == 1);
 }
 
+// From an empty state, with ones everywhere, the output is the key's length times the scale.
+static void recur(void) {
+    static float state[16 * 16], output[16];
+    lowbit_deltanet_inputs inputs = {sizeof inputs, values, 16, values, 16, values, 16, values, 1, values, 1,
+                                     .scale = 0.25f};
+    lowbit_deltanet layer;
+    OK(lowbit_deltanet_init(&layer, &cpu, 1, 1, 16, 16));
+    OK(lowbit_deltanet_run(&layer, &inputs, state, 16 * 16, output, 16, scratch, sizeof scratch, 0, 1));
+    CHECK(output[15] == 4);
+}
+
 int main(void) {
     for (int i = 0; i < ROWS * COLS; i++) values[i] = (float)(i / COLS + 1);
     OK(lowbit_cpu_detect(&cpu));
     score();
     attend();
+    recur();
     return 0;
 }

@@ -142,6 +142,29 @@ fn a_nan_or_a_huge_decay_stays_in_its_head() {
 }
 
 #[test]
+fn the_grouping_must_be_stated_where_the_two_differ() {
+    for (heads, key_heads) in [(1, 1), (4, 1), (4, 4), (4, 2), (6, 3)] {
+        let layer = DeltaNet::new(Cpu::detect(), heads, key_heads, 16, 16).unwrap();
+        let keys = Vec::from_iter((0..16 * key_heads).map(|at| at as f32));
+        let (values, betas) = (vec![1.0; 16 * heads], vec![0.5; heads]);
+        let [unstated, tiled, adjacent] = [None, Some(Grouping::Tiled), Some(Grouping::Adjacent)]
+            .map(|grouping| {
+                let mut inputs = Inputs::new(&keys, &keys, &values, &betas, &betas);
+                inputs.grouping = grouping.unwrap_or(inputs.grouping);
+                let (mut state, mut output) =
+                    (vec![0.0; layer.state_len()], vec![0.0; values.len()]);
+                let scratch = &mut vec![0; layer.scratch_bytes()];
+                layer.run(&inputs, &mut state, &mut output, scratch).map(|()| output)
+            });
+        if tiled == adjacent {
+            assert_eq!(unstated.unwrap(), tiled.unwrap());
+        } else {
+            assert!(unstated.unwrap_err().to_string().contains("grouping"));
+        }
+    }
+}
+
+#[test]
 fn what_does_not_fit_is_refused_before_anything_is_written() {
     for [heads, key_heads, key, value] in [
         [0, 1, 16, 16],

@@ -47,7 +47,7 @@ impl DeltaNet {
         [key_size, value_size]: [usize; 2],
         tokens: usize,
     ) -> Self {
-        let (per_channel, grouping, gap, parts) = Default::default();
+        let (per_channel, gap, parts) = Default::default();
         let (forgetting, numbers, seed) = (0.1, Numbers::Gaussian, 1);
         Self {
             heads,
@@ -57,7 +57,7 @@ impl DeltaNet {
             tokens,
             per_channel,
             forgetting,
-            grouping,
+            grouping: Grouping::Tiled,
             gap,
             numbers,
             seed,

@@ -2,12 +2,12 @@
 
 use core::ops::Range;
 
-use lowbit::{Activations, Cpu, Kernel, Layout, Matrix, Product};
+use lowbit::{Cpu, Kernel, Layout, Matrix, Preparation, Product, Tokens};
 
 use crate::case::{JUNK, product, repeat};
 use crate::{Bits, Engine, Error, Input, Platform, Recipe, Rng, Run, UNWRITTEN, Weights};
 
-/// The most tokens that are prepared at a time, as [`Activations`] advises.
+/// The most tokens that are prepared at a time, as [`lowbit::Activations`] advises.
 const PIECE: usize = 64;
 /// No tile has more rows, so a copy that starts at a multiple of this starts a tile.
 const TILE_ROWS: usize = 64;
@@ -68,8 +68,8 @@ pub struct Matmul<'a> {
     pub gaps: [usize; 2],
     /// The parts that the product is split into, if it is split.
     pub parts: Option<usize>,
-    /// The rows that are split off before that, and run last.
-    pub split_at: Option<usize>,
+    /// The rows that are sliced off before that, and run last.
+    pub cut_at: Option<usize>,
 }
 
 impl<'a> Matmul<'a> {
@@ -87,7 +87,7 @@ impl<'a> Matmul<'a> {
             view: View::Whole,
             gaps: [0; 2],
             parts: None,
-            split_at: None,
+            cut_at: None,
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Matmul<'a> {
             parts: Some(rng.below(8)).filter(|_| !rng.one_in(4)),
             ..Self::new(kernel, [rows, cols, batch])
         };
-        case.split_at = Some(rng.below(case.viewed().len() + 1)).filter(|_| rng.one_in(3));
+        case.cut_at = Some(rng.below(case.viewed().len() + 1)).filter(|_| rng.one_in(3));
         case
     }
 
@@ -268,7 +268,7 @@ impl<'a> Matmul<'a> {
         cpu: Cpu,
         platform: &P,
     ) -> Result<Multiplier<P>, P::Error> {
-        let Self { batch, gaps, parts, split_at, .. } = *self;
+        let Self { batch, gaps, parts, cut_at, .. } = *self;
         let (prepared, rows) = (self.prepared_bytes(cpu)?, self.viewed().len());
         let strided = |len: usize, gap: usize| {
             platform.filled(UNWRITTEN, product([batch, len + gap]).saturating_sub(gap))
@@ -281,7 +281,7 @@ impl<'a> Matmul<'a> {
             batch,
             gaps,
             parts,
-            split_at,
+            cut_at,
         })
     }
 
@@ -303,7 +303,7 @@ pub struct Multiplier<P: Platform> {
     batch: usize,
     gaps: [usize; 2],
     parts: Option<usize>,
-    split_at: Option<usize>,
+    cut_at: Option<usize>,
 }
 
 impl<P: Platform> Multiplier<P> {
@@ -313,22 +313,23 @@ impl<P: Platform> Multiplier<P> {
         let [from, to] = [cols + self.gaps[0], self.rows + self.gaps[1]];
         for first in (0..self.batch.max(1)).step_by(PIECE) {
             let batch = (self.batch - first).min(PIECE);
-            let input = &self.input[first * from..];
-            let activations =
-                Activations::prepare_strided(layout, input, batch, from, &mut self.prepared)?;
+            let tokens = Tokens::new(&self.input[first * from..], batch, from);
+            let activations = Preparation::new(layout, tokens, &mut self.prepared)?.finish();
             let output = &mut self.output[first * to..];
-            if (self.parts, self.split_at, self.gaps[1]) == (None, None, 0) {
+            if (self.parts, self.cut_at, self.gaps[1]) == (None, None, 0) {
                 weights.mul(&activations, &mut output[..batch * to])?;
                 continue;
             }
-            let product = weights.product(&activations, output, to)?;
-            let parts = self.parts.unwrap_or(1);
-            if let Some(row) = self.split_at {
-                // The later rows go first, so that the earlier ones would be seen to spill over.
-                let (before, after) = product.split_at(row)?;
-                platform.share(after.split(parts).chain([before]), Product::run, drop);
-            } else {
-                platform.share(product.split(parts), Product::run, drop);
+            // The later rows go first, so that the earlier ones would be seen to spill over.
+            let cut = self.cut_at.unwrap_or(0);
+            for (rows, parts) in [(cut..self.rows, self.parts.unwrap_or(1)), (0..cut, 1)] {
+                let output = output.get_mut(rows.start..).unwrap_or_default();
+                let slice = weights.slice(rows)?;
+                platform.share(
+                    slice.product(&activations, output, to)?.split(parts),
+                    Product::run,
+                    drop,
+                );
             }
         }
         Ok(())

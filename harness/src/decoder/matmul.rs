@@ -69,14 +69,13 @@ impl Multiplier {
     }
 }
 
-/// Prepares `tokens` on the pool, with their outliers protected, in a `buffer` that grows to fit.
+/// Prepares `tokens` on the pool, in a `buffer` that grows to fit.
 pub fn prepare<'a>(
     pool: &Pool,
     layout: Layout,
     tokens: Tokens<'_>,
     buffer: &'a mut Vec<u8>,
 ) -> Result<Activations<'a>> {
-    let layout = layout.protect_outliers();
     buffer.resize(buffer.len().max(layout.activation_bytes(tokens.batch())?), 0);
     let mut preparation = Preparation::new(layout, tokens, buffer)?;
     let parts = parts(pool).min(tokens.batch() * layout.cols() / ACTIVATIONS_PER_PART);

@@ -62,7 +62,7 @@ impl Packed {
         let layout =
             Layout::new(cpu, Kernel::for_format(format), rows, cols).map_err(Error::wrap)?;
         let storage = Aligned(vec![0; layout.packed_bytes() + CACHE_LINE - 1]);
-        let matrix = Matrix::pack(layout.protect_outliers(), &weights.data()?, storage);
+        let matrix = Matrix::pack(layout, &weights.data()?, storage);
         Ok(Some(Self(matrix.map_err(Error::wrap)?)))
     }
 

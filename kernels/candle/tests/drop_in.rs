@@ -57,12 +57,12 @@ fn every_type_agrees_with_candle_and_those_with_a_kernel_use_it() -> Result<()> 
 }
 
 #[test]
-fn the_bits_are_those_of_the_protected_reference_on_any_threads() -> Result<()> {
+fn the_bits_are_those_of_the_reference_on_any_threads() -> Result<()> {
     let (linear, mut input) = (both(Q2K)?.0, values(&noise(&[150, COLS])));
     input.iter_mut().step_by(999).for_each(|value| *value = 100.0);
     let (kernel, mut expected) = (linear.kernel().unwrap(), vec![0.0; 150 * ROWS]);
     kernel
-        .protected_reference(&weights(Q2K).data()?, COLS, &input, &mut expected, &mut [0.0; COLS])
+        .reference(&weights(Q2K).data()?, COLS, &input, &mut expected)
         .unwrap();
     let input = Tensor::from_vec(input, (150, COLS), &Device::Cpu)?;
     for threads in [1, 2, 5] {

@@ -52,11 +52,14 @@
 // Drops the lightest keys while their share of the softmax stays at most `pruning_share`.
 #define LOWBIT_PRUNING_MASS 2
 
-// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
-#define LOWBIT_GROUPING_TILED 0
+// The caller has not said which heads share a key. That is refused if `1 < key_heads < heads`.
+#define LOWBIT_GROUPING_UNSTATED 0
 
 // Head `h` takes key head `h / (heads / key_heads)`, as in Hugging Face checkpoints.
 #define LOWBIT_GROUPING_ADJACENT 1
+
+// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
+#define LOWBIT_GROUPING_TILED 2
 
 // Every token.
 #define LOWBIT_SELECT_FULL 0
@@ -250,7 +253,7 @@ typedef struct lowbit_deltanet_inputs {
     size_t betas_len;
     // The factor on the queries, from 1e-9 to 1e9. Zero means `1 / sqrt(key_size)`.
     float scale;
-    // One of `LOWBIT_GROUPING_*`.
+    // One of `LOWBIT_GROUPING_*`. It must be stated if `1 < key_heads < heads`.
     uint32_t grouping;
     // Unless all are zero: the floats from one token to the next in the queries, keys and values.
     size_t token_strides[3];
@@ -417,7 +420,7 @@ lowbit_status lowbit_cpu_set_caches(struct lowbit_cpu *cpu, size_t l1_bytes, siz
 // The name of the tier that `cpu` uses, as a static string; null if `cpu` is not valid.
 const char *lowbit_cpu_tier(const struct lowbit_cpu *cpu);
 
-// The library's version, such as "0.1.0", as a static string.
+// The library's version, as "MAJOR.MINOR.PATCH" in a static string.
 const char *lowbit_version(void);
 
 // Lists the tiers of all architectures, such as "neon", as static strings; null after the last.
@@ -453,13 +456,6 @@ lowbit_status lowbit_layout_init(struct lowbit_layout *layout,
                                  const char *kernel,
                                  size_t rows,
                                  size_t cols);
-
-// Makes activations that are prepared with this layout keep their outliers apart, so that a few huge
-// ones do not coarsen the rest. Real models have them, so a runtime should ask for this. It changes
-// the bits of tokens that have outliers, and up to doubles `activation_bytes`, for the kernels that
-// need it. A matrix takes either kind of activations, and makes this kind in lowbit_mul_tokens and in
-// a head if its own layout says so.
-lowbit_status lowbit_layout_protect_outliers(struct lowbit_layout *layout);
 
 // Sets `shares` to 1 if activations prepared with either layout serve matrices of the other, else to 0.
 lowbit_status lowbit_layout_shares_activations(const struct lowbit_layout *layout,

@@ -1,7 +1,6 @@
 //! Attention.
 
 use std::ffi::c_void;
-use std::mem::offset_of;
 
 use lowbit::attention::{
     Attention, Cache, Element, Inputs, Mask, Pruning, Stats, Strides, Visible,
@@ -274,9 +273,7 @@ pub unsafe extern "C" fn lowbit_attention_run(
     // SAFETY: the header's rules. Only this part runs, and no other part has its rows.
     guard(|| unsafe {
         let stats = (!stats.is_null()).then(|| Growable::new("stats", stats)).transpose()?;
-        let inputs =
-            Growable::grown("inputs", inputs, offset_of!(lowbit_attention_inputs, mask_f16))?
-                .read()?;
+        let inputs = Growable::new("inputs", inputs)?.read()?;
         apart("queries and output", (inputs.queries, inputs.queries_len), (output, output_len))?;
         let output = buffer("output", output, output_len)?;
         let scratch = slice_mut("scratch", scratch.cast(), scratch_bytes)?;

@@ -29,7 +29,7 @@ macro_rules! c_names {
 static TIER_NAMES: &[[u8; NAME_BYTES]] = &c_names!(Tier);
 static KERNEL_NAMES: &[[u8; NAME_BYTES]] = &c_names!(Kernel);
 
-/// The library's version, such as "0.1.0", as a static string.
+/// The library's version, as "MAJOR.MINOR.PATCH" in a static string.
 #[unsafe(no_mangle)]
 pub extern "C" fn lowbit_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

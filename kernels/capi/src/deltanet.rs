@@ -9,10 +9,12 @@ use crate::cpu::lowbit_cpu;
 use crate::handle::{Handle, Slot, load};
 use crate::status::{Result, guard, lowbit_status, unknown};
 
-/// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
-pub const LOWBIT_GROUPING_TILED: u32 = 0;
+/// The caller has not said which heads share a key. That is refused if `1 < key_heads < heads`.
+pub const LOWBIT_GROUPING_UNSTATED: u32 = 0;
 /// Head `h` takes key head `h / (heads / key_heads)`, as in Hugging Face checkpoints.
 pub const LOWBIT_GROUPING_ADJACENT: u32 = 1;
+/// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
+pub const LOWBIT_GROUPING_TILED: u32 = 2;
 
 /// The heads of a layer of the gated delta rule, and the tier that computes it.
 #[repr(C)]
@@ -46,7 +48,7 @@ pub struct lowbit_deltanet_inputs {
     pub betas_len: usize,
     /// The factor on the queries, from 1e-9 to 1e9. Zero means `1 / sqrt(key_size)`.
     pub scale: f32,
-    /// One of `LOWBIT_GROUPING_*`.
+    /// One of `LOWBIT_GROUPING_*`. It must be stated if `1 < key_heads < heads`.
     pub grouping: u32,
     /// Unless all are zero: the floats from one token to the next in the queries, keys and values.
     pub token_strides: [usize; 3],
@@ -73,6 +75,7 @@ impl lowbit_deltanet_inputs {
         inputs.scale = (self.scale != 0.0).then_some(self.scale);
         inputs.token_strides = (self.token_strides != [0; 3]).then_some(self.token_strides);
         inputs.grouping = match self.grouping {
+            LOWBIT_GROUPING_UNSTATED => Grouping::Unstated,
             LOWBIT_GROUPING_TILED => Grouping::Tiled,
             LOWBIT_GROUPING_ADJACENT => Grouping::Adjacent,
             other => return Err(unknown("value of `grouping`", other)),

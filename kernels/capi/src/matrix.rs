@@ -103,19 +103,6 @@ pub unsafe extern "C" fn lowbit_layout_init(
     })
 }
 
-/// Makes activations that are prepared with this layout keep their outliers apart, so that a few huge
-/// ones do not coarsen the rest. Real models have them, so a runtime should ask for this. It changes
-/// the bits of tokens that have outliers, and up to doubles `activation_bytes`, for the kernels that
-/// need it. A matrix takes either kind of activations, and makes this kind in lowbit_mul_tokens and in
-/// a head if its own layout says so.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn lowbit_layout_protect_outliers(
-    layout: *mut lowbit_layout,
-) -> lowbit_status {
-    // SAFETY: the header's rules.
-    guard(|| unsafe { Slot::new(layout)?.store(load(layout)?.protect_outliers()) })
-}
-
 /// Sets `shares` to 1 if activations prepared with either layout serve matrices of the other, else to 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_layout_shares_activations(

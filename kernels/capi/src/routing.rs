@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 
+use lowbit::Outputs;
 use lowbit::experts::{Choice, FloatMatrix, FloatType, Router, Scoring};
 
 use crate::arguments::{self, Growable, apart, share, slice, slice_mut};
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn lowbit_float_mul(
         apart("input and output", (input, input_len), (output, output_len))?;
         let (input, output) =
             (slice("input", input, input_len)?, arguments::buffer("output", output, output_len)?);
-        let product = load(matrix)?.product_from_pointer(input, output, stride)?;
+        let product = load(matrix)?.product_into(input, Outputs::from_pointer(output, stride))?;
         if let Some(product) = share(part, parts, |parts| product.split(parts))? {
             product.run();
         }

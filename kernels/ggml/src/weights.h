@@ -32,7 +32,6 @@ class Weights {
     size_t activation_bytes(size_t batch) const { return GGML_PAD(spare_bytes + batch * token_bytes, LINE); }
 
     ggml_tensor &tensor;
-    // With outliers protected.
     lowbit_layout layout;
     lowbit_matrix matrix;
     size_t token_bytes;

@@ -1,19 +1,13 @@
 //! The constants and the per-row arithmetic that fix the bits of the fast paths. The reference
 //! spells out its own, so that a fault here fails the tests.
 
-use core::array::from_fn;
-
 use super::{Element, Pruning};
 
 /// A dot product is this many interleaved sums, added pairwise at the end.
 pub(super) const DOT_LANES: usize = 8;
-/// A sum over keys is this many interleaved sums, folded in halves at the end. Such folding gives the
-/// same bits for any rotation of the lanes, so it does not matter where a visible range starts.
-pub(super) const SUM_LANES: usize = 16;
 
-/// A row that keeps no more keys than this adds them up in one go.
-pub(super) const ONE_SUM_KEYS: usize = 512;
-/// Any other does so in runs this long, in each of which rounding loses at most 1.6e-5 of the sum.
+/// Sums over keys go in runs this long, in each of which rounding loses at most 1.6e-5 of the sum. In one
+/// long sum, the small terms after a large one would vanish.
 pub(super) const RUN: usize = 256;
 
 /// The score of a key that is masked or out of range.
@@ -52,14 +46,6 @@ pub(super) fn spare_bits(element: Element) -> u32 {
 
 /// The same for a weight times the scale of a Q8_0 block, which then meets the 7 bits of a level.
 pub(super) const FACTOR_SPARE_BITS: u32 = (1 << 7) - 1;
-
-/// Combines the running results of a sweep over keys, in halves.
-#[inline(always)]
-pub(super) fn fold(lanes: [f32; SUM_LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let eight: [f32; 8] = from_fn(|lane| combine(lanes[lane], lanes[lane + 8]));
-    let [a, b, c, d] = from_fn(|lane| combine(eight[lane], eight[lane + 4]));
-    combine(combine(a, c), combine(b, d))
-}
 
 /// How a row picks its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,6 +16,8 @@ const HIDDEN: f32 = f32::NEG_INFINITY;
 const LOWEST_GAP: f32 = -27.5;
 /// More than such a key would have had.
 const WEIGHTLESS: f32 = 1.2e-12;
+/// Keys are added up this many at a time. In one long sum, the small terms after a large one would vanish.
+const RUN: usize = 256;
 
 /// `scores` and `estimates` each have room for a float per position.
 pub(super) fn attend(
@@ -72,19 +74,17 @@ impl Row<'_> {
         let mut terms = gaps.iter().filter(|&&gap| dropped.is_none() || gap != HIDDEN).peekable();
         let kept = terms.clone().count().min(visible);
 
-        // In one long sum, the small terms after a large one would vanish.
-        let run = if kept > 512 { 256 } else { usize::MAX };
         let mut total = 0.0;
         while terms.peek().is_some() {
-            total += f64::from(sum(terms.by_ref().take(run).map(|&gap| weight(gap))));
+            total += f64::from(sum(terms.by_ref().take(RUN).map(|&gap| weight(gap))));
         }
         let total = (total + f64::from(sink)) as f32;
 
         let mut sums = [0.0; Attention::MAX_HEAD_SIZE];
         let sums = &mut sums[..output.len()];
         output.fill(0.0);
-        for (index, gaps) in gaps.chunks(run).enumerate() {
-            for (position, &gap) in (seen.start + index * run..).zip(gaps) {
+        for (index, gaps) in gaps.chunks(RUN).enumerate() {
+            for (position, &gap) in (seen.start + index * RUN..).zip(gaps) {
                 if weight(gap) != 0.0 {
                     self.add_value(position, weight(gap), sums);
                 }

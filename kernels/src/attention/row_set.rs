@@ -104,9 +104,9 @@ impl<'a> RowSet<'a> {
         let mut weights = [Weights::default(); SET_ROWS];
         let stats = self.weigh(scratch, &mut weights);
 
-        let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::NONE; SET_ROWS]);
+        let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::default(); SET_ROWS]);
         for row in 0..self.strips().last().map_or(0, |strip| strip.rows.end) {
-            runs[row] = adder.begin(&mut scratch.sums, row, &self.seen[row], weights[row].in_runs);
+            runs[row] = adder.begin(&mut scratch.sums, row, self.seen[row].start);
         }
         self.blend_dense(scratch, &mut runs);
         self.blend_sparse(scratch, self.strips(), &weights, &mut runs);
@@ -114,16 +114,18 @@ impl<'a> RowSet<'a> {
             for row in strip.rows.clone() {
                 // SAFETY: the caller vouches for the row.
                 let output = unsafe { output.row(self.rows[row]) };
-                let Weights { factor, in_runs, .. } = weights[row];
+                let factor = weights[row].factor;
                 // A tile multiplies a V row by zero for a query that does not want it, which is
                 // harmless unless the row is not finite. Then the query is done again on its own.
-                if !adder.finish(&mut scratch.sums, row, in_runs, factor, output) && !strip.sparse {
+                if !adder.finish(&mut scratch.sums, row, &mut runs[row], factor, output)
+                    && !strip.sparse
+                {
                     weights[row].gathered =
                         Some(self.softmax(scratch, strip, row).gather_nonzero());
-                    runs[row] = adder.begin(&mut scratch.sums, row, &self.seen[row], in_runs);
+                    runs[row] = adder.begin(&mut scratch.sums, row, self.seen[row].start);
                     let alone = Strip { rows: row..row + 1, sparse: true, ..strip.clone() };
                     self.blend_sparse(scratch, &[alone], &weights, &mut runs);
-                    adder.finish(&mut scratch.sums, row, in_runs, factor, output);
+                    adder.finish(&mut scratch.sums, row, &mut runs[row], factor, output);
                 }
             }
         }

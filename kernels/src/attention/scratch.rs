@@ -5,7 +5,7 @@ use core::slice;
 use super::Attention;
 use super::inputs::Call;
 use super::loops::{BLEND_BLOCK, STAGE_KEYS, STAGE_ROWS};
-use super::numerics::ONE_SUM_KEYS;
+use super::numerics::RUN;
 use super::strip::{SKIP, Shown};
 use crate::error::{Result, at_least};
 use crate::simd::CHUNK;
@@ -38,7 +38,7 @@ pub(super) struct Scratch<'a> {
 pub(super) struct Sums<'a> {
     /// For each row, the weighted sum of the V rows of the run in hand.
     pub running: &'a mut [f32],
-    /// The same for the runs before it, if there are positions enough for runs.
+    /// The same for the runs before it, if there are positions enough for more than one.
     pub totals: &'a mut [f32],
     /// The distance between the rows of both.
     pub stride: usize,
@@ -62,7 +62,7 @@ pub(super) fn query_stride(shape: Attention) -> usize {
 fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 10] {
     let rows = batch.saturating_mul(shape.heads).min(SET_ROWS);
     let [key, value] = [shape.head_size, shape.value_size].map(|size| size.next_multiple_of(CHUNK));
-    let totals = if positions > ONE_SUM_KEYS { rows * value } else { 0 };
+    let totals = if positions > RUN { rows * value } else { 0 };
     let (stride, stage) = (stride(positions), (STAGE_KEYS * key).max(STAGE_ROWS * value));
     [
         rows * query_stride(shape),

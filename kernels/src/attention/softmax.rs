@@ -6,13 +6,13 @@ use super::Stats;
 use super::inputs::Call;
 use super::loops::{AHEAD, Loops};
 use super::mask::Biases;
-use super::numerics::{self as fixed, HIDDEN, ONE_SUM_KEYS, RUN, Rule};
+use super::numerics::{self as fixed, HIDDEN, RUN, Rule};
 use super::picks::{for_each_bit, scatter};
 use super::row::Row;
 use super::scratch::Scratch;
 use super::strip::{Shown, Strip};
 use crate::math::constants::FLOOR;
-use crate::simd::{CHUNK, Chunk, Vector, in_chunks};
+use crate::simd::{CHUNK, Chunk, Vector, fold, in_chunks};
 
 /// What the softmax of a row came to.
 #[derive(Clone, Copy, Default)]
@@ -22,8 +22,6 @@ pub(super) struct Weights {
     /// How many weights there are, if they stand side by side from the row's first position on, with
     /// their keys listed in `Scratch::kept`. If not, each stands at its key's position.
     pub gathered: Option<usize>,
-    /// Whether there are too many for one sum.
-    pub in_runs: bool,
 }
 
 /// One row's share of the scratch. Keys and chunks count from the first position that it sees.
@@ -50,9 +48,7 @@ struct Total {
 }
 
 impl Total {
-    fn new(in_runs: bool) -> Self {
-        Self { earlier: 0.0, lanes: [0.0; CHUNK], run_end: if in_runs { 0 } else { usize::MAX } }
-    }
+    const ZERO: Self = Self { earlier: 0.0, lanes: [0.0; CHUNK], run_end: RUN / CHUNK };
 
     /// Turns some chunks of `scores` into weights, and adds those.
     fn weigh(
@@ -75,7 +71,7 @@ impl Total {
     }
 
     fn sum(&self) -> f64 {
-        self.earlier + f64::from(fixed::fold(self.lanes, |a, b| a + b))
+        self.earlier + f64::from(fold(self.lanes, |a, b| a + b))
     }
 }
 
@@ -132,19 +128,18 @@ impl<'a> Softmax<'a> {
         }
         if !best.is_finite() {
             let factor = if best == HIDDEN { 1.0 } else { f32::NAN };
-            let weights = Weights { factor, gathered: Some(0), in_runs: false };
+            let weights = Weights { factor, gathered: Some(0) };
             return (weights, Stats::row(visible, visible, 0.0));
         }
 
         let with_sink = |total: Total| (total.sum() + f64::from(sink_weight)) as f32;
         let dropped = match rule {
             Rule::KeepAll => {
-                let in_runs = visible > ONE_SUM_KEYS;
-                let mut total = Total::new(in_runs);
+                let mut total = Total::ZERO;
                 each_piece(self.strip, self.shown, &self.seen, |chunks| {
                     total.weigh(loops, self.scores, chunks, best, spare_bits);
                 });
-                let weights = Weights { factor: 1.0 / with_sink(total), gathered: None, in_runs };
+                let weights = Weights { factor: 1.0 / with_sink(total), gathered: None };
                 return (weights, Stats::row(visible, visible, 0.0));
             }
             Rule::Gap(least) => {
@@ -161,12 +156,11 @@ impl<'a> Softmax<'a> {
 
         let kept = self.gather();
         self.scores.as_flattened_mut()[kept..kept.next_multiple_of(CHUNK)].fill(HIDDEN);
-        let in_runs = kept > ONE_SUM_KEYS;
-        let mut total = Total::new(in_runs);
+        let mut total = Total::ZERO;
         total.weigh(loops, self.scores, 0..kept.div_ceil(CHUNK), best, spare_bits);
         let total = with_sink(total);
         let stats = Stats::row(visible, kept, fixed::dropped_share(dropped, visible - kept, total));
-        (Weights { factor: 1.0 / total, gathered: Some(kept), in_runs }, stats)
+        (Weights { factor: 1.0 / total, gathered: Some(kept) }, stats)
     }
 
     /// Leaves a weight at every position that the strip reads: zero for a key that this row has not.

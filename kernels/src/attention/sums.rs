@@ -1,7 +1,5 @@
 //! Weighted sums of V rows of any size and type, from loops that know only whole chunks.
 
-use core::ops::Range;
-
 use super::Element;
 use super::cache::{Block, Padded};
 use super::loops::{BLEND_BLOCK, Loops, Table};
@@ -10,13 +8,14 @@ use super::scratch::Sums;
 use crate::math::Q8_0_LEN;
 use crate::simd::{CHUNK, Chunk};
 
-/// The position at which a row's next run starts.
-#[derive(Clone, Copy)]
-pub(super) struct Runs(usize);
-
-impl Runs {
-    /// For a row that is one sum.
-    pub const NONE: Self = Self(usize::MAX);
+/// How far a row's sum of V rows has got. It is added up in runs of [`RUN`] positions: the run in hand in
+/// `Sums::running`, and the earlier ones in `Sums::totals`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Runs {
+    /// The position at which the next run starts.
+    end: usize,
+    /// Whether a run has ended. Until then the totals are zero, and their memory is not touched.
+    has_totals: bool,
 }
 
 /// The rows of a block that one query adds, and how many: see `ProductLoops::blend_listed`.
@@ -32,36 +31,35 @@ fn chunks(sums: &mut [f32], stride: usize, row: usize) -> &mut [Chunk] {
 }
 
 impl Adder {
-    /// Clears a row's sums.
-    pub fn begin(
-        self,
-        sums: &mut Sums<'_>,
-        row: usize,
-        seen: &Range<usize>,
-        in_runs: bool,
-    ) -> Runs {
+    /// Clears the sums of a row whose first key is at `first`.
+    pub fn begin(self, sums: &mut Sums<'_>, row: usize, first: usize) -> Runs {
         chunks(sums.running, sums.stride, row).fill([0.0; CHUNK]);
-        if !in_runs {
-            return Runs::NONE;
-        }
-        chunks(sums.totals, sums.stride, row).fill([0.0; CHUNK]);
-        Runs(seen.start + RUN)
+        Runs { end: first + RUN, has_totals: false }
     }
 
     /// Makes the run of `position` the one in hand, and returns its end. Carrying twice changes
     /// nothing, so runs without a key can be passed over.
     #[inline(always)]
     pub fn reach(self, sums: &mut Sums<'_>, row: usize, runs: &mut Runs, position: usize) -> usize {
-        if position >= runs.0 {
-            self.carry(sums, row);
-            runs.0 += ((position - runs.0) / RUN + 1) * RUN;
+        if position >= runs.end {
+            self.carry(sums, row, runs);
+            runs.end += ((position - runs.end) / RUN + 1) * RUN;
         }
-        runs.0
+        runs.end
     }
 
-    fn carry(self, sums: &mut Sums<'_>, row: usize) {
+    /// Adds the run in hand to the totals. What that addition loses starts the next run.
+    fn carry(self, sums: &mut Sums<'_>, row: usize, runs: &mut Runs) {
         let totals = chunks(sums.totals, sums.stride, row);
-        self.loops.carry(totals, chunks(sums.running, sums.stride, row));
+        let running = chunks(sums.running, sums.stride, row);
+        if runs.has_totals {
+            self.loops.carry(totals, running);
+        } else {
+            // Adding to zero loses nothing.
+            totals.copy_from_slice(running);
+            running.fill([0.0; CHUNK]);
+            runs.has_totals = true;
+        }
     }
 
     /// Writes a row's sums times `factor`, and tells whether they are all finite.
@@ -69,14 +67,15 @@ impl Adder {
         self,
         sums: &mut Sums<'_>,
         row: usize,
-        in_runs: bool,
+        runs: &mut Runs,
         factor: f32,
         output: &mut [f32],
     ) -> bool {
-        if in_runs {
-            self.carry(sums, row);
+        if runs.has_totals {
+            self.carry(sums, row, runs);
         }
-        let sums = chunks(if in_runs { sums.totals } else { sums.running }, sums.stride, row);
+        let sums =
+            chunks(if runs.has_totals { sums.totals } else { sums.running }, sums.stride, row);
         let (whole, last) = sums.split_at(output.len() / CHUNK);
         let mut finite = self.loops.normalize(output.as_chunks_mut().0, whole, factor);
         if !last.is_empty() {

@@ -1,4 +1,7 @@
 //! Detection on AArch64. NEON is part of the target; the operating system reports the rest.
+//!
+//! The report holds for every core. Exynos 9810, whose kernel is known to advertise what only its little
+//! cores have, does so for atomics and f16 arithmetic. No tier uses those, and it reports no dot product.
 
 use super::Tier;
 

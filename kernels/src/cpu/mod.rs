@@ -50,9 +50,9 @@ use hints::Hints;
 /// use lowbit::{Cpu, Tier};
 ///
 /// let cpu = Cpu::detect();
-/// // For a system that advertises more than some of its cores have.
-/// let careful = cpu.capped(Tier::Neon);
-/// assert_ne!(careful.tier(), Tier::Dotprod);
+/// // A lower tier, to compare their speeds.
+/// let lower = cpu.capped(Tier::Neon);
+/// assert_ne!(lower.tier(), Tier::Dotprod);
 /// assert_eq!(cpu.with_tier(Tier::Scalar), Ok(Cpu::SCALAR));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

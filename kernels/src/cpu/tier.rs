@@ -16,12 +16,12 @@ pub enum Tier {
     Neon,
     /// ARMv8.2 with the dot-product extension.
     Dotprod,
+    /// ARMv8.6 with the int8 matrix multiply: Armv9 phones, Apple M2, Graviton 3.
+    I8mm,
     /// x86-64 with AVX2, FMA and F16C: Haswell and later.
     Avx2,
     /// x86-64 with AVX-512 F, BW, DQ, VL, VNNI and VBMI: Ice Lake, Zen 4 and later.
     Avx512,
-    /// ARMv8.6 with the int8 matrix multiply: Armv9 phones, Apple M2, Graviton 3.
-    I8mm,
 }
 
 impl Tier {
@@ -31,9 +31,9 @@ impl Tier {
         Self::Armv7,
         Self::Neon,
         Self::Dotprod,
+        Self::I8mm,
         Self::Avx2,
         Self::Avx512,
-        Self::I8mm,
     ];
 
     /// The lowercase name, which [`str::parse`] reads back.

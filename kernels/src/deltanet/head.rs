@@ -117,7 +117,7 @@ impl<'a> Head<'a> {
         let scale = inputs.scale.unwrap_or(1.0 / libm::sqrtf(shape.key_size as f32));
         let start = shape.key_size
             * match inputs.grouping {
-                Grouping::Tiled => self.index % shape.key_heads,
+                Grouping::Tiled | Grouping::Unstated => self.index % shape.key_heads,
                 Grouping::Adjacent => self.index / (shape.heads / shape.key_heads),
             };
         let (width, mut overlaps) = (shape.key_size / CHUNK, [0.0; TOKENS]);

@@ -4,11 +4,16 @@ use super::DeltaNet;
 use crate::error::{Error, Result, at_least, exactly, product, span, whole_runs};
 
 /// Which heads share a query and a key.
+///
+/// It depends on where the weights came from, and the wrong one gives wrong results that no check can
+/// see. The two agree only if there is one key head, or one for each head.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Grouping {
-    /// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
+    /// The caller has not said. A call is refused if the two groupings differ for its layer.
     #[default]
+    Unstated,
+    /// Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
     Tiled,
     /// Head `h` takes key head `h / (heads / key_heads)`, as in Hugging Face checkpoints.
     Adjacent,
@@ -31,7 +36,7 @@ pub struct Inputs<'a> {
     pub betas: &'a [f32],
     /// The factor on the queries, from 1e-9 to 1e9; `1 / sqrt(key_size)` by default.
     pub scale: Option<f32>,
-    /// Which heads share a query and a key.
+    /// Which heads share a query and a key. It must be stated if `1 < key_heads < heads`.
     pub grouping: Grouping,
     /// The floats from one token to the next in the queries, the keys and the values, if they are not
     /// side by side.
@@ -90,6 +95,12 @@ impl<'a> Call<'a> {
         exactly("output", output_len, product(tokens, widths[2])?)?;
         if inputs.scale.is_some_and(|scale| !(1e-9..=1e9).contains(&scale)) {
             return Err(Error::Invalid { what: "the scale must be 1e-9 to 1e9" });
+        }
+        if inputs.grouping == Grouping::Unstated && 1 < key_heads && key_heads < heads {
+            return Err(Error::Invalid {
+                what: "these heads share keys, so the grouping must be stated: tiled for GGUF weights, \
+                       or adjacent for Hugging Face's",
+            });
         }
         let strides = inputs.token_strides.unwrap_or(widths);
         Ok(Self { shape, inputs: *inputs, tokens, strides, per_channel })

@@ -117,7 +117,8 @@ impl DeltaNet {
     /// # Errors
     ///
     /// [`Error::Length`], [`Error::TooSmall`] or [`Error::Overflow`] if a slice does not fit the shape,
-    /// and [`Error::Invalid`] for a scale outside the range that [`Inputs`] gives.
+    /// and [`Error::Invalid`] for a scale outside the range that [`Inputs`] gives, or a [`Grouping`]
+    /// that must be stated and is not.
     pub fn job<'a>(
         self,
         inputs: &Inputs<'a>,

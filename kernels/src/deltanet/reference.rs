@@ -12,7 +12,7 @@ pub(super) fn run(call: &Call<'_>, state: &mut [f32], output: &mut [f32]) {
     for (index, output) in output.chunks_mut(value_size).enumerate() {
         let (token, head) = (index / heads, index % heads);
         let key_head = match inputs.grouping {
-            Grouping::Tiled => head % key_heads,
+            Grouping::Tiled | Grouping::Unstated => head % key_heads,
             Grouping::Adjacent => head / (heads / key_heads),
         };
         let [mut query, mut key, mut decay] = [[0.0; DeltaNet::MAX_SIZE]; 3];

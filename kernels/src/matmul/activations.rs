@@ -11,7 +11,7 @@ use crate::{Layout, Preparation, Tokens};
 /// Prepare them once and use them for every matrix that agrees in those three, whatever its row
 /// count: Q, K and V, or the gate and up matrices of every chosen expert. Some kernels also
 /// [share them](Layout::shares_activations). A [`Preparation`] makes them on several threads, or from
-/// listed rows.
+/// strided or listed rows.
 ///
 /// Tables take up to nine bytes for each activation. A batch of 32 to 64 tokens already runs at full
 /// speed, so feed a long prompt in pieces of that size, whose tables stay in the cache. A
@@ -40,23 +40,8 @@ impl<'a> Activations<'a> {
     /// `buffer` is shorter than [`Layout::activation_bytes`].
     pub fn prepare(layout: Layout, input: &[f32], buffer: &'a mut [u8]) -> Result<Self> {
         let batch = error::whole_runs("input", input.len(), layout.cols())?;
-        Self::prepare_strided(layout, input, batch, layout.cols(), buffer)
-    }
-
-    /// Prepares `batch` tokens that start `stride` values apart in `input`.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::TooSmall`] if `stride` is less than a row, `input` ends before the last token does,
-    /// or `buffer` is shorter than [`Layout::activation_bytes`].
-    pub fn prepare_strided(
-        layout: Layout,
-        input: &[f32],
-        batch: usize,
-        stride: usize,
-        buffer: &'a mut [u8],
-    ) -> Result<Self> {
-        Preparation::new(layout, Tokens::new(input, batch, stride), buffer).map(Preparation::finish)
+        let tokens = Tokens::new(input, batch, layout.cols());
+        Preparation::new(layout, tokens, buffer).map(Preparation::finish)
     }
 
     /// # Safety
@@ -102,7 +87,7 @@ impl<'a> Activations<'a> {
         (self.start.wrapping_add(at), prepare)
     }
 
-    /// The place of one block of a token's outliers, in a layout that protects them. They are never paired.
+    /// The place of one block of a token's outliers, for a coarse kernel. They are never paired.
     pub(super) fn outlier_block(&self, token: usize, block: usize) -> *mut u8 {
         self.block(self.batch, block).0.wrapping_add(token * self.layout.outlier_stride())
     }

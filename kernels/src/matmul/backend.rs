@@ -3,6 +3,7 @@
 //! The driver does every check, and handles tails, splitting and cache blocking. An inner loop sees
 //! only whole tiles.
 
+use super::outliers::reference::Reference;
 use crate::Cpu;
 use crate::error::{self, Error, Result};
 
@@ -58,8 +59,7 @@ pub(crate) struct KernelSpec {
     pub format: &'static FormatSpec,
     /// The bound on the normalized mean squared error.
     pub max_error: f64,
-    /// `(weights, input, output)` for one token: `output.len()` raw rows of `input.len()` weights.
-    pub reference: fn(&[u8], &[f32], &mut [f32]),
+    pub reference: Reference,
     pub backend: fn(Cpu) -> &'static Backend,
 }
 
@@ -88,7 +88,7 @@ pub(crate) type Prepare = unsafe fn(Cpu, &[f32], *mut u8);
 pub(crate) struct Form {
     /// On one tier, kernels with the same name and block length read each other's activations.
     pub name: &'static str,
-    /// Whether it needs outliers kept apart. It is the same on every tier, and rules out raw loops.
+    /// Whether [outliers](super::outliers) are kept apart. It is the same on every tier, and rules out raw loops.
     pub coarse: bool,
 }
 

@@ -36,7 +36,7 @@ impl Output<'_> {
 
     /// A token's first result.
     #[inline(always)]
-    fn token(self, token: usize) -> *mut f32 {
+    pub fn token(self, token: usize) -> *mut f32 {
         let place = self.listed.map_or(token, |listed| listed[token] as usize);
         self.start.wrapping_add(place * self.stride)
     }
@@ -126,7 +126,7 @@ unsafe fn multiply_tiles(
                 }
             }
         }
-        if activations.layout().protects_outliers() {
+        if layout.is_coarse() {
             let rows = panel.start.max(wanted.start)..panel.end;
             for token in band {
                 let output = output.at(0, rows.start - wanted.start).token(token);

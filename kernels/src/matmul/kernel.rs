@@ -1,6 +1,7 @@
 //! The matmul kernels as values.
 
 use super::backend::KernelSpec;
+use super::outliers::reference::{self, Token};
 use crate::Cpu;
 use crate::error::{self, Result};
 use crate::names::named_constant;
@@ -9,6 +10,10 @@ use crate::names::named_constant;
 ///
 /// A kernel rounds the activations in its own way, so two kernels for one format differ in the low
 /// bits. Each gives the bits of its [reference](Kernel::reference) on every tier.
+///
+/// Real models have single activations that are hundreds of times the rest. The kernels that would suffer
+/// from one (the 2-bit table kernels, and those that round 256 activations with one scale) multiply such
+/// outliers apart from the rest. An outlier is over 32 times the mean magnitude of its window of 256.
 ///
 /// Kernels are constants rather than enum variants so that a program links only those it names.
 #[derive(Clone, Copy)]
@@ -53,8 +58,13 @@ impl Kernel {
         let rows = error::whole_runs("weights", weights.len(), self.0.format.row_bytes(cols)?)?;
         let batch = error::whole_runs("input", input.len(), cols)?;
         error::exactly("output", output.len(), error::product(batch, rows)?)?;
+        let coarse = (self.0.backend)(Cpu::SCALAR).form.coarse;
         for (input, output) in input.chunks_exact(cols).zip(output.chunks_exact_mut(rows.max(1))) {
-            (self.0.reference)(weights, input, output);
+            if coarse {
+                reference::multiply(self.0.reference, weights, input, output);
+            } else {
+                (self.0.reference)(weights, Token::whole(input), output);
+            }
         }
         Ok(())
     }

@@ -15,8 +15,8 @@ pub struct Layout {
     rows: usize,
     /// The blocks in a row.
     blocks: usize,
-    /// Set only for a kernel that needs it.
-    protected: bool,
+    /// Whether the kernel keeps [`outliers`] apart.
+    coarse: bool,
 }
 
 impl Layout {
@@ -29,25 +29,13 @@ impl Layout {
     pub fn new(cpu: Cpu, kernel: Kernel, rows: usize, cols: usize) -> Result<Self> {
         let row_bytes = kernel.0.format.row_bytes(cols)?;
         let blocks = cols / kernel.0.format.block_len;
-        let layout = Self { cpu, kernel, rows, blocks, protected: false };
+        let coarse = (kernel.0.backend)(cpu).form.coarse;
+        let layout = Self { cpu, kernel, rows, blocks, coarse };
         // Once these fit, no other size derived from the shape can overflow.
         let padded = rows.max(1).checked_next_multiple_of(layout.tile_rows());
         error::product(padded.ok_or(Error::Overflow)?, row_bytes)?;
         error::product(layout.blocks, layout.backend().prepared_bytes)?;
         Ok(layout)
-    }
-
-    /// Makes activations that are prepared with this layout keep their outliers apart, so that a few
-    /// huge ones do not coarsen the rest. Real models have them, so a runtime should ask for this.
-    ///
-    /// An outlier is over 32 times the mean magnitude of its window of 256. A token that has any gets
-    /// the sum of two products, whose bits are those of [`Kernel::protected_reference`] on every tier;
-    /// other tokens keep their bits. [`Layout::activation_bytes`] doubles, but only windows with
-    /// outliers touch the second half. The weights are packed as ever, and take either kind of
-    /// activations. Nothing changes unless the kernel [needs it](Kernel::needs_outlier_protection).
-    #[must_use]
-    pub fn protect_outliers(self) -> Self {
-        Self { protected: self.backend().form.coarse, ..self }
     }
 
     /// Whether activations prepared with one of the two layouts serve matrices of the other. They do if
@@ -107,7 +95,8 @@ impl Layout {
     }
 
     /// The buffer that [`Activations::prepare`](crate::Activations::prepare) needs for `batch`
-    /// tokens, at any alignment.
+    /// tokens, at any alignment. For a kernel that keeps [outliers](Kernel) apart, half of it is for
+    /// those, and is touched only where a token has some.
     ///
     /// # Errors
     ///
@@ -116,8 +105,8 @@ impl Layout {
         Ok(error::product(batch, self.token_bytes())? + (ALIGN - 1))
     }
 
-    pub(crate) fn protects_outliers(&self) -> bool {
-        self.protected
+    pub(crate) fn is_coarse(&self) -> bool {
+        self.coarse
     }
 
     /// What one token adds to the buffer of activations; a multiple of [`ALIGN`] unless it is too large.
@@ -127,7 +116,7 @@ impl Layout {
 
     /// The bytes for one token's outliers: a second prepared token, then a flag for each window.
     pub(crate) fn outlier_stride(&self) -> usize {
-        if !self.protected {
+        if !self.coarse {
             return 0;
         }
         self.prepared_stride() + outliers::windows(*self).next_multiple_of(ALIGN)

@@ -122,28 +122,6 @@ impl<B: AsRef<[u8]>> Matrix<B> {
         self.view().product_into(activations, Outputs::new(output, stride))
     }
 
-    /// [`Matrix::product`] for callers whose threads already share an output, so that none of them
-    /// can hold a reference to all of it.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Matrix::product`].
-    ///
-    /// # Safety
-    ///
-    /// The elements of `output` that get results must be aligned, lie in one allocation, and be
-    /// valid for reads and writes by this product alone until it has run. Of a product that is
-    /// narrowed to one [part](Product::part), only that part's elements get results.
-    pub unsafe fn product_from_pointer<'a>(
-        &'a self,
-        activations: &Activations<'a>,
-        output: *mut [f32],
-        stride: usize,
-    ) -> Result<Product<'a>> {
-        // SAFETY: passed on from the caller.
-        self.view().product_into(activations, unsafe { Outputs::from_pointer(output, stride) })
-    }
-
     /// The bytes of every tile that holds a row. `B` is the caller's type and may lend a different
     /// slice each time, so the length is checked each time.
     pub(crate) fn bytes(&self) -> Result<&[u8]> {

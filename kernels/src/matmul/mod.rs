@@ -14,7 +14,7 @@ mod layout;
 pub(crate) mod lookahead;
 pub(crate) mod lut;
 mod matrix;
-mod outliers;
+pub(crate) mod outliers;
 mod pieces;
 mod preparation;
 mod product;

@@ -148,7 +148,7 @@ unsafe fn prepare(
     // SAFETY: the layout's `Cpu` proves the tier, the input is whole blocks, and the buffer has their
     // place.
     unsafe {
-        if layout.protects_outliers() {
+        if layout.is_coarse() {
             outliers::prepare(activations, token, blocks.start, input);
         } else {
             let (place, prepare) = activations.block(token, blocks.start);

@@ -34,8 +34,6 @@ pub struct Product<'a> {
     weights: Matrix<&'a [u8]>,
     activations: Activations<'a>,
     output: Output<'a>,
-    /// Where its rows start in the product that it was split from.
-    first_row: usize,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -60,13 +58,7 @@ impl<'a> Matrix<&'a [u8]> {
         activations.check(self.layout())?;
         let output = outputs.checked(activations.batch(), self.rows())?;
         let weights = self.into_slice(0..self.rows())?;
-        Ok(Product {
-            weights,
-            activations: *activations,
-            output,
-            first_row: 0,
-            borrow: PhantomData,
-        })
+        Ok(Product { weights, activations: *activations, output, borrow: PhantomData })
     }
 
     /// The rows that [part](Product::part) `part` of `parts` computes, which may be none.
@@ -94,18 +86,6 @@ impl<'a> Matrix<&'a [u8]> {
 }
 
 impl Product<'_> {
-    /// The rows that it computes.
-    #[must_use]
-    pub fn rows(&self) -> usize {
-        self.weights.rows()
-    }
-
-    /// Which rows those are, in the matrix whose product was split.
-    #[must_use]
-    pub fn row_range(&self) -> Range<usize> {
-        self.first_row..self.first_row + self.rows()
-    }
-
     /// Computes the output on this thread.
     pub fn run(self) {
         // SAFETY: `product_into` checked it all, and splitting keeps parts apart.
@@ -129,19 +109,9 @@ impl Product<'_> {
         Ok(self.narrowed(self.weights.part_rows(part, parts)?))
     }
 
-    /// Splits into the rows before `row` and the rest. Multiples of 64 repeat no work.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfRange`](crate::Error::OutOfRange) if `row` is more than [`Product::rows`].
-    pub fn split_at(self, row: usize) -> Result<(Self, Self)> {
-        error::up_to("row", row, self.rows())?;
-        Ok((self.narrowed(0..row), self.narrowed(row..self.rows())))
-    }
-
     /// The product of some of its rows. The caller gives each row to at most one.
     fn narrowed(&self, rows: Range<usize>) -> Self {
-        let (output, first_row) = (self.output.at(0, rows.start), self.first_row + rows.start);
-        Self { weights: self.weights.narrowed(rows), output, first_row, ..*self }
+        let output = self.output.at(0, rows.start);
+        Self { weights: self.weights.narrowed(rows), output, ..*self }
     }
 }

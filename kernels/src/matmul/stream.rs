@@ -43,8 +43,7 @@ unsafe impl Send for Stream<'_> {}
 unsafe impl Sync for Stream<'_> {}
 
 impl<'a> Matrix<&'a [u8]> {
-    /// Checks the multiplication of a batch of any size, which has not been prepared. Outliers are
-    /// [protected](crate::Layout::protect_outliers) if the matrix's layout says so.
+    /// Checks the multiplication of a batch of any size, which has not been prepared.
     ///
     /// # Errors
     ///

@@ -104,7 +104,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// The places of `batch` tokens' results, which are distinct and in bounds for `len` each.
-    pub(super) fn checked(self, batch: usize, len: usize) -> Result<Output<'a>> {
+    pub(crate) fn checked(self, batch: usize, len: usize) -> Result<Output<'a>> {
         let Self { output, stride, listed, .. } = self;
         error::at_least("output stride", stride, len)?;
         if let Some(rows) = listed {

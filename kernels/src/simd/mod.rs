@@ -66,7 +66,7 @@ mod vector;
 pub(crate) mod x86;
 
 pub(crate) use scalar::Scalar;
-pub(crate) use vector::{CHUNK, Chunk, SIGN, Simd, Vector, in_chunks};
+pub(crate) use vector::{CHUNK, Chunk, SIGN, Simd, Vector, fold, in_chunks};
 
 /// An instruction set. A value of the type proves that the CPU has it.
 pub(crate) trait Token: Copy + 'static {

@@ -1,5 +1,7 @@
 //! Vectors of floats, so that a loop is written once for every instruction set with intrinsics.
 
+use core::array::from_fn;
+
 use super::Token;
 
 /// The floats in a [`Chunk`].
@@ -155,6 +157,14 @@ pub(crate) trait Simd: Token {
         unsafe { values.store(chunk.as_mut_ptr()) };
         chunk
     }
+}
+
+/// Combines the lanes of a chunk in halves: lane `i` with lane `i + 8`, then with `i + 4`, and so on.
+#[inline(always)]
+pub(crate) fn fold(lanes: Chunk, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let eight: [f32; 8] = from_fn(|lane| combine(lanes[lane], lanes[lane + 8]));
+    let [a, b, c, d] = from_fn(|lane| combine(eight[lane], eight[lane + 4]));
+    combine(combine(a, c), combine(b, d))
 }
 
 /// Applies a loop over whole chunks to `changed`, padding the last chunk with zeros. `read` is as long,

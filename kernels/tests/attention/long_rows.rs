@@ -1,4 +1,4 @@
-//! Rows with more keys than one sum can hold, and masks that hide long runs of them.
+//! Rows with more keys than one run of a sum, and masks that hide long runs of them.
 
 use lowbit::attention::{Attention, Element, Pruning, Visible};
 use lowbit_vectors::Attention as Case;
@@ -17,8 +17,11 @@ fn shape(group: usize, positions: usize, batch: usize) -> Shape {
 /// exact, so the bound is that of the sums alone.
 #[test]
 fn a_dominant_key_does_not_swallow_the_others() {
-    let positions = if is_thorough() { Attention::MAX_POSITIONS } else { 8192 };
-    for (element, bound) in [(Element::F32, 2e-5), (Element::F16, 2.5e-4), (Element::Q8_0, 3e-5)] {
+    let longest = if is_thorough() { Attention::MAX_POSITIONS } else { 8192 };
+    let bounds = [(Element::F32, 2e-5), (Element::F16, 2.5e-4), (Element::Q8_0, 3e-5)];
+    // One sum of 400 or 512 such keys would lose more than the bound for f32.
+    let lengths = [256, 257, 400, 512, longest].into_iter();
+    for (positions, (element, bound)) in lengths.flat_map(|len| bounds.map(|bound| (len, bound))) {
         let mut case = Case { scale: Some(1.0), ..Case::new(shape(1, positions, 1), element) };
         case.storage[0].element = Element::F16;
         let mut problem = Problem::zeroed(case);
@@ -37,7 +40,7 @@ fn a_dominant_key_does_not_swallow_the_others() {
                 let error = (f64::from(actual) - expected).abs() / 127.0;
                 assert!(
                     error <= bound,
-                    "{element:?}, a lead of {lead}: {actual} is not {expected}"
+                    "{positions} keys, {element:?}, a lead of {lead}: {actual} is not {expected}"
                 );
             }
         }

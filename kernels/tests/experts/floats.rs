@@ -1,7 +1,7 @@
 //! The float product: its accuracy, its edges and its errors.
 
-use lowbit::Cpu;
 use lowbit::experts::{FloatMatrix, FloatProduct, FloatType};
+use lowbit::{Cpu, Outputs};
 use lowbit_vectors::Experts;
 
 use crate::assert_tiers_match_the_reference;
@@ -76,13 +76,16 @@ fn no_tier_flushes_a_subnormal() {
 }
 
 #[test]
-fn a_stride_leaves_its_gaps_alone() {
+fn a_stride_and_a_list_leave_their_gaps_alone() {
     let weights = [1.0f32, 2.0, 3.0, 4.0, 5.0].map(f32::to_le_bytes);
     for cpu in cpus() {
         let matrix = FloatMatrix::new(cpu, FloatType::F32, 5, 1, weights.as_flattened()).unwrap();
         let mut output = [-1.0; 11];
         matrix.product(&[1.0, 10.0], &mut output, 6).unwrap().split(9).for_each(FloatProduct::run);
         assert_eq!(output, [1.0, 2.0, 3.0, 4.0, 5.0, -1.0, 10.0, 20.0, 30.0, 40.0, 50.0]);
+        let listed = Outputs::new(&mut output, 6).listed(&[1]);
+        matrix.product_into(&[-1.0], listed).unwrap().run();
+        assert_eq!(output, [1.0, 2.0, 3.0, 4.0, 5.0, -1.0, -1.0, -2.0, -3.0, -4.0, -5.0]);
     }
 }
 

@@ -71,23 +71,20 @@ impl Case {
     }
 }
 
-/// Runs `multiply` on every kernel, form and tier, with outliers protected or not.
+/// Runs `multiply` on every kernel, form and tier, with some outliers among the activations.
 fn check(multiply: impl Fn(&Case, Matrix<&[u8]>, Tokens<'_>, &mut [f32])) {
     let cases = |kernel| drawn(move |rng| Case::random(kernel, rng));
     for_all_kernels(76, cases, |kernel, case| {
         let mut problem =
             Problem::new(kernel, case.shape, (Weights::Random, Input::Gaussian), case.seed);
         problem.input.iter_mut().step_by(701).for_each(|value| *value *= 100.0);
-        let protect = case.seed % 2 == 0;
-        let results = if protect { problem.protected_reference() } else { problem.reference() };
+        let results = problem.reference();
         let (expected, input) = (case.expected(&results), Guarded::copy_of(&problem.input, TIGHT));
         for (cpu, loading) in cpus_for_large_cases()
             .into_iter()
             .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
         {
-            let layout = problem.layout(cpu);
-            let layout = if protect { layout.protect_outliers() } else { layout };
-            let matrix = pack(layout, &problem.weights, loading);
+            let matrix = pack(problem.layout(cpu), &problem.weights, loading);
             let view = matrix.view().into_slice(case.first_row..matrix.rows()).unwrap();
             let mut output = Guarded::filled(UNWRITTEN, expected.len(), TIGHT);
             multiply(&case, view, case.tokens(&input), &mut output);
@@ -117,11 +114,15 @@ fn parts_of_a_preparation_and_of_a_product_give_the_reference() {
         Vec::from_iter(preparation.split(case.parts)).into_iter().rev().for_each(|part| part.run());
         let (activations, mut end) = (preparation.finish(), 0);
         for part in 0..case.parts {
-            let product = weights.product_into(&activations, case.outputs(output)).unwrap();
-            let product = product.part(part, case.parts).unwrap();
             let rows = weights.part_rows(part, case.parts).unwrap();
-            assert_eq!((product.row_range(), rows.start), (rows.clone(), end));
-            product.run();
+            assert_eq!(rows.start, end);
+            let written = |output: &[f32]| {
+                output.iter().filter(|x| x.to_bits() != UNWRITTEN.to_bits()).count()
+            };
+            let before = written(output);
+            let product = weights.product_into(&activations, case.outputs(output)).unwrap();
+            product.part(part, case.parts).unwrap().run();
+            assert_eq!(written(output) - before, rows.len() * tokens.batch());
             end = rows.end;
         }
         assert_eq!(end, weights.rows());

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use lowbit::{Activations, Cpu, Error, Kernel, Layout, Matrix, Tier};
+use lowbit::{Activations, Cpu, Error, Kernel, Layout, Matrix, Preparation, Tier, Tokens};
 use lowbit_vectors::UNWRITTEN;
 use proptest::prelude::*;
 
@@ -56,7 +56,7 @@ fn no_size_overflows_unreported() {
             assert!(layout.raw_bytes() <= layout.packed_bytes());
             assert!(layout.packed_bytes().max(layout.scratch_bytes()) <= isize::MAX as usize);
             assert!(layout.activation_bytes(batch).ok().is_none_or(|bytes| bytes >= batch));
-            assert!(Activations::prepare_strided(layout, &[], batch, stride, &mut []).is_err());
+            assert!(Preparation::new(layout, Tokens::new(&[], batch, stride), &mut []).is_err());
         }
     });
 }
@@ -118,7 +118,7 @@ fn preparing_activations() {
         assert_refused!(Activations::prepare(layout, &input[1..], &mut buffer), Length);
         assert_refused!(Activations::prepare(layout, input, &mut buffer[1..]), TooSmall);
         let mut strided = |batch, stride| {
-            Activations::prepare_strided(layout, input, batch, stride, &mut buffer).map(drop)
+            Preparation::new(layout, Tokens::new(input, batch, stride), &mut buffer).map(drop)
         };
         assert_refused!(strided(2, COLS - 1), TooSmall);
         assert_refused!(strided(2, COLS + 1), TooSmall);
@@ -137,7 +137,7 @@ fn multiplying() {
             assert_refused!(matrix.product(activations, &mut output, ROWS + 1), TooSmall);
             assert_refused!(matrix.product(activations, &mut output, usize::MAX), Overflow);
             let product = matrix.product(activations, &mut output, ROWS).unwrap();
-            assert_refused!(product.split_at(ROWS + 1), OutOfRange);
+            assert_refused!(product.part(2, 2), OutOfRange);
         });
         let Problem { kernel, weights, input, .. } = problem;
         assert_refused!(kernel.reference(&weights[1..], COLS, input, &mut output), Length);

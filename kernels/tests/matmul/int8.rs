@@ -1,4 +1,4 @@
-//! What is particular to `q8_0.dot` and `q1_0.addsub`, the kernels that take int8 activations.
+//! What is particular to `q8_0.dot`, `int8.dot` and `q1_0.addsub`.
 
 use lowbit::{Kernel, Layout, Matrix};
 use lowbit_vectors::Rng;
@@ -90,24 +90,23 @@ fn the_largest_products_do_not_saturate() {
 #[test]
 fn separate_values_and_scales_give_the_same_matrix() {
     let (rows, cols) = (37, 576);
-    let problem = Problem::plain(Kernel::Q8_0_DOT, rows, cols, 1);
-    let blocks = || problem.weights.chunks(34);
-    let values: Vec<i8> = blocks().flat_map(|block| &block[2..]).map(|&byte| byte as i8).collect();
-    let scales: Vec<u16> = blocks().map(|block| u16::from_le_bytes([block[0], block[1]])).collect();
+    let mut problem = Problem::plain(Kernel::INT8_DOT, rows, cols, 1);
+    let scales = Vec::from_iter((0..rows).map(|row| 0.1 + row as f32));
+    for (index, block) in problem.weights.chunks_mut(36).enumerate() {
+        block[..4].copy_from_slice(&scales[index / (cols / 32)].to_le_bytes());
+    }
+    let bytes = problem.weights.chunks(36).flat_map(|block| &block[4..]);
+    let values = Vec::from_iter(bytes.map(|&byte| byte as i8));
     for cpu in cpus_for_large_cases() {
         let layout = problem.layout(cpu);
         let storage = || vec![0; layout.packed_bytes()];
         let packed = Matrix::pack(layout, &problem.weights, storage()).unwrap().into_storage();
-        let raw = Matrix::raw(layout, vec![0; layout.raw_bytes()]).unwrap();
-        let zeroed = Matrix::zeroed(layout, storage()).unwrap();
-        for (mut matrix, expected) in [(zeroed, &packed), (raw, &problem.weights)] {
-            for part in [21..rows, 0..0, 0..21] {
-                let values = &values[part.start * cols..part.end * cols];
-                let scales = &scales[part.start * cols / 32..part.end * cols / 32];
-                matrix.set_int8_rows(part.start, values, scales).unwrap();
-            }
-            assert!(matrix.into_storage() == *expected, "{cpu:?}");
+        let mut matrix = Matrix::zeroed(layout, storage()).unwrap();
+        for part in [21..rows, 0..0, 0..21] {
+            let values = &values[part.start * cols..part.end * cols];
+            matrix.set_scaled_rows(part.start, values, &scales[part]).unwrap();
         }
+        assert!(matrix.into_storage() == packed, "{cpu:?}");
     }
 }
 
@@ -118,12 +117,12 @@ fn values_and_scales_that_do_not_fit_are_refused() {
             let layout = Layout::new(cpu, kernel, 2, 128).unwrap();
             Matrix::zeroed(layout, vec![0; layout.packed_bytes()]).unwrap()
         };
-        let (mut matrix, values, scales) = (zeroed(Kernel::Q8_0_DOT), [1; 256], [ONE; 8]);
-        assert_refused!(matrix.set_int8_rows(0, &values[32..], &scales[1..]), Length);
-        assert_refused!(matrix.set_int8_rows(0, &values, &scales[1..]), Length);
-        assert_refused!(matrix.set_int8_rows(1, &values, &scales), OutOfRange);
-        assert_refused!(matrix.set_int8_rows(usize::MAX, &values, &scales), OutOfRange);
-        assert!(matrix.into_storage().iter().all(|&byte| byte == 0));
-        assert_refused!(zeroed(Kernel::Q1_0_ADDSUB).set_int8_rows(0, &values, &scales), Invalid);
+        let (mut matrix, values, scales) = (zeroed(Kernel::INT8_DOT), [1; 256], [1.0; 2]);
+        assert_refused!(matrix.set_scaled_rows(0, &values[32..], &scales), Length);
+        assert_refused!(matrix.set_scaled_rows(0, &values, &scales[1..]), Length);
+        assert_refused!(matrix.set_scaled_rows(1, &values, &scales), OutOfRange);
+        assert_refused!(matrix.set_scaled_rows(usize::MAX, &values, &scales), OutOfRange);
+        assert!(matrix.into_storage() == zeroed(Kernel::INT8_DOT).into_storage());
+        assert_refused!(zeroed(Kernel::Q8_0_DOT).set_scaled_rows(0, &values, &scales), Invalid);
     }
 }

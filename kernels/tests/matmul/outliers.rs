@@ -1,47 +1,38 @@
-//! Outlier protection: its accuracy, and that every tier gives the bits of its reference.
+//! Outliers: what counts as one, the accuracy that keeping them apart gives, and its bits on every tier.
 
 use lowbit::head::{Head, Query, Selection};
-use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
-use lowbit_vectors::{Rng, UNWRITTEN};
+use lowbit::{Cpu, Format, Kernel, Matrix};
+use lowbit_vectors::Rng;
 
 use crate::beside_ggml::assert_no_worse_than_ggml;
 use crate::problem::Problem;
-use crate::support::guarded::{Guarded, TIGHT};
-use crate::support::{assert_same_bits, cpus, drawn, for_all, kinds};
+use crate::support::guarded::TIGHT;
+use crate::support::{assert_same_bits, drawn, for_all, kinds};
 
 impl Problem {
-    pub fn protected_reference(&self) -> Vec<f32> {
-        let (mut output, mut scratch) =
-            (vec![UNWRITTEN; self.batch() * self.rows()], vec![0.0; self.cols]);
-        self.kernel
-            .protected_reference(&self.weights, self.cols, &self.input, &mut output, &mut scratch)
-            .unwrap();
-        output
-    }
-
-    /// The product with activations of `layout`, of weights that were packed without protection.
-    fn product(&self, layout: Layout) -> Vec<f32> {
-        let plain = self.layout(layout.cpu());
-        let weights = Matrix::pack(plain, &self.weights, vec![0; plain.packed_bytes()]).unwrap();
-        let mut buffer =
-            Guarded::filled(0xa5, layout.activation_bytes(self.batch()).unwrap(), TIGHT);
-        let mut output = vec![UNWRITTEN; self.batch() * self.rows()];
-        weights
-            .mul(&Activations::prepare(layout, &self.input, &mut buffer).unwrap(), &mut output)
-            .unwrap();
-        output
-    }
-
     /// Makes one activation in each 256 a hundred times larger.
     fn plant_outliers(&mut self, rng: &mut Rng) {
         for window in self.input.chunks_mut(self.cols).flat_map(|token| token.chunks_mut(256)) {
             window[rng.below(window.len())] *= 100.0;
         }
     }
+
+    /// The sum of two products: of the activations in `columns` alone, and of all the others.
+    fn in_two(&self, columns: &[usize]) -> Vec<f32> {
+        let [apart, rest] = [true, false].map(|listed| {
+            let kept =
+                |(column, &value)| if columns.contains(&column) == listed { value } else { 0.0 };
+            let input = self.input.iter().enumerate().map(kept).collect();
+            Self { input, weights: self.weights.clone(), ..*self }.reference()
+        });
+        rest.iter().zip(apart).map(|(rest, apart)| rest + apart).collect()
+    }
 }
 
+/// The 2-bit table kernels, and those that round 256 activations with one scale.
 fn coarse_kernels() -> impl Iterator<Item = Kernel> {
-    Kernel::ALL.iter().copied().filter(|kernel| kernel.needs_outlier_protection())
+    let is_coarse = |format: Format| format.block_len() == 256 || format == Format::Q2_0;
+    Kernel::ALL.iter().copied().filter(move |kernel| is_coarse(kernel.format()))
 }
 
 #[test]
@@ -49,19 +40,32 @@ fn with_one_activation_in_256_a_hundred_times_larger_no_kernel_is_worse_than_ggm
     for &kernel in Kernel::ALL {
         let mut problem = Problem::plain(kernel, 32, 1024, 16);
         problem.plant_outliers(&mut Rng::new(1));
-        let layout = problem.layout(Cpu::detect());
-        let outputs = [layout, layout.protect_outliers()].map(|layout| problem.product(layout));
-        assert_no_worse_than_ggml(&problem, &outputs[1]);
-        let [plain, protected] = outputs.map(|output| problem.error_of(&output));
-        assert!(
-            !kernel.needs_outlier_protection() || protected < plain / 4.0,
-            "{kernel} gains little"
-        );
+        let output = problem.agreed();
+        assert_no_worse_than_ggml(&problem, &output);
+        if coarse_kernels().any(|coarse| coarse == kernel) {
+            let error = problem.error_of(&output);
+            assert!(error <= kernel.max_error(), "{kernel}: {error:e}");
+        }
+    }
+}
+
+/// Rounded with the outlier's scale, every other activation would be zero.
+#[test]
+fn a_huge_activation_that_meets_no_weight_costs_no_accuracy() {
+    for kernel in coarse_kernels() {
+        let (format, rng) = (kernel.format(), &mut Rng::new(2));
+        let mut problem = Problem::plain(kernel, 32, 512, 16);
+        // Whole runs of 32 zeros stay zeros in every format.
+        let weight = |at: usize| if at % 512 < 32 { 0.0 } else { rng.pick(&[-1.0, 1.0]) };
+        format.quantize(&Vec::from_iter((0..32 * 512).map(weight)), &mut problem.weights).unwrap();
+        problem.input.iter_mut().step_by(512).for_each(|value| *value = 3000.0);
+        let error = problem.error_of(&problem.agreed());
+        assert!(error <= kernel.max_error(), "{kernel}: {error:e}");
     }
 }
 
 #[test]
-fn every_tier_gives_the_bits_of_the_protected_reference() {
+fn every_tier_gives_the_bits_of_the_reference() {
     for kernel in coarse_kernels() {
         let block_len = kernel.format().block_len();
         let shapes = drawn(|rng| {
@@ -70,11 +74,7 @@ fn every_tier_gives_the_bits_of_the_protected_reference() {
         for_all(15, (shapes, kinds(), drawn(Rng::bits)), |(shape, kinds, seed)| {
             let mut problem = Problem::new(kernel, shape, kinds, seed);
             problem.plant_outliers(&mut Rng::new(seed));
-            let expected = problem.protected_reference();
-            for cpu in cpus() {
-                let output = problem.product(problem.layout(cpu).protect_outliers());
-                assert_same_bits(&output, &expected, format!("{kernel} on {cpu:?}"));
-            }
+            problem.agreed();
         });
     }
 }
@@ -83,37 +83,30 @@ fn every_tier_gives_the_bits_of_the_protected_reference() {
 fn outliers_reach_every_panel_of_a_tall_matrix_and_a_head() {
     let mut problem = Problem::plain(Kernel::Q2_K_LUT, 7, 512, 1);
     problem.input[300] = 1000.0;
-    let once = problem.protected_reference();
+    let expected = problem.in_two(&[300]).repeat(300);
     problem.repeat_to(2100);
-    let layout = problem.layout(Cpu::detect()).protect_outliers();
-    assert_same_bits(&problem.product(layout), &once.repeat(300), "the product");
+    problem.check(&[Cpu::detect()], TIGHT, &expected);
 
+    let layout = problem.layout(Cpu::detect());
     let weights = Matrix::pack(layout, &problem.weights, vec![0; layout.packed_bytes()]).unwrap();
     let head = Head::new(weights, Selection::Full, []).unwrap();
     let (mut scratch, mut logits) = (vec![0; head.scratch_bytes(0).unwrap()], [0.0; 2100]);
     head.score(&Query::new(&problem.input), &mut scratch).unwrap().scatter(&mut logits).unwrap();
-    assert_same_bits(&logits, &once.repeat(300), "the head");
+    assert_same_bits(&logits, &expected, "the head");
 }
 
 #[test]
-fn an_outlier_is_over_32_times_the_mean_and_other_tokens_keep_their_bits() {
-    let mut problem = Problem::plain(Kernel::TQ2_0_LUT, 40, 256, 2);
-    // With 255 ones, the limit is 255 / 7.
-    problem.input.fill(1.0);
-    (problem.input[9], problem.input[256 + 9]) = (36.4, -36.5);
-    let (plain, protected) =
-        (problem.reference(), problem.product(problem.layout(Cpu::detect()).protect_outliers()));
-    assert_eq!(protected[..40], plain[..40]);
-    assert_ne!(protected[40..], plain[40..]);
-}
-
-#[test]
-fn a_kernel_needs_protection_on_all_tiers_or_on_none() {
-    for &kernel in Kernel::ALL {
-        assert!(!(kernel.needs_outlier_protection() && kernel.runs_raw()), "{kernel}");
-        for cpu in cpus() {
-            let layout = Layout::new(cpu, kernel, 1, 256).unwrap();
-            assert_eq!(layout != layout.protect_outliers(), kernel.needs_outlier_protection());
+fn an_outlier_is_over_32_times_the_mean_of_its_window() {
+    // Beside 255 ones the limit is 255 / 7, and beside the 63 ones of a short last window it is 63.
+    for (kernel, cols, limit) in [(Kernel::TQ2_0_LUT, 512, 36.45), (Kernel::Q2_0_LUT, 320, 63.0)] {
+        // Each of the search's 16 lanes gets its turn.
+        for column in (cols - 64..cols).step_by(3) {
+            let mut problem = Problem::plain(kernel, 9, cols, 1);
+            problem.input.fill(1.0);
+            problem.input[column] = -limit - 0.05;
+            assert_eq!(problem.agreed(), problem.in_two(&[column]), "{kernel}, column {column}");
+            problem.input[column] = limit - 0.05;
+            assert_ne!(problem.agreed(), problem.in_two(&[column]), "{kernel}, column {column}");
         }
     }
 }

@@ -148,8 +148,8 @@ fn the_last_rows_of_a_huge_head_are_right() {
 
             let mut output = vec![UNWRITTEN; ROWS];
             last.with_activations(cpu, |activations| {
-                let product = matrix.product(activations, &mut output, ROWS).unwrap();
-                product.split_at(if is_thorough() { 0 } else { ROWS - 100 }).unwrap().1.run();
+                let first = if is_thorough() { 0 } else { ROWS - 100 };
+                matrix.slice(first..ROWS).unwrap().mul(activations, &mut output[first..]).unwrap();
             });
             assert_same_bits(&output[ROWS - 3..], &last.reference(), format!("{matrix:?}"));
             let mut row = vec![0; last.row_bytes()];

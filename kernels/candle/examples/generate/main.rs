@@ -87,8 +87,8 @@ fn compare() -> Result<bool> {
 }
 
 fn main() -> ExitCode {
-    // Inside rayon's pool, a product need not wake it from outside.
-    match rayon::scope(|_| compare()) {
+    // This enters the pool that candle's own operations use, so that no product has to wake another.
+    match Device::Cpu.with_context(compare) {
         Ok(same) => ExitCode::from(u8::from(!same)),
         Err(error) => {
             eprintln!("error: {error}");

@@ -48,17 +48,10 @@ static void outliers(void) {
     OK(lowbit_dequantize(Q2_K, raw, sizeof raw, weights, COUNT(weights)));
     OK(lowbit_cpu_detect(&cpu));
     OK(lowbit_layout_init(&layout, &cpu, "q2_k.lut", ROWS, COLS));
-    lowbit_layout plain = layout;
-    REFUSED(POINTER, "lowbit_layout", lowbit_layout_protect_outliers(NULL));
-    OK(lowbit_layout_protect_outliers(&layout));
     OK(lowbit_matrix_pack(&matrix, &layout, raw, sizeof raw, storage, sizeof storage));
     buffer = junk(buffer_bytes = activation_bytes(BATCH));
-
-    lowbit_layout protected = layout;
-    layout = plain;
-    double unprotected = multiply();
-    layout = protected;
-    CHECK(multiply() < unprotected / 100);
+    // Rounded with their neighbours, the outliers would leave an error of hundreds.
+    CHECK(multiply() < 2);
 }
 
 static void sharing(void) {

@@ -193,8 +193,7 @@ static void attending(void) {
     CHECK(output[0] == 0);
     OK(ATTEND(inputs.positions = 1));
     CHECK(output[HEAD - 1] == 1);
-    // A caller from before `mask_f16` has other things where the later fields are.
-    OK(ATTEND((inputs.struct_size = offsetof(lowbit_attention_inputs, mask_f16), inputs.sinks_len = 9)));
+    REFUSED(SIZE, "struct_size", ATTEND(inputs.struct_size--));
 
     uint16_t halves[32];
     REFUSED(SIZE, "data", lowbit_cache_write(&cpu, LOWBIT_TYPE_F16, ones, 32, halves, 63));
@@ -263,9 +262,25 @@ static void scaled_rows(void) {
     for (size_t i = 0; i < COUNT(row); i++) CHECK(row[i] == values[32 + i] * scales[1]);
 }
 
+// A zeroed struct does not stand for either grouping.
+static void grouping(void) {
+    static float state[4 * 16 * 16], output[4 * 16];
+    lowbit_deltanet layer;
+    lowbit_deltanet_inputs in = {.struct_size = sizeof in, .queries = ones, .keys = ones, .values = ones,
+                                 .log_decays = ones, .betas = ones};
+    in.queries_len = in.keys_len = 2 * 16, in.values_len = COUNT(output), in.log_decays_len = in.betas_len = 4;
+    OK(lowbit_deltanet_init(&layer, &cpu, 4, 2, 16, 16));
+#define RUN lowbit_deltanet_run(&layer, &in, state, COUNT(state), output, COUNT(output), buffer, sizeof buffer, 0, 1)
+    REFUSED(INVALID, "grouping", RUN);
+    in.grouping = LOWBIT_GROUPING_TILED;
+    OK(RUN);
+#undef RUN
+}
+
 int main(void) {
     void (*const tests[])(void) = {statuses, dispatch,    make_matrix, catalog, growing_structs,
-                                   packing,  multiplying, attending,   scoring, scaled_rows};
+                                   packing,  multiplying, attending,   scoring, scaled_rows,
+                                   grouping};
     for (size_t i = 0; i < COUNT(tests); i++) tests[i]();
     printf("contract: %zu passed, 0 failed\n", COUNT(tests));
     return 0;

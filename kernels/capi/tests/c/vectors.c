@@ -218,7 +218,8 @@ static void check_deltanet(void) {
     struct deltanet d = {.inputs.struct_size = sizeof d.inputs};
     lowbit_deltanet_inputs *in = &d.inputs;
     size_t heads = number(), key_heads = number(), key_size = number(), value_size = number();
-    in->grouping = number(), in->queries = floats(&in->queries_len), in->keys = floats(&in->keys_len);
+    in->grouping = number() ? LOWBIT_GROUPING_ADJACENT : LOWBIT_GROUPING_TILED;
+    in->queries = floats(&in->queries_len), in->keys = floats(&in->keys_len);
     in->values = floats(&in->values_len), in->log_decays = floats(&in->log_decays_len);
     in->betas = floats(&in->betas_len), d.state = (float *)floats(&d.state_len);
     d.output = allocate(in->values_len * sizeof(float));

@@ -6,7 +6,7 @@ use super::Tiling;
 use crate::attention::loops::{RowLoops, Table};
 use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
 use crate::math::vector::{exp_above, floored, logistic_parts};
-use crate::simd::{CHUNK, Chunk, SIGN, Vector, compiled_for};
+use crate::simd::{CHUNK, Chunk, SIGN, Vector, compiled_for, fold};
 
 #[inline(always)]
 fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {
@@ -70,7 +70,7 @@ impl<S: Tiling> RowLoops for S {
                 hidden = hidden.add(bias.if_less(finite, bias.all(1.0), bias.all(0.0)));
                 *chunk = self.floats(bias.if_less(finite, bias, self.load(chunk).add(bias)));
             }
-            fixed::fold(self.floats(hidden), |a, b| a + b) as usize
+            fold(self.floats(hidden), |a, b| a + b) as usize
         }
 
         fn best(&self, scores: &[Chunk]) -> f32 {
@@ -78,7 +78,7 @@ impl<S: Tiling> RowLoops for S {
             for chunk in scores {
                 best = best.max(self.load(chunk));
             }
-            fixed::fold(self.floats(best), Vector::max)
+            fold(self.floats(best), Vector::max)
         }
 
         fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32 {
@@ -94,7 +94,7 @@ impl<S: Tiling> RowLoops for S {
                 *slot = self.floats(mass);
                 sums = sums.add(mass);
             }
-            fixed::fold(self.floats(sums), |a, b| a + b)
+            fold(self.floats(sums), |a, b| a + b)
         }
 
         fn sum_below(&self, values: &[Chunk], limit: f32) -> f32 {
@@ -103,7 +103,7 @@ impl<S: Tiling> RowLoops for S {
                 let x = self.load(chunk);
                 sums = sums.add(x.if_less(x.all(limit), x, x.all(0.0)));
             }
-            fixed::fold(self.floats(sums), |a, b| a + b)
+            fold(self.floats(sums), |a, b| a + b)
         }
 
         fn pick(&self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]) {

@@ -9,9 +9,9 @@ use core::fmt;
 
 pub use product::FloatProduct;
 
-use crate::Cpu;
 use crate::error::{self, Error, Result};
 use crate::simd::{CHUNK, Scalar, Simd, dispatch};
+use crate::{Cpu, Outputs};
 use vector::{Element, with_element};
 
 /// How the weights of a [`FloatMatrix`] are stored, little-endian.
@@ -169,30 +169,20 @@ impl<'a> FloatMatrix<'a> {
         output: &'a mut [f32],
         stride: usize,
     ) -> Result<FloatProduct<'a>> {
-        // SAFETY: `output` is borrowed exclusively for as long as the product lives.
-        unsafe { self.product_from_pointer(input, output, stride) }
+        self.product_into(input, Outputs::new(output, stride))
     }
 
-    /// [`FloatMatrix::product`] for callers whose threads already share an output.
+    /// [`FloatMatrix::product`] for any [`Outputs`].
     ///
     /// # Errors
     ///
-    /// The same.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Matrix::product_from_pointer`](crate::Matrix::product_from_pointer).
-    pub unsafe fn product_from_pointer(
-        &self,
-        input: &'a [f32],
-        output: *mut [f32],
-        stride: usize,
-    ) -> Result<FloatProduct<'a>> {
+    /// The same, and for listed outputs those of [`Matrix::product_into`](crate::Matrix::product_into).
+    pub fn product_into(&self, input: &'a [f32], outputs: Outputs<'a>) -> Result<FloatProduct<'a>> {
         let batch = error::whole_runs("input", input.len(), self.cols)?;
-        error::at_least("output stride", stride, self.rows())?;
-        error::at_least("output", output.len(), error::span(batch, stride, self.rows())?)?;
-        // SAFETY: the lengths and the stride are checked above, and the caller vouches for the output.
-        Ok(unsafe { FloatProduct::new(*self, input, output.cast(), stride) })
+        let output = outputs.checked(batch, self.rows())?;
+        // SAFETY: the input and the places of the results have just been checked, and `outputs` held
+        // the sole right to those.
+        Ok(unsafe { FloatProduct::new(*self, input, output) })
     }
 
     /// The tokens in an input and an output without gaps.

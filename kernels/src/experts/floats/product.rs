@@ -5,6 +5,7 @@ use core::{array, ops::Range};
 
 use super::FloatMatrix;
 use super::vector::{Element, dots, with_element};
+use crate::matmul::driver::Output;
 use crate::simd::{Simd, dispatch};
 
 /// Parts and tiles are cut at multiples of this many rows.
@@ -24,8 +25,7 @@ pub struct FloatProduct<'a> {
     /// The rows of this part.
     rows: Range<usize>,
     input: &'a [f32],
-    output: *mut f32,
-    stride: usize,
+    output: Output<'a>,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -37,15 +37,14 @@ unsafe impl Sync for FloatProduct<'_> {}
 impl<'a> FloatProduct<'a> {
     /// # Safety
     ///
-    /// `input` is whole tokens. For each token `t`, a value for each row at `output + t × stride` is
-    /// valid, distinct and this product's alone for `'a`.
+    /// `input` is whole tokens. For each of them, a value for each row at its place in `output` is valid,
+    /// distinct and this product's alone for `'a`.
     pub(super) unsafe fn new(
         weights: FloatMatrix<'a>,
         input: &'a [f32],
-        output: *mut f32,
-        stride: usize,
+        output: Output<'a>,
     ) -> Self {
-        Self { weights, rows: 0..weights.rows(), input, output, stride, borrow: PhantomData }
+        Self { weights, rows: 0..weights.rows(), input, output, borrow: PhantomData }
     }
 
     /// Splits into `parts` nearly equal products (zero counts as one). A matrix with too few rows gives
@@ -106,7 +105,7 @@ impl<'a> FloatProduct<'a> {
                     for (token, &sum) in (first..).zip(sums) {
                         // SAFETY: the token is in the batch and the row in this part, whose results
                         // are its own by the conditions of `new`, which splitting keeps.
-                        unsafe { self.output.add(token * self.stride + row).write(sum) };
+                        unsafe { self.output.token(token).add(row).write(sum) };
                     }
                 }
             }

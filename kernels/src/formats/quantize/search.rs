@@ -154,9 +154,8 @@ impl<const LEN: usize> Sub<'_, LEN> {
     /// Rounding and refitting finds only a local optimum, so it takes the best of several starts.
     fn best(self, starts: impl Iterator<Item = Fit>, with_min: bool) -> Fit {
         // Among fits that are all but exact the first wins, so that like sub-blocks get like scales.
-        // Q2_K's bytes are kept as they were released.
         let squares: f32 = self.values.iter().map(|value| value * value).sum();
-        let noise = if self.codes.bits() > 2 { 1e-9 * squares } else { 0.0 };
+        let noise = 1e-9 * squares;
         let best = least(starts.map(|start| self.refit(start, with_min)), |&fit| {
             Some(self.error(fit)).filter(|error| error.is_nan() || *error > noise).unwrap_or(0.0)
         });

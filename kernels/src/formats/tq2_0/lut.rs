@@ -5,6 +5,7 @@ use crate::formats::q2_k::codec::code_place;
 use crate::matmul::backend::KernelSpec;
 use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
+use crate::matmul::outliers::reference::Token;
 
 pub(crate) static KERNEL: KernelSpec = KernelSpec {
     name: "tq2_0.lut",
@@ -14,7 +15,7 @@ pub(crate) static KERNEL: KernelSpec = KernelSpec {
     backend: lut::backend::<Tq2_0>,
 };
 
-fn reference(weights: &[u8], input: &[f32], output: &mut [f32]) {
+fn reference(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
     let round = |values: &[f32]| Rounded::new(values, 2, 84.0, 256.0);
     sum_blocks(weights, input, output, (BLOCK_LEN, BLOCK_BYTES), round, |block, rounded| {
         let level = |index| {

@@ -2,6 +2,8 @@
 
 use half::f16;
 
+use crate::matmul::outliers::reference::Token;
+
 /// The least that the largest magnitude of a block of activations counts as: 2^-70.
 pub(crate) const FLOOR: f32 = f32::from_bits((127 - 70) << 23);
 
@@ -80,7 +82,7 @@ pub(crate) fn round(values: &[f32], floor: f32, levels: &mut [i32]) -> f32 {
     if values.iter().all(|value| value.is_finite()) { largest / 127.0 } else { f32::NAN }
 }
 
-pub(crate) fn multiply<B: Block>(weights: &[u8], input: &[f32], output: &mut [f32]) {
+pub(crate) fn multiply<B: Block>(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
     sum_blocks(weights, input, output, (B::LEN, B::BYTES, B::FLOOR), Numbers::read::<B>);
 }
 
@@ -88,16 +90,18 @@ pub(crate) fn multiply<B: Block>(weights: &[u8], input: &[f32], output: &mut [f3
 #[inline(never)]
 fn sum_blocks(
     weights: &[u8],
-    input: &[f32],
+    input: Token<'_>,
     output: &mut [f32],
     (len, bytes, floor): (usize, usize, f32),
     read: fn(&mut Numbers, &[u8]),
 ) {
     let (rounded, mut block) = (&mut [0; 256][..len], Numbers::ZERO);
     output.fill(0.0);
-    for (index, values) in input.chunks_exact(len).enumerate() {
+    let (values, blocks) = (&mut [0.0; 256][..len], input.cols() / len);
+    for index in 0..blocks {
+        input.read(index * len, values);
         let activation_scale = round(values, floor, rounded);
-        for (row, total) in weights.chunks_exact(input.len() / len * bytes).zip(&mut *output) {
+        for (row, total) in weights.chunks_exact(blocks * bytes).zip(&mut *output) {
             read(&mut block, &row[index * bytes..]);
             let (mut sum, mut sum_of_mins) = (0, 0);
             for (column, (level, activation)) in block.levels.iter().zip(&*rounded).enumerate() {

@@ -4,6 +4,8 @@ use core::ops::Range;
 
 use half::f16;
 
+use crate::matmul::outliers::reference::Token;
+
 /// One block of activations as integers.
 pub(crate) struct Rounded {
     /// The activations that share a table.
@@ -50,17 +52,18 @@ impl Rounded {
 /// is not finite is NaN.
 pub(crate) fn sum_blocks(
     weights: &[u8],
-    input: &[f32],
+    input: Token<'_>,
     output: &mut [f32],
     (block_len, block_bytes): (usize, usize),
     round: impl Fn(&[f32]) -> Rounded,
     dot: impl Fn(&[u8], &Rounded) -> f32,
 ) {
-    let row_bytes = input.len() / block_len * block_bytes;
+    let (values, blocks) = (&mut [0.0; 256][..block_len], input.cols() / block_len);
     output.fill(0.0);
-    for (index, values) in input.chunks(block_len).enumerate() {
+    for index in 0..blocks {
+        input.read(index * block_len, values);
         let rounded = round(values);
-        for (sum, row) in output.iter_mut().zip(weights.chunks(row_bytes)) {
+        for (sum, row) in output.iter_mut().zip(weights.chunks(blocks * block_bytes)) {
             *sum += dot(&row[index * block_bytes..][..block_bytes], &rounded) * rounded.scale;
         }
     }

@@ -2,19 +2,21 @@
 
 use crate::formats::q1_0::codec::{BLOCK_BYTES, BLOCK_LEN};
 use crate::matmul::dot::reference::{FLOOR, f16_at, round};
+use crate::matmul::outliers::reference::Token;
 
 /// The rows that share one rounding of the activations. It has no effect on the result.
 const BAND: usize = 64;
 
 /// A block meets four groups of activations, and a row keeps a running total for each of the four.
 /// Its output is `(first + second) + (third + fourth)`.
-pub(super) fn multiply(weights: &[u8], input: &[f32], output: &mut [f32]) {
-    let row_bytes = input.len() / BLOCK_LEN * BLOCK_BYTES;
+pub(super) fn multiply(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
+    let row_bytes = input.cols() / BLOCK_LEN * BLOCK_BYTES;
     for (band, output) in weights.chunks(BAND * row_bytes).zip(output.chunks_mut(BAND)) {
         let mut totals = [[0.0; 4]; BAND];
-        for (index, values) in input.as_chunks::<32>().0.iter().enumerate() {
-            let mut levels = [0; 32];
-            let scale = round(values, FLOOR, &mut levels);
+        for index in 0..input.cols() / 32 {
+            let (mut values, mut levels) = ([0.0; 32], [0; 32]);
+            input.read(32 * index, &mut values);
+            let scale = round(&values, FLOOR, &mut levels);
             let quarter = index % 4;
             for (row, totals) in band.chunks(row_bytes).zip(&mut totals) {
                 let block = &row[index / 4 * BLOCK_BYTES..];
