@@ -35,7 +35,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, install, lto, musl, oldest-rust]
+        check: [candle, fit, install, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -51,13 +51,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [macos-15, windows-11-arm]
+        include:
+          - { runner: macos-15, tier: dotprod } # Apple M1
+          - { runner: windows-11-arm, tier: i8mm } # Cobalt 100
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
-      - run: cargo run --locked -p lowbit-vectors --example check -- dotprod
+      - run: cargo run --locked -p lowbit-vectors --example check -- ${{ matrix.tier }}
 
   old-bash:
     runs-on: macos-15

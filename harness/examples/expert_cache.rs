@@ -41,7 +41,8 @@ fn main() -> Result<()> {
     let tokens = tokenizer.encode(read_text(text)?.trim_end())?;
     ensure!(tokens.len() >= WINDOW, "the text needs {WINDOW} tokens");
     ensure!(SLOTS.iter().all(|slots| (shape.used..=shape.experts).contains(slots)), "change SLOTS");
-    let all_bytes = Footprint::of(model, Floats::Kept)?.expert_bytes.0 as f64;
+    let all_bytes =
+        Footprint::of(model, Floats::Kept)?.weights.unwrap_or_default().experts.0 as f64;
     let chosen_mb = all_bytes * shape.used as f64 / shape.experts as f64 / 1e6;
 
     let (unbiased, trace) = run(&checkpoint, &tokens, SLOTS[0], 0.0)?;

@@ -295,8 +295,8 @@ fn a_model_runs_on_what_has_a_kernel_and_names_the_rest() {
         json!([["q1_0.addsub", 100, 1], ["q2_k.lut", 25, 2]])
     );
     assert_eq!(
-        columns(&tied["tokens"], &["tier", "coverage"]),
-        json!([[Cpu::detect().tier().name(), 0.6]])
+        columns(&tied["tokens"], &["tier", "coverage", "tok_s"]),
+        json!([[Cpu::detect().tier().name(), 0.6, null]])
     );
     assert_eq!(tied["unsupported"], unsupported);
     assert!(tied["warnings"].to_string().contains("only 60% of a token's multiply-adds"), "{tied}");

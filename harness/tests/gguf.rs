@@ -47,7 +47,6 @@ fn opens_every_version_and_alignment() {
         experts.read_at(4, &mut copy).unwrap();
         assert_eq!(copy, [3; 200]);
         assert!(experts.read_at(5, &mut copy).is_err());
-        model.release();
         assert_eq!(data(experts), [3; 6 * 34]);
         assert_eq!(data(model.tensor("norm").unwrap()), [1; 12]);
         assert!(data(model.tensor("future").unwrap()).starts_with(&[2; 9]));
@@ -90,8 +89,9 @@ fn any_part_of_a_split_model_opens_all_of_it() {
     let first = |bytes: &[u8]| open_in(folder.path(), "my-model-00001-of-00002.gguf", bytes);
     let second = |bytes: &[u8]| open_in(folder.path(), "my-model-00002-of-00002.gguf", bytes);
     assert_refused(first(&split_part(0, "a", 2)), "my-model-00002-of-00002.gguf");
-    for model in [second(&split_part(1, "b", 2)), first(&split_part(0, "a", 2))] {
-        let model = model.unwrap();
+    for (index, tensor) in [(1, "b"), (0, "a")] {
+        let part = split_part(index, tensor, 2);
+        let model = if index == 0 { first(&part) } else { second(&part) }.unwrap();
         let tensors: Vec<_> =
             model.tensors().map(|tensor| (tensor.name, data(tensor)[0])).collect();
         assert_eq!(tensors, [("a", 0), ("b", 1)]);

@@ -24,7 +24,7 @@ fn lowbit(folder: &TempDir, arguments: &str) -> Outcome {
 fn sample() -> Value {
     json!({
         "lowbit_report": 1,
-        "version": "0.1.0",
+        "version": "1.2.3",
         "a_later_key": true,
         "cpu": {"name": "Cortex-A53", "arch": "aarch64", "cores": 4, "governor": "ondemand"},
         "verify": {"results": [{"cases": 70, "mismatches": 0}, {"cases": 30, "mismatches": 0}]},
@@ -74,7 +74,7 @@ fn the_table_and_the_chart_show_the_bandwidth_limit() {
     let (outcome, chart) = report(&[]);
     assert_eq!(outcome.status, 0);
     for line in [
-        "| pi | Cortex-A53 | 4 | ondemand | 0.1.0 | 100 passed |",
+        "| pi | Cortex-A53 | 4 | ondemand | 1.2.3 | 100 passed |",
         "| pi | q1_0.lut | neon | 64x128 | 1 | 4 | cold | 2.00 | 3% | 8.00 | 25% |",
         "Warning from pi: it is hot",
     ] {

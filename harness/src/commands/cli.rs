@@ -60,6 +60,7 @@ fn dispatch(Cli { command, json }: Cli) -> Result<Verdict> {
 }
 
 pub fn main() -> ExitCode {
+    crate::host::share_one_heap();
     match dispatch(Cli::parse()) {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::from(1),

@@ -11,7 +11,7 @@ use super::Verdict;
 use super::model_options::Residence;
 use crate::decoder::{CacheType, DEFAULT_BATCH, READERS};
 use crate::io::output::{Table, print_report, warn};
-use crate::model::{Count, Footprint, HeadChoice};
+use crate::model::{Count, F32_BYTES, Footprint, HeadChoice};
 
 const DEFAULT_CONTEXT: u64 = 4096;
 
@@ -25,7 +25,8 @@ const ROWS: [Count; 2] = [Saturating(8), Saturating(3)];
 /// Say how much memory a model needs, from its header alone
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Takes a GGUF file of any architecture, even one that ends after its header.
+Takes a GGUF file of any architecture, even one that ends after its header, or the first part of a
+split one.
 
 Examples:
   lowbit fit --model model.gguf --context 8192 --cache q8_0
@@ -73,75 +74,113 @@ struct Report {
     need: Need,
     #[serde(flatten)]
     room: Option<Room>,
+    warnings: Vec<String>,
 }
 
+/// Whatever depends on the weights is absent if their size cannot be told.
 #[derive(Debug, Serialize)]
 struct Need {
-    weights_bytes: u64,
+    weights_bytes: Option<u64>,
     /// The part of those that is in slots.
-    slots_bytes: u64,
+    slots_bytes: Option<u64>,
     cache_bytes: u64,
     working_bytes: u64,
-    total_bytes: u64,
+    /// The part of those that is recurrent state.
+    state_bytes: u64,
+    total_bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
 struct Room {
     memory_bytes: u64,
-    fits: bool,
-    max_context: u64,
+    fits: Option<bool>,
+    max_context: Option<u64>,
     max_expert_slots: Option<u64>,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     let loading = args.residence.loading(HeadChoice::Full);
     let model = Footprint::of(&args.model, loading.floats)?;
-    let experts = Some(model.experts.0).filter(|_| model.expert_bytes.0 > 0);
+    let has_experts = model.weights.map_or(model.experts.0 > 0, |weights| weights.experts.0 > 0);
+    let experts = has_experts.then_some(model.experts.0);
     let slots = loading.expert_slots.map(|slots| {
         let all = experts.context("--expert-slots needs a mixture of experts: this model is dense");
         all.map(|all| all.min(slots as u64))
     });
     let (slots, most) = (slots.transpose()?, model.context.unwrap_or(u32::MAX.into()));
     let context = args.context.map_or(DEFAULT_CONTEXT.min(most), u64::from);
-    if context > most {
-        warn(format!("the model's context holds only {most} tokens"));
-    }
+    let mut warnings = doubts(&model);
+    warnings
+        .extend((context > most).then(|| format!("the model's context holds only {most} tokens")));
+    warnings.iter().for_each(warn);
+
     let need = |context, slots| need(&model, args.cache, context, slots);
     let room = args.memory.map(|memory| {
-        let fits = |context, slots| need(context, slots).total_bytes <= memory;
+        let fits = |context, slots| need(context, slots).total_bytes.map(|total| total <= memory);
+        let verdict = fits(context, slots);
         Room {
             memory_bytes: memory,
-            fits: fits(context, slots),
-            max_context: largest(most, |context| fits(context, slots)),
-            max_expert_slots: experts.map(|all| largest(all, |slots| fits(context, Some(slots)))),
+            fits: verdict,
+            max_context: verdict
+                .map(|_| largest(most, |context| fits(context, slots) == Some(true))),
+            max_expert_slots: verdict
+                .and(experts)
+                .map(|all| largest(all, |slots| fits(context, Some(slots)) == Some(true))),
         }
     });
     let (architecture, need) = (model.architecture.clone(), need(context, slots));
-    print_report(&Report { architecture, context, expert_slots: slots, need, room }, json)?;
+    print_report(
+        &Report { architecture, context, expert_slots: slots, need, room, warnings },
+        json,
+    )?;
     Ok(Verdict::Passed)
 }
 
+/// What the header leaves open.
+fn doubts(model: &Footprint) -> Vec<String> {
+    let mut doubts = Vec::new();
+    if model.caches.is_guess {
+        doubts.push(format!(
+            "the cache is an estimate from the file's keys: how llama.cpp sizes it for the architecture {:?} \
+             is unknown",
+            model.architecture
+        ));
+    }
+    if let missing @ 1.. = model.missing_tensors {
+        let weights =
+            if model.weights.is_some() { "an estimate from the layers at hand" } else { "unknown" };
+        doubts.push(format!(
+            "the size of the weights is {weights}: {missing} tensors are in parts of this split model that \
+             are missing. The first megabyte of each of those is enough"
+        ));
+    }
+    doubts
+}
+
 fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -> Need {
-    let held = slots.map(|slots| model.expert_bytes / model.experts * Saturating(slots));
-    let weights = model.shared_bytes + held.unwrap_or(model.expert_bytes);
+    let (bytes, known) =
+        (model.weights.unwrap_or_default(), |bytes: Count| model.weights.map(|_| bytes.0));
+    let held = slots.map(|slots| bytes.experts / model.experts * Saturating(slots));
+    let weights = bytes.shared + held.unwrap_or(bytes.experts);
     let (block_len, block_bytes) = match cache {
         CacheType::F16 => (1, size_of::<u16>()),
         CacheType::Q8_0 => (lowbit::Format::Q8_0.block_len(), lowbit::Format::Q8_0.block_bytes()),
     };
-    let blocks = Saturating(model.cached_values.0.div_ceil(block_len as u64));
-    let cache = blocks * Saturating(block_bytes as u64) * Saturating(context);
+    let blocks = Saturating(model.caches.values(context).0.div_ceil(block_len as u64));
+    let cache = blocks * Saturating(block_bytes as u64);
 
     let row = (ROWS[0] + model.experts_used) * model.width + ROWS[1] * model.ffn_width;
-    let batch = Saturating(context.min(DEFAULT_BATCH.get() as u64) * size_of::<f32>() as u64) * row;
-    let readers = Saturating(if slots.is_some() { READERS as u64 } else { 0 }) * model.largest_read;
-    let working =
-        PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + model.state_bytes;
+    let batch = Saturating(context.min(DEFAULT_BATCH.get() as u64)) * F32_BYTES * row;
+    let readers = Saturating(if slots.is_some() { READERS as u64 } else { 0 }) * bytes.largest_read;
+    let state = model.caches.state_values * F32_BYTES;
+    let working = PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + state;
     Need {
-        weights_bytes: weights.0,
-        slots_bytes: held.map_or(0, |bytes| bytes.0),
+        weights_bytes: known(weights),
+        slots_bytes: known(held.unwrap_or_default()),
         cache_bytes: cache.0,
         working_bytes: working.0,
-        total_bytes: (weights + cache + working).0,
+        state_bytes: state.0,
+        total_bytes: known(weights + cache + working),
     }
 }
 
@@ -159,19 +198,30 @@ impl Display for Report {
         let (need, mebibytes) =
             (&self.need, |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)));
         let mut table = Table::new(["part", "MiB"]);
-        let mut add = |part: String, bytes: u64| table.row([part, mebibytes(bytes)]);
-        add("weights".into(), need.weights_bytes - need.slots_bytes);
+        let mut add = |part: String, bytes: Option<u64>| {
+            table.row([part, bytes.map_or("unknown".into(), mebibytes)])
+        };
+        add(
+            "weights".into(),
+            need.weights_bytes.zip(need.slots_bytes).map(|(all, slots)| all - slots),
+        );
         if let Some(slots) = self.expert_slots {
             add(format!("experts, {slots} of each layer"), need.slots_bytes);
         }
-        add(format!("KV cache, {} tokens", self.context), need.cache_bytes);
-        add("working memory".into(), need.working_bytes);
+        add(format!("KV cache, {} tokens", self.context), Some(need.cache_bytes));
+        if need.state_bytes > 0 {
+            add("recurrent state".into(), Some(need.state_bytes));
+        }
+        add("working memory".into(), Some(need.working_bytes - need.state_bytes));
         add("total".into(), need.total_bytes);
         write!(f, "{table}")?;
         let Some(room) = &self.room else { return Ok(()) };
-        let verdict = if room.fits { "fits" } else { "does not fit" };
-        writeln!(f, "\nIt {verdict} in {} MiB.", mebibytes(room.memory_bytes))?;
-        match room.max_context {
+        let memory = mebibytes(room.memory_bytes);
+        let Some((fits, max_context)) = room.fits.zip(room.max_context) else {
+            return writeln!(f, "\nWhether it fits in {memory} MiB is unknown.");
+        };
+        writeln!(f, "\nIt {} in {memory} MiB.", if fits { "fits" } else { "does not fit" })?;
+        match max_context {
             0 => writeln!(f, "No context is short enough."),
             tokens => writeln!(f, "The longest context that fits is {tokens} tokens."),
         }?;

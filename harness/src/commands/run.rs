@@ -35,6 +35,9 @@ pub struct Args {
     /// Stop after this many tokens
     #[arg(short = 'n', long, value_name = "N", default_value = "256")]
     max_tokens: NonZeroUsize,
+    /// Go on past stop tokens, to time a reply of a known length
+    #[arg(long)]
+    ignore_eos: bool,
     /// Prompt tokens that go through the model together
     #[arg(long, value_name = "N", default_value_t = DEFAULT_BATCH)]
     batch: NonZeroUsize,
@@ -203,7 +206,7 @@ impl Generator<'_> {
         let mut say = |text: String| emit(&text).map(|()| report.text += &text);
         report.stopped_by = loop {
             report.ids.push(token);
-            if vocabulary.is_stop(token) {
+            if vocabulary.is_stop(token) && !args.ignore_eos {
                 break Stop::EndOfTurn;
             }
             say(stream.push(vocabulary, token))?;

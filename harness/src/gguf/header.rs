@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::value::{Cursor, Exhausted};
 use super::{TensorType, Value};
+use crate::io::data_file::DataFile;
 
 // Real files have some tens of keys, a few thousand tensors, and 10 MB of vocabulary.
 const MAX_KEYS: u64 = 1 << 14;
 const MAX_TENSORS: u64 = 1 << 16;
 const MAX_NAME_BYTES: usize = 256;
-pub(super) const MAX_HEADER_BYTES: usize = 256 << 20;
+const MAX_HEADER_BYTES: usize = 256 << 20;
+/// How much of a file is read before anything is known of its header's length.
+const FIRST_READ: u64 = 1 << 20;
 const MAX_DIMS: u32 = 4;
 /// The least that a key (an empty name and one byte) and a tensor (no dimensions) take up.
 const LEAST_KEY_BYTES: u64 = 13;
@@ -26,7 +29,7 @@ pub struct Header {
     keys: BTreeMap<String, (u32, usize)>,
     tensors: Vec<TensorInfo>,
     /// Its own length.
-    pub(super) len: usize,
+    len: usize,
 }
 
 /// A tensor that is known to lie inside its file.
@@ -44,22 +47,42 @@ impl Header {
         Self::parse_start(file, file.len() as u64)
     }
 
-    /// Parses a file of `len` bytes from its `start`, which is all of it or as long as a header may be.
-    pub(super) fn parse_start(start: &[u8], len: u64) -> Result<Self> {
-        check_magic(start)?;
-        Self::parse_fields(start, len).map_err(|error| {
-            if error.is::<Exhausted>() && start.len() >= MAX_HEADER_BYTES {
-                anyhow!(
-                    "the header is damaged, or longer than the limit of {} MiB",
-                    MAX_HEADER_BYTES >> 20
-                )
-            } else {
-                error
+    /// Reads and parses the header of a file that counts as `len` bytes long, and gives its bytes too.
+    ///
+    /// A header does not state its length, so twice as much is read each time that the parser runs out.
+    pub(super) fn read(file: &DataFile, len: u64) -> Result<(Self, Vec<u8>)> {
+        let (mut start, most) = (Vec::new(), file.size().min(MAX_HEADER_BYTES as u64));
+        let mut wanted = FIRST_READ;
+        loop {
+            let (had, size) = (start.len(), wanted.min(most) as usize);
+            start.try_reserve_exact(size - had).context("there is no memory for its header")?;
+            start.resize(size, 0);
+            file.read_at(had as u64, &mut start[had..])?;
+            let error = match Self::parse_start(&start, len) {
+                Ok(header) => {
+                    start.truncate(header.len);
+                    start.shrink_to_fit();
+                    return Ok((header, start));
+                }
+                Err(error) => error,
+            };
+            let Some(Exhausted { lacking }) = error.downcast_ref() else { return Err(error) };
+            let needed = lacking.saturating_add(size as u64);
+            if needed > most {
+                let limit = MAX_HEADER_BYTES >> 20;
+                ensure!(
+                    most == file.size(),
+                    "the header is damaged, or longer than the limit of {limit} MiB"
+                );
+                return Err(error);
             }
-        })
+            wanted = needed.max(2 * size as u64);
+        }
     }
 
-    fn parse_fields(file: &[u8], len: u64) -> Result<Self> {
+    /// Parses a file of `len` bytes, of which `file` is the start.
+    fn parse_start(file: &[u8], len: u64) -> Result<Self> {
+        check_magic(file)?;
         let end = file.len().min(MAX_HEADER_BYTES);
         let mut cursor = Cursor { rest: &file[4..end] };
         check_version(cursor.u32()?)?;

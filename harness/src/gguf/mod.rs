@@ -1,4 +1,5 @@
-//! GGUF files. The header is mapped and the tensors are read, so a file may exceed the address space.
+//! GGUF files. Only the header is held, and tensors are read on demand, so a file may exceed the
+//! address space.
 //!
 //! The reader is written here because it has to open version 2 and files with tensor types that it
 //! has never heard of, and to name what is wrong with a broken download in bounded memory.
@@ -14,7 +15,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use memmap2::Mmap;
 
 use crate::io::data_file::DataFile;
 pub use header::{Header, TensorInfo};
@@ -22,12 +22,16 @@ pub use tensor_type::TensorType;
 pub use value::{Array, Value};
 pub use writer::{Encode, Writer};
 
+/// llama.cpp counts the parts of a split model in 16 bits.
+const MAX_PARTS: u64 = u16::MAX as u64;
+
 /// A model: one GGUF file, or all the parts of a split one.
 #[derive(Debug)]
 pub struct Gguf {
     parts: Vec<Part>,
     /// The part and the index in it of each tensor.
     names: BTreeMap<String, (usize, usize)>,
+    missing_tensors: u64,
 }
 
 impl Gguf {
@@ -40,21 +44,25 @@ impl Gguf {
 
     /// Like [`Gguf::open`], but does not check that the tensors hold what their types say.
     pub fn open_unchecked(path: &Path) -> Result<Self> {
-        Self::open_parts(path, Part::open)
+        Self::open_parts(path, Part::open, |_| true)
     }
 
-    /// Like [`Gguf::open_unchecked`], but also takes a file that ends anywhere after its header.
+    /// Like [`Gguf::open_unchecked`], but also takes a file that ends anywhere after its header, and a split
+    /// model of which some parts are missing. The first must be there, since it holds the metadata.
     pub fn open_header(path: &Path) -> Result<Self> {
-        Self::open_parts(path, Part::open_header)
+        Self::open_parts(path, Part::open_header, Path::exists)
     }
 
-    fn open_parts(path: &Path, open: fn(&Path) -> Result<Part>) -> Result<Self> {
+    /// Opens the first part, and those of the others that are `wanted`.
+    fn open_parts(
+        path: &Path,
+        open: fn(&Path) -> Result<Part>,
+        wanted: fn(&Path) -> bool,
+    ) -> Result<Self> {
         let given = open(path)?;
-        let parts =
-            match given.unsigned("split.count").with_context(|| path.display().to_string())? {
-                Some(count @ 2..) => open_split(path, count, open)?,
-                _ => vec![given],
-            };
+        let count = given.unsigned("split.count").with_context(|| path.display().to_string())?;
+        let count = count.unwrap_or(1).max(1);
+        let parts = if count > 1 { open_split(path, count, open, wanted)? } else { vec![given] };
         let mut names = BTreeMap::new();
         for (number, part) in parts.iter().enumerate() {
             for (index, TensorInfo { name, .. }) in part.header.tensors().iter().enumerate() {
@@ -62,16 +70,25 @@ impl Gguf {
                 ensure!(!repeated, "{}: two tensors are named {name:?}", path.display());
             }
         }
-        if let Some(expected) =
-            parts[0].unsigned("split.tensors.count")?.filter(|_| parts.len() > 1)
-        {
-            let (path, found) = (path.display(), names.len());
-            ensure!(
-                found as u64 == expected,
-                "{path}: the parts hold {found} of {expected} tensors"
-            );
-        }
-        Ok(Self { parts, names })
+        let (path, found, is_whole) =
+            (path.display(), names.len() as u64, parts.len() as u64 == count);
+        let expected = match parts[0].unsigned("split.tensors.count")?.filter(|_| count > 1) {
+            Some(expected) => expected,
+            None if is_whole => found,
+            None => bail!(
+                "{path}: parts of it are missing, and it does not say how many tensors they hold"
+            ),
+        };
+        ensure!(
+            if is_whole { found == expected } else { found <= expected },
+            "{path}: the parts hold {found} of {expected} tensors"
+        );
+        Ok(Self { parts, names, missing_tensors: expected - found })
+    }
+
+    /// The tensors in the parts that [`Gguf::open_header`] did not find.
+    pub fn missing_tensors(&self) -> u64 {
+        self.missing_tensors
     }
 
     /// The metadata under `key`.
@@ -91,17 +108,6 @@ impl Gguf {
         let &(number, index) = self.names.get(name)?;
         let part = &self.parts[number];
         Some(part.tensor(&part.header.tensors()[index]))
-    }
-
-    /// Takes every page read so far out of this process's resident memory. All views stay valid:
-    /// the pages come back from the file when they are next read.
-    pub fn release(&self) {
-        #[cfg(unix)]
-        for part in &self.parts {
-            // SAFETY: the mapping is a shared, read-only view of a file, so dropped pages come back
-            // with the same contents. A refusal only leaves them resident.
-            let _ = unsafe { part.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
     }
 }
 
@@ -161,9 +167,9 @@ impl std::fmt::Debug for Tensor<'_> {
 #[derive(Debug)]
 struct Part {
     file: Arc<DataFile>,
-    /// Just the header.
-    map: Mmap,
     header: Header,
+    /// The bytes that `header` points into.
+    header_bytes: Vec<u8>,
 }
 
 impl Part {
@@ -177,17 +183,13 @@ impl Part {
 
     fn open_as(path: &Path, size: fn(&DataFile) -> u64) -> Result<Self> {
         let file = DataFile::open(path)?;
-        let parse = || {
-            let header =
-                Header::parse_start(&file.map_start(header::MAX_HEADER_BYTES)?, size(&file))?;
-            anyhow::Ok((file.map_start(header.len)?, header))
-        };
-        let (map, header) = parse().with_context(|| path.display().to_string())?;
-        Ok(Self { file: Arc::new(file), map, header })
+        let (header, header_bytes) =
+            Header::read(&file, size(&file)).with_context(|| path.display().to_string())?;
+        Ok(Self { file: Arc::new(file), header, header_bytes })
     }
 
     fn get(&self, key: &str) -> Option<Value<'_>> {
-        self.header.get(&self.map, key)
+        self.header.get(&self.header_bytes, key)
     }
 
     fn unsigned(&self, key: &str) -> Result<Option<u64>> {
@@ -203,21 +205,34 @@ impl Part {
     }
 }
 
-fn open_split(path: &Path, count: u64, open: fn(&Path) -> Result<Part>) -> Result<Vec<Part>> {
-    let open = |index: u64| {
-        let number = index + 1;
+fn open_split(
+    path: &Path,
+    count: u64,
+    open: fn(&Path) -> Result<Part>,
+    wanted: fn(&Path) -> bool,
+) -> Result<Vec<Part>> {
+    ensure!(
+        count <= MAX_PARTS,
+        "{} claims {count} parts; the limit is {MAX_PARTS}",
+        path.display()
+    );
+    let mut parts = Vec::new();
+    for number in 1..=count {
         let path = part_path(path, number, count)?;
+        if number > 1 && !wanted(&path) {
+            continue;
+        }
         let part =
             open(&path).with_context(|| format!("part {number} of {count} of a split model"))?;
         let claimed = (part.unsigned("split.no")?, part.unsigned("split.count")?);
         ensure!(
-            claimed == (Some(index), Some(count)),
+            claimed == (Some(number - 1), Some(count)),
             "{} is not part {number} of {count}",
             path.display()
         );
-        Ok(part)
-    };
-    (0..count).map(open).collect()
+        parts.push(part);
+    }
+    Ok(parts)
 }
 
 /// The path of part `number`, from that of any other part.

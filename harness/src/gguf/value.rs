@@ -1,4 +1,4 @@
-//! Metadata values, decoded from the mapping on demand.
+//! Metadata values, decoded from the header on demand.
 
 use anyhow::{Result, bail, ensure};
 
@@ -85,7 +85,10 @@ pub(super) struct Cursor<'a> {
 
 /// A read went past the end of the bytes.
 #[derive(Debug)]
-pub(super) struct Exhausted;
+pub(super) struct Exhausted {
+    /// It needed at least this many more.
+    pub lacking: u64,
+}
 
 impl std::fmt::Display for Exhausted {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -96,14 +99,22 @@ impl std::fmt::Display for Exhausted {
 impl std::error::Error for Exhausted {}
 
 impl<'a> Cursor<'a> {
+    /// Makes sure that `len` bytes are left.
+    fn expect(&self, len: u64) -> Result<usize, Exhausted> {
+        match len.saturating_sub(self.rest.len() as u64) {
+            0 => Ok(len as usize),
+            lacking => Err(Exhausted { lacking }),
+        }
+    }
+
     fn take(&mut self, len: u64) -> Result<&'a [u8], Exhausted> {
-        usize::try_from(len).ok().and_then(|len| self.rest.split_off(..len)).ok_or(Exhausted)
+        let taken;
+        (taken, self.rest) = self.rest.split_at(self.expect(len)?);
+        Ok(taken)
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Exhausted> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(Exhausted)?;
-        self.rest = rest;
-        Ok(*bytes)
+        self.take(N as u64).map(|bytes| std::array::from_fn(|at| bytes[at]))
     }
 
     pub fn u32(&mut self) -> Result<u32, Exhausted> {
@@ -146,8 +157,8 @@ impl<'a> Cursor<'a> {
         ensure!(depth < MAX_NESTING, "arrays are nested more than {MAX_NESTING} deep");
         let (ty, len) = (self.u32()?, self.u64()?);
         let elements = *self;
-        let len =
-            usize::try_from(len).ok().filter(|&len| len <= self.rest.len()).ok_or(Exhausted)?;
+        // Every element takes a byte or more.
+        let len = self.expect(len)?;
         if len > 0 && ty != STRING && ty != ARRAY {
             // Numbers are all as wide as the first, so the rest need not be read.
             self.value(ty)?;

@@ -37,6 +37,18 @@ pub fn ensure_room(what: &str, bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// Makes all threads allocate from one heap. Call it before any is started.
+///
+/// glibc would reserve 64 MiB of address space for each thread's own, which under `ulimit -v` or in a
+/// 32-bit process is what the weights need. The threads here seldom allocate.
+pub fn share_one_heap() {
+    // SAFETY: it takes two integers, and only sets a limit within the allocator.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
 /// The most memory that this process has had resident.
 pub fn peak_rss_bytes() -> Option<u64> {
     let status = read("/proc/self/status")?;

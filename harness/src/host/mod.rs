@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 pub use cores::on_each_core;
 pub use features::features;
-pub use memory::{cache_bytes, ensure_room, free_bytes, peak_rss_bytes};
+pub use memory::{cache_bytes, ensure_room, free_bytes, peak_rss_bytes, share_one_heap};
 
 /// A short file of `/proc` or `/sys`, trimmed.
 fn read(path: impl AsRef<Path>) -> Option<String> {

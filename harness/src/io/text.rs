@@ -1,17 +1,20 @@
 //! Reads texts and lists of token ids in the forms that editors and spreadsheets save them.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
 
 /// The largest text or list that is read.
 const MAX_BYTES: u64 = 256 << 20;
 const SPREADSHEET_ERRORS: [&str; 7] = ["N/A", "DIV/0!", "NAME?", "NULL!", "NUM!", "REF!", "VALUE!"];
-const NO_MEMORY: &str = "there is no memory for it";
+const ADVICE: &str = "save the file as UTF-8";
 
-/// Reads a UTF-8, UTF-16 or UTF-32 file, drops its byte-order mark and turns every line end into `\n`.
+/// Reads a file in UTF-8, or in UTF-16 with a byte-order mark. Marks are dropped, and every line end
+/// becomes `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     read_within(path, MAX_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }
@@ -23,7 +26,7 @@ pub fn read_within(path: &Path, max_bytes: u64) -> Result<String> {
     let len = file.metadata()?.len();
     ensure!(len <= max_bytes, too_large);
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len as usize).context(NO_MEMORY)?;
+    bytes.try_reserve_exact(len as usize).context("there is no memory for it")?;
     // A pipe has no length to check beforehand.
     file.take(max_bytes + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= max_bytes, too_large);
@@ -41,16 +44,21 @@ pub fn read_ids(path: &Path, vocabulary: usize) -> Result<Vec<u32>> {
 
 /// The text of a file's bytes. UTF-8 is cleaned where it lies, so a text takes its own size.
 pub fn decode(bytes: Vec<u8>) -> Result<String> {
-    let mut text = match wide_encoding(&bytes) {
-        Some((width, big_endian)) => decode_wide(&bytes, width, big_endian)?,
-        None => String::from_utf8(bytes).or_else(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+    let (encoding, _) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    let mut text = match encoding.decode_without_bom_handling_and_without_replacement(&bytes) {
+        Some(Cow::Borrowed(_)) => String::from_utf8(bytes)?,
+        Some(Cow::Owned(text)) => text,
+        None => {
+            ensure!(encoding == UTF_8, "it starts as UTF-16 but is damaged or cut short; {ADVICE}");
+            let valid = &bytes[..Encoding::utf8_valid_up_to(&bytes)];
             let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-            let byte = error.as_bytes()[valid.len()];
-            bail!("line {line} is not UTF-8 (byte {byte:#04x}); save the file as UTF-8 or UTF-16")
-        })?,
+            bail!("line {line} is not UTF-8; {ADVICE}");
+        }
     };
-    ensure!(!text.contains('\0'), "it holds NUL bytes, so it is not a text file");
+    ensure!(
+        !text.contains('\0'),
+        "it holds NUL bytes, so it is not a text file or is in another encoding; {ADVICE}"
+    );
     // Joined files have marks in the middle too, and DOS tools end a file with Ctrl-Z.
     text.truncate(text.trim_end_matches('\x1a').len());
     text.retain(|letter| letter != '\u{feff}');
@@ -71,42 +79,6 @@ fn with_plain_line_ends(mut bytes: Vec<u8>) -> Vec<u8> {
     }
     bytes.truncate(to);
     bytes
-}
-
-/// The bytes per code unit and whether they are big-endian, for UTF-16 and UTF-32.
-fn wide_encoding(bytes: &[u8]) -> Option<(usize, bool)> {
-    match bytes {
-        [0xff, 0xfe, 0, 0, ..] => Some((4, false)),
-        [0, 0, 0xfe, 0xff, ..] => Some((4, true)),
-        [0xff, 0xfe, ..] => Some((2, false)),
-        [0xfe, 0xff, ..] => Some((2, true)),
-        _ => {
-            // Without a mark, UTF-16 shows in the zero high bytes of its spaces, digits and Latin letters.
-            let zeros = |first| bytes.iter().skip(first).step_by(2).filter(|&&b| b == 0).count();
-            let (even, odd) = (zeros(0), zeros(1));
-            let (most, fewest) = (even.max(odd), even.min(odd));
-            (most > bytes.len() / 32 && most > 8 * fewest).then_some((2, even > odd))
-        }
-    }
-}
-
-fn decode_wide(bytes: &[u8], width: usize, big_endian: bool) -> Result<String> {
-    let units = bytes.chunks(width).map(|unit| {
-        let append = |value: u32, &byte: &u8| value << 8 | u32::from(byte);
-        if big_endian { unit.iter().fold(0, append) } else { unit.iter().rfold(0, append) }
-    });
-    let damaged = || format!("it starts as UTF-{} but is damaged or cut short", width * 8);
-    ensure!(bytes.len().is_multiple_of(width), damaged());
-    let mut text = String::new();
-    text.try_reserve_exact(bytes.len() / width * (width + 1).min(4)).context(NO_MEMORY)?;
-    let push = |letter: Option<char>| letter.map(|letter| text.push(letter));
-    let whole = match width {
-        2 => char::decode_utf16(units.map(|unit| unit as u16)).map(Result::ok).try_for_each(push),
-        _ => units.map(char::from_u32).try_for_each(push),
-    };
-    whole.with_context(damaged)?;
-    text.shrink_to_fit();
-    Ok(text)
 }
 
 /// The ids in the text of a list, as [`read_ids`] describes it.
@@ -151,28 +123,29 @@ mod tests {
     #[test]
     fn every_encoding_and_line_end_gives_the_same_text() {
         for line_end in ["\n", "\r\n", "\r", "\r\r\n"] {
-            for mark in ["", "\u{feff}"] {
-                let saved = format!("{mark}{}", TEXT.replace('\n', line_end));
-                let little = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
-                let big = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
-                for bytes in [little, big, saved.into_bytes()] {
-                    assert_eq!(decode(bytes).unwrap(), TEXT);
-                }
+            let plain = TEXT.replace('\n', line_end);
+            let marked = format!("\u{feff}{plain}");
+            let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for bytes in [little, big, marked.into_bytes(), plain.into_bytes()] {
+                assert_eq!(decode(bytes).unwrap(), TEXT);
             }
         }
-        let utf32 = "\u{feff}".chars().chain(TEXT.chars()).flat_map(|c| u32::from(c).to_le_bytes());
-        assert_eq!(decode(utf32.collect()).unwrap(), TEXT);
     }
 
     #[test]
-    fn what_is_not_text_is_named() {
+    fn any_other_encoding_is_to_be_saved_as_utf8() {
         for (bytes, cause) in [
-            (&b"one\ncaf\xe9\n"[..], "line 2 is not UTF-8 (byte 0xe9)"),
+            (&b"one\ncaf\xe9\n"[..], "line 2 is not UTF-8"),
             (b"\xff\xfea\0b", "UTF-16 but is damaged or cut short"),
             (b"GGUF\x03\0\0\0\0\0\0\0", "not a text file"),
+            // UTF-16 without a mark, and UTF-32 in both orders.
+            (b"a\0b\0", "another encoding"),
+            (b"\xff\xfe\0\0a\0\0\0", "another encoding"),
+            (b"\0\0\xfe\xff\0\0\0a", "line 1 is not UTF-8"),
         ] {
             let message = decode(bytes.to_vec()).unwrap_err().to_string();
-            assert!(message.contains(cause), "{message}");
+            assert!(message.contains(cause) && message.ends_with("as UTF-8"), "{message}");
         }
     }
 

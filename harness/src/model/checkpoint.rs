@@ -14,6 +14,14 @@ const HEAD: &str = "output.weight";
 /// The token of each row of a head that was cut down.
 const HEAD_IDS: &str = "output_ids.weight";
 
+/// The matrices that a converter may join row after row, and the name that they then have together.
+const FUSED: [(&str, &[&str]); 3] = [
+    ("attn_qkv", &["attn_q", "attn_k", "attn_v"]),
+    ("ffn_gate_up", &["ffn_gate", "ffn_up"]),
+    // A GGUF file gives this pair the name of its second part.
+    ("ffn_up", &["ffn_gate", "ffn_up"]),
+];
+
 /// A model whose tensors are all known to be present, supported and of the right shape.
 #[derive(Debug)]
 pub struct Checkpoint {
@@ -40,6 +48,7 @@ impl Checkpoint {
         if tensors.contains_key("rope_freqs.weight") {
             expected.insert("rope_freqs.weight".to_owned(), vec![config.head_size / 2]);
         }
+        part_fused(&mut tensors, &config, &expected)?;
         let mut experts = Vec::new();
         if let Some(mixture) = config.mixture {
             for layer in 0..config.layers {
@@ -77,6 +86,40 @@ pub(super) fn take(
 ) -> Result<Tensor> {
     let tensor = tensors.remove(name).with_context(|| format!("tensor {name} is missing"))?;
     tensor.ensure_shape(shape).map(|()| tensor)
+}
+
+/// Replaces each fused matrix by its parts, which stay where they lie in the file. One whose first part
+/// is also there by itself is left alone.
+fn part_fused(
+    tensors: &mut BTreeMap<String, Tensor>,
+    config: &Config,
+    expected: &BTreeMap<String, Vec<usize>>,
+) -> Result<()> {
+    for (layer, (fused, parts)) in
+        (0..config.layers).flat_map(|layer| FUSED.map(|kind| (layer, kind)))
+    {
+        let name = |part: &str| format!("blk.{layer}.{part}.weight");
+        let rows = parts.iter().map(|part| expected.get(&name(part)).map(|shape| shape[0]));
+        let Some(rows) = rows.collect::<Option<Vec<_>>>() else { continue };
+        let shape = [rows.iter().sum(), config.width];
+        // An `ffn_up` of its usual shape is not fused: its gate is missing.
+        let is_fused = |whole: &Tensor| !parts.contains(&fused) || whole.shape == shape;
+        if !tensors.get(&name(fused)).is_some_and(is_fused) || tensors.contains_key(&name(parts[0]))
+        {
+            continue;
+        }
+        let (whole, mut first) = (take(tensors, &name(fused), &shape)?, 0);
+        for (part, rows) in parts.iter().map(|part| name(part)).zip(rows) {
+            let tensor = Tensor { name: part.clone(), ..whole.rows(first, rows)? };
+            ensure!(
+                tensors.insert(part.clone(), tensor).is_none(),
+                "tensor {part} is also within {}",
+                whole.name
+            );
+            first += rows;
+        }
+    }
+    Ok(())
 }
 
 fn head_ids(tensor: &Tensor, config: &Config) -> Result<Vec<u32>> {

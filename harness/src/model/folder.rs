@@ -29,7 +29,7 @@ const INDEX: &str = "model.safetensors.index.json";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The parts of a tensor's name, and what GGUF files call them.
-const GGUF_NAMES: [(&str, &str); 21] = [
+const GGUF_NAMES: [(&str, &str); 23] = [
     ("model.embed_tokens.", "token_embd."),
     ("model.norm.", "output_norm."),
     ("lm_head.", "output."),
@@ -38,12 +38,14 @@ const GGUF_NAMES: [(&str, &str); 21] = [
     (".self_attn.q_proj.", ".attn_q."),
     (".self_attn.k_proj.", ".attn_k."),
     (".self_attn.v_proj.", ".attn_v."),
+    (".self_attn.qkv_proj.", ".attn_qkv."),
     (".self_attn.o_proj.", ".attn_output."),
     (".self_attn.q_norm.", ".attn_q_norm."),
     (".self_attn.k_norm.", ".attn_k_norm."),
     (".post_attention_layernorm.", ".ffn_norm."),
     (".mlp.gate_proj.", ".ffn_gate."),
     (".mlp.up_proj.", ".ffn_up."),
+    (".mlp.gate_up_proj.", ".ffn_gate_up."),
     (".mlp.down_proj.", ".ffn_down."),
     (".mlp.gate.", ".ffn_gate_inp."),
     (".mlp.experts.gate_up_proj", ".ffn_gate_up_exps.weight"),
@@ -68,20 +70,6 @@ impl Files for &Path {
     fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
         Ok(Some(self.join(file)).filter(|path| path.exists()))
     }
-}
-
-/// The fields of `config.json` that shape the decoder.
-#[derive(Deserialize)]
-struct Dimensions {
-    num_hidden_layers: usize,
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: Option<usize>,
-    head_dim: Option<usize>,
-    vocab_size: usize,
-    max_position_embeddings: usize,
-    rms_norm_eps: Option<f32>,
 }
 
 /// Reads the small files first, so that an unsupported model is refused before it is downloaded.
@@ -117,8 +105,17 @@ pub(super) fn typed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<Opti
     Option::deserialize(&json[key]).with_context(|| format!("{key} has an unsupported value"))
 }
 
-fn needed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<T> {
-    typed(json, key)?.with_context(|| format!("{key} is missing"))
+/// [`typed`] for a count. A script that divided to get one may have written it as `32.0`.
+fn count(json: &Value, key: &str) -> Result<Option<usize>> {
+    let whole = |number: f64| {
+        ensure!(number == f64::from(number as u32), "{key} must be a whole number, not {number}");
+        Ok(number as usize)
+    };
+    typed(json, key)?.map(whole).transpose()
+}
+
+fn needed_count(json: &Value, key: &str) -> Result<usize> {
+    count(json, key)?.with_context(|| format!("{key} is missing"))
 }
 
 fn config(json: &Value) -> Result<Config> {
@@ -129,40 +126,43 @@ fn config(json: &Value) -> Result<Config> {
         ("use_sliding_window", false.into()),
         ("partial_rotary_factor", 1.0.into()),
         ("rope_interleaved", false.into()),
-        ("decoder_sparse_step", 1.into()),
+        ("decoder_sparse_step", 1.0.into()),
         ("mlp_only_layers", Value::Array(Vec::new())),
     ] {
-        ensure!(json[key].is_null() || json[key] == supported, "unsupported {key}: {}", json[key]);
+        // As JSON values, 1 and 1.0 differ.
+        let found = json[key].as_f64().map_or(json[key].clone(), Value::from);
+        ensure!(found.is_null() || found == supported, "unsupported {key}: {}", json[key]);
     }
     int8::check_config(&json["quantization_config"])?;
-    let sizes = Dimensions::deserialize(json)?;
-    let heads = sizes.num_attention_heads;
+    let needed = |key| needed_count(json, key);
+    let (width, heads) = (needed("hidden_size")?, needed("num_attention_heads")?);
+    let context = needed("max_position_embeddings")?;
     Config {
         architecture,
-        layers: sizes.num_hidden_layers,
-        width: sizes.hidden_size,
+        layers: needed("num_hidden_layers")?,
+        width,
         ffn_width: match architecture {
-            Architecture::Qwen3Moe => needed(json, "moe_intermediate_size")?,
-            _ => sizes.intermediate_size,
+            Architecture::Qwen3Moe => needed("moe_intermediate_size")?,
+            _ => needed("intermediate_size")?,
         },
         mixture: architecture.has_experts().then(|| mixture(json, architecture)).transpose()?,
         scales: if architecture == Architecture::GraniteMoe { scales(json)? } else { Scales::NONE },
         heads,
-        kv_heads: sizes.num_key_value_heads.unwrap_or(heads),
-        head_size: sizes.head_dim.unwrap_or(sizes.hidden_size / heads.max(1)),
-        vocabulary: sizes.vocab_size,
-        context: sizes.max_position_embeddings,
-        norm_epsilon: sizes.rms_norm_eps.unwrap_or(1e-6),
-        rope: rope(json, sizes.max_position_embeddings)?,
+        kv_heads: count(json, "num_key_value_heads")?.unwrap_or(heads),
+        head_size: count(json, "head_dim")?.unwrap_or(width / heads.max(1)),
+        vocabulary: needed("vocab_size")?,
+        context,
+        norm_epsilon: typed(json, "rms_norm_eps")?.unwrap_or(1e-6),
+        rope: rope(json, context)?,
     }
     .checked()
 }
 
 fn mixture(json: &Value, architecture: Architecture) -> Result<MixtureShape> {
-    let count = if json["num_experts"].is_null() { "num_local_experts" } else { "num_experts" };
+    let experts = if json["num_experts"].is_null() { "num_local_experts" } else { "num_experts" };
     Ok(MixtureShape {
-        experts: needed(json, count)?,
-        used: needed(json, "num_experts_per_tok")?,
+        experts: needed_count(json, experts)?,
+        used: needed_count(json, "num_experts_per_tok")?,
         normalize: architecture == Architecture::GraniteMoe
             || typed(json, "norm_topk_prob")?.unwrap_or(false),
     })

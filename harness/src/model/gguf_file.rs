@@ -19,9 +19,7 @@ pub(super) fn open(path: &Path) -> Result<(Checkpoint, Tokenizer)> {
     let read = || {
         gguf.ensure_plain_weights()?;
         let checkpoint = Checkpoint::new(config(&gguf)?, tensors(&gguf))?;
-        let tokenizer = Tokenizer::from_gguf(&gguf)?;
-        gguf.release();
-        anyhow::Ok((checkpoint, tokenizer))
+        anyhow::Ok((checkpoint, Tokenizer::from_gguf(&gguf)?))
     };
     read().with_context(|| path.display().to_string())
 }

@@ -76,7 +76,15 @@ impl Tensor {
     /// The matrix of `rows` rows from row `first` on, counted through all stacked matrices.
     pub fn rows(&self, first: usize, rows: usize) -> Result<Self> {
         let shape = [rows].into_iter().chain(self.shape.last().copied()).collect();
-        Ok(Self { start: self.start + self.bytes_of(first)?, shape, ..self.clone() })
+        let mut part = Self { start: self.start + self.bytes_of(first)?, shape, ..self.clone() };
+        if let Encoding::Int8(scales) = &mut part.encoding
+            && scales.shape.iter().product::<usize>() > 1
+        {
+            // As a column, the scales have a row for each of the matrix's.
+            scales.shape = vec![scales.shape[0], 1];
+            **scales = scales.rows(first, rows)?;
+        }
+        Ok(part)
     }
 
     /// Names the tensor in an error.

@@ -10,6 +10,7 @@ use crate::{Scratch, assert_refused, report};
 pub fn timed_kernels(options: &str) -> Vec<Value> {
     let timed = report(&format!("bench -t 1 -m {options}"), 0);
     assert_eq!((&timed["tokens"][0]["coverage"], &timed["unsupported"]), (&json!(1.0), &json!([])));
+    assert!(timed["tokens"][0]["tok_s"].as_f64().unwrap() > 0.0);
     let rows = timed["results"].as_array().unwrap();
     let products: u64 = rows.iter().map(|row| row["per_token"].as_u64().unwrap()).sum();
     assert_eq!(products, 7 * LAYERS as u64 + 1);

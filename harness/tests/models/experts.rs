@@ -170,7 +170,7 @@ fn a_granite_folder_agrees_with_its_gguf_file() {
 }
 
 #[test]
-fn a_short_read_names_the_expert_and_leaves_no_stale_slot() {
+fn a_file_that_changes_is_named_and_leaves_no_stale_slot() {
     let (scratch, pool) = (Scratch::new(), Pool::new(2).unwrap());
     let path = scratch.model(&Tiny::random("granitemoe"));
     let loading = Loading { expert_slots: Some(2), ..Loading::default() };
@@ -184,17 +184,22 @@ fn a_short_read_names_the_expert_and_leaves_no_stale_slot() {
     let gguf = Gguf::open(path.as_ref()).unwrap();
     let last = gguf.tensor("blk.1.ffn_up_exps.weight").unwrap();
     let file = std::fs::File::options().write(true).open(&path).unwrap();
-    file.set_len(last.start + last.bytes - 1).unwrap();
-    for _ in 0..2 {
+    let time = file.metadata().unwrap().modified().unwrap();
+    let mut other = whole.clone();
+    other[last.start as usize + 2] ^= 1;
+    for changed in [&other[..], &whole[..(last.start + last.bytes - 1) as usize]] {
+        std::fs::write(&path, changed).unwrap();
         let message = format!("{:#}", states().unwrap_err());
-        let cause = "cannot read expert 5 of layer 1 from blk.1.ffn_up_exps.weight: the file ends";
-        assert!(message.starts_with(cause), "{message}");
+        assert!(message.starts_with("cannot read expert"), "{message}");
+        assert!(message.ends_with(&format!("{path} changed while it was in use")), "{message}");
     }
+    // With its old bytes and time, under a new name, it passes for a file that was only moved.
     std::fs::write(&path, whole).unwrap();
+    file.set_modified(time).unwrap();
+    std::fs::rename(&path, scratch.path("moved")).unwrap();
     assert!(states().unwrap() == expected);
 }
 
-#[cfg(unix)]
 #[test]
 fn a_model_of_five_gigabytes_runs_in_a_few_slots() {
     let scratch = Scratch::new();

@@ -55,6 +55,110 @@ fn the_cache_counts_the_layers_that_attend() {
     assert_eq!(working(&listed) - without_state, 18 * 2048 * 128 * 4);
 }
 
+/// The cache and the recurrent state, in MiB. llama.cpp's rules for the architecture must be known.
+fn kept(writer: &Writer, context: u64) -> [f64; 2] {
+    let found =
+        fit(&Scratch::new().write("header", writer.to_bytes()), &format!("--context {context}"));
+    assert_eq!(found["warnings"], json!([]));
+    ["cache", "state"].map(|part| bytes(&found, part) as f64 / f64::from(1 << 20))
+}
+
+#[test]
+fn a_sliding_window_has_a_short_cache_with_heads_of_its_own() {
+    let mut gemma = header(
+        "gemma4",
+        &[
+            ("block_count", 30),
+            ("embedding_length", 2816),
+            ("attention.head_count", 16),
+            ("attention.sliding_window", 1024),
+            ("attention.key_length", 512),
+            ("attention.value_length", 512),
+            ("attention.key_length_swa", 256),
+            ("attention.value_length_swa", 256),
+        ],
+    );
+    gemma.set("gemma4.attention.head_count_kv", [8u32, 8, 8, 8, 8, 2].repeat(5)).set(
+        "gemma4.attention.sliding_window_pattern",
+        [true, true, true, true, true, false].repeat(5),
+    );
+    // Five layers take 128 MiB each, and 25 take 12 for the window and a batch.
+    assert_eq!(kept(&gemma, 32_768), [940.0, 0.0]);
+    assert_eq!(kept(&gemma, 1), [55.0, 0.0]);
+    gemma.set("gemma4.attention.shared_kv_layers", 12u32);
+    assert_eq!(kept(&gemma, 32_768), [564.0, 0.0]);
+}
+
+/// Twelve layers, in each of which a token takes 1 KiB of cache.
+const TWELVE_LAYERS: [(&str, u32); 3] =
+    [("block_count", 12), ("embedding_length", 256), ("attention.head_count", 4)];
+
+#[test]
+fn an_architecture_implies_which_layers_have_a_window() {
+    let numbers = [&TWELVE_LAYERS[..], &[("attention.sliding_window", 512)]].concat();
+    // Phi-3 states a window that llama.cpp ignores.
+    for (architecture, full) in [("gpt-oss", 6.0), ("olmo2", 3.0), ("gemma3", 2.0), ("phi3", 12.0)]
+    {
+        let expected = full * 16.0 + (12.0 - full);
+        assert_eq!(
+            kept(&header(architecture, &numbers), 16_384),
+            [expected, 0.0],
+            "{architecture}"
+        );
+    }
+}
+
+#[test]
+fn recurrent_layers_keep_a_state_and_indexers_a_second_cache() {
+    let with = |architecture, more: &[_]| {
+        kept(&header(architecture, &[&TWELVE_LAYERS, more].concat()), 1024)
+    };
+    // 1 MiB: 16 values of state and 16 of history for each of 8,192 channels.
+    let mamba = [("ssm.inner_size", 8192), ("ssm.state_size", 16), ("ssm.conv_kernel", 17)];
+    assert_eq!(with("mamba", &mamba), [0.0, 12.0]);
+    assert_eq!(with("qwen3next", &mamba), [3.0, 9.0]);
+    assert_eq!(with("falcon-h1", &mamba), [12.0, 12.0]);
+    assert_eq!(with("bert", &[]), [0.0, 0.0]);
+
+    let mut latent = vec![("attention.head_count_kv", 1), ("attention.key_length", 512)];
+    latent.extend([("attention.key_length_mla", 192), ("attention.indexer.key_length", 128)]);
+    assert_eq!(with("deepseek2", &latent), [12.0, 0.0]);
+    assert_eq!(with("deepseek32", &latent), [15.0, 0.75]);
+}
+
+#[test]
+fn the_cache_of_an_unknown_architecture_is_called_an_estimate() {
+    let scratch = Scratch::new();
+    let found = fit(&scratch.write("header", header("unheard-of", &TWELVE_LAYERS).to_bytes()), "");
+    assert!(found["warnings"][0].as_str().unwrap().contains("the cache is an estimate"), "{found}");
+}
+
+#[test]
+fn the_first_part_of_a_split_file_is_enough_if_it_holds_a_whole_layer() {
+    let scratch = Scratch::new();
+    let layers = (0..12)
+        .flat_map(|layer| ["up", "down"].map(|part| format!("blk.{layer}.ffn_{part}.weight")));
+    let names = Vec::from_iter(["token_embd.weight".to_owned()].into_iter().chain(layers));
+    let first_part = |tensors: usize| {
+        let mut writer = header("gemma3", &TWELVE_LAYERS);
+        writer.set("split.no", 0u16).set("split.count", 3u16).set("split.tensors.count", 25i32);
+        for name in &names[..tensors] {
+            writer.tensor(name, TensorType(0), &[256, 4], &[0; 4096]);
+        }
+        fit(&scratch.write("model-00001-of-00003.gguf", writer.to_bytes()), "--memory 1G")
+    };
+    let verdict =
+        |found: &Value| json!([found["weights_bytes"], found["cache_bytes"], found["fits"]]);
+    let found = first_part(4);
+    assert!(bytes(&found, "weights").abs_diff(25 * 4096) <= 4096, "{found}");
+    assert_eq!(found["fits"], true);
+    assert!(found["warnings"][0].as_str().unwrap().contains("21 tensors are in parts"), "{found}");
+
+    let found = first_part(0);
+    assert_eq!(verdict(&found), json!([null, 48 << 20, null]));
+    assert!(found["warnings"][0].as_str().unwrap().contains("weights is unknown"), "{found}");
+}
+
 #[test]
 fn the_header_alone_gives_the_weights_and_the_slots() {
     let (scratch, tiny) = (Scratch::new(), Tiny::random("granitemoe"));

@@ -33,6 +33,7 @@ fn transformers_name(name: &str) -> String {
                 ("attn", "norm") => "input_layernorm".into(),
                 ("ffn", "norm") => "post_attention_layernorm".into(),
                 ("ffn", which) => format!("mlp.{which}_proj"),
+                ("attn", "qkv") => "self_attn.qkv_proj".into(),
                 (_, norm @ ("q_norm" | "k_norm")) => format!("self_attn.{norm}"),
                 (_, which) => format!("self_attn.{}_proj", &which[..1]),
             };

@@ -103,7 +103,7 @@ fn scripted(heads: &[&str]) -> (String, Arc<Mutex<Vec<String>>>) {
     let mut heads = Vec::from_iter(heads.iter().copied().map(String::from)).into_iter();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map(Result::unwrap) {
-            served.lock().unwrap().push(read_head(&stream).remove(0));
+            served.lock().unwrap().push(read_head(&stream).join("\n"));
             let head = heads.next().unwrap_or("404 -".into());
             let answer =
                 format!("HTTP/1.1 {head}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
@@ -116,7 +116,7 @@ fn scripted(heads: &[&str]) -> (String, Arc<Mutex<Vec<String>>>) {
 /// The message of a download that fails.
 fn failure(variables: &[(&str, &str)]) -> String {
     let (home, mut command) = (Scratch::new(), Command::new(env!("CARGO_BIN_EXE_lowbit")));
-    command.env_clear().envs(variables.iter().copied()).env("HF_HOME", home.path(""));
+    command.env_clear().env("HF_HOME", home.path("")).envs(variables.iter().copied());
     let output = command.args(["run", "-p", "a", "-m", "owner/name"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     String::from_utf8(output.stderr).unwrap()
@@ -133,6 +133,9 @@ fn a_busy_hub_is_asked_again_within_a_bound() {
         (&[found, busy, found, past], 5, "cannot download config.json: the Hub answers 404"),
         (&[past; 9], 5, "503 Service Unavailable, 5 times in a row"),
         (&["429 -\r\nRetry-After: 3600"], 1, "asks for a wait of 3600 s"),
+        (&["429 -\r\nRateLimit: \"resolvers\";r=0;t=2"], 2, "trying again in 2 s"),
+        (&["429 -\r\nratelimit: \"api\";r=9;t=900, \"pages\"; r=0; t=300"], 1, "a wait of 300 s"),
+        (&["503 -\r\nRateLimit: \"resolvers\";r=2999;t=300"], 2, "trying again in 1 s"),
     ] {
         let (endpoint, log) = scripted(heads);
         let printed = failure(&[("HF_ENDPOINT", &endpoint)]);
@@ -143,11 +146,49 @@ fn a_busy_hub_is_asked_again_within_a_bound() {
 
 #[test]
 fn no_proxy_names_the_hosts_that_are_reached_directly() {
-    for (exempt, expected) in
-        [("other.invalid", [0, 1]), ("other.invalid,127.0.0.1", [1, 0]), ("*", [1, 0])]
-    {
+    for (exempt, expected) in [
+        ("other.invalid", [0, 1]),
+        ("other.invalid,127.0.0.1", [1, 0]),
+        ("other.invalid, 127.0.0.1", [1, 0]),
+        ("*", [1, 0]),
+    ] {
         let [(endpoint, direct), (proxy, proxied)] = [scripted(&[]), scripted(&[])];
         failure(&[("HF_ENDPOINT", &endpoint), ("HTTP_PROXY", &proxy), ("NO_PROXY", exempt)]);
         assert_eq!([direct, proxied].map(|log| log.lock().unwrap().len()), expected, "{exempt}");
+    }
+}
+
+#[test]
+fn a_proxy_gets_its_user_and_password() {
+    let [(endpoint, _), (proxy, proxied)] = [scripted(&[]), scripted(&[])];
+    failure(&[("HF_ENDPOINT", &endpoint), ("HTTP_PROXY", &proxy.replace("//", "//me:p%40ss-1@"))]);
+    // That is "me:p@ss-1" in Base64.
+    assert!(proxied.lock().unwrap()[0].contains("bWU6cEBzcy0x"), "{proxied:?}");
+}
+
+#[test]
+fn the_token_is_the_one_that_the_hubs_own_client_would_send() {
+    let home = Scratch::new();
+    let (folder, elsewhere) = (home.path(""), home.write("elsewhere", "moved\r\n"));
+    home.write("token", "stored\n");
+    let withheld = ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    for (variables, expected) in [
+        (&[][..], Some("stored")),
+        (&[("HF_TOKEN_PATH", &*elsewhere)], Some("moved")),
+        (&[("HF_TOKEN_PATH", "~/elsewhere")], Some("moved")),
+        (&[("HF_TOKEN_PATH", "~/absent")], None),
+        (&[("HF_TOKEN_PATH", &elsewhere), ("HF_TOKEN", "given")], Some("given")),
+        (&[("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")], Some("stored")),
+        (&[withheld], None),
+        (&[withheld, ("HF_TOKEN", "given")], None),
+    ] {
+        let (endpoint, log) = scripted(&[]);
+        failure(
+            &[&[("HF_ENDPOINT", &*endpoint), ("HF_HOME", &folder), ("HOME", &folder)], variables]
+                .concat(),
+        );
+        let request = log.lock().unwrap().remove(0);
+        let sent = request.lines().find_map(|line| line.strip_prefix("authorization: Bearer "));
+        assert_eq!(sent, expected, "{variables:?}");
     }
 }

@@ -84,6 +84,17 @@ fn an_int8_folder_gives_the_bits_of_the_same_weights_as_floats() {
     });
     assert_eq!(digest(&folder), expected);
     assert_eq!(timed_kernels(&folder), ["int8.dot"]);
+
+    // Each part of a fused matrix takes its own rows' scales.
+    let folder = save_int8(&scratch, |tensors| {
+        for end in ["weight", "weight_scale"] {
+            let name = |part| format!("model.layers.1.self_attn.{part}_proj.{end}");
+            let parts = ["q", "k", "v"].map(|part| tensors.remove(&name(part)).unwrap());
+            let shape = vec![parts.iter().map(|part| part.1[0]).sum(), parts[0].1[1]];
+            tensors.insert(name("qkv"), (parts[0].0, shape, parts.map(|part| part.2).concat()));
+        }
+    });
+    assert_eq!(digest(&folder), expected);
 }
 
 #[test]

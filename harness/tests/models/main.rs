@@ -6,12 +6,14 @@ mod experts;
 mod faults;
 mod fit;
 mod folder;
+mod fused;
 mod gate;
 #[cfg(feature = "hub")]
 mod hub;
 mod int8;
 mod metadata;
 mod run;
+mod sentencepiece;
 mod text;
 mod tiny;
 

@@ -35,6 +35,11 @@ fn a_value_of_the_wrong_type_is_never_a_default() {
     std::fs::remove_file(scratch.path("chat_template.jinja")).unwrap();
     let yarn = json!({"type": "yarn", "factor": 2, "beta_fast": "16"});
     for (file, key, value, cause) in [
+        ("config", "head_dim", json!(32.5), "head_dim must be a whole number"),
+        ("config", "num_key_value_heads", json!(-2), "num_key_value_heads"),
+        ("config", "hidden_size", json!("256"), "hidden_size"),
+        ("config", "vocab_size", json!(null), "vocab_size is missing"),
+        ("config", "rms_norm_eps", json!("1e-6"), "rms_norm_eps"),
         ("config", "rope_theta", json!("1e6"), "rope_theta"),
         ("config", "rope_parameters", json!({"rope_theta": "1e6"}), "rope_theta"),
         ("config", "rope_scaling", json!("yarn"), "must be in an object"),
@@ -59,6 +64,21 @@ fn a_value_of_the_wrong_type_is_never_a_default() {
         &format!("run -m {} -p a", scratch.model(&tiny)),
         "token_type has an unsupported",
     );
+}
+
+#[test]
+fn a_whole_number_may_be_written_as_a_float_or_as_an_integer() {
+    let (scratch, mut config) = (Scratch::new(), config("qwen3"));
+    let folder = save(&scratch, &floats("qwen3"), &config, &["model.safetensors"]);
+    let digest = || report(&format!("run -m {folder} -p a -n 2"), 0)["logits_digest"].clone();
+    let expected = digest();
+    for value in config.as_object_mut().unwrap().values_mut().filter(|value| value.is_u64()) {
+        *value = json!(value.as_f64());
+    }
+    config["partial_rotary_factor"] = json!(1);
+    assert!(config.to_string().contains(r#""head_dim":48.0"#));
+    scratch.write("config.json", config.to_string());
+    assert_eq!(digest(), expected);
 }
 
 #[test]

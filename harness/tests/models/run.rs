@@ -23,6 +23,13 @@ fn a_chat_uses_the_template_and_ends_with_its_turn() {
     let cut = report(&format!("{line} --max-tokens 2"), 0);
     assert_eq!((&cut["text"], &cut["stopped_by"]), (&json!("Ol"), &json!("max_tokens")));
     assert_ne!(cut["logits_digest"], chat["logits_digest"]);
+
+    let long = report(&format!("{line} --max-tokens 9 --ignore-eos"), 0);
+    assert_eq!(
+        (&long["ids"][REPLY.len()], &long["stopped_by"]),
+        (&json!(STOP), &json!("max_tokens"))
+    );
+    assert_eq!(long["ids"].as_array().unwrap().len(), 9);
 }
 
 #[test]
@@ -87,7 +94,7 @@ fn unsupported_or_wrong_metadata_is_named() {
     let (scratch, tiny) = (Scratch::new(), Tiny::random("llama"));
     for (key, value, cause) in [
         ("general.architecture", json!("gemma3"), "unsupported architecture \"gemma3\""),
-        ("tokenizer.ggml.model", json!("llama"), "unsupported tokenizer \"llama\""),
+        ("tokenizer.ggml.model", json!("t5"), "unsupported tokenizer \"t5\""),
         ("tokenizer.ggml.pre", json!("tekken"), "unsupported pre-tokenizer \"tekken\""),
         ("llama.rope.scaling.type", json!("longrope"), "unsupported RoPE scaling \"longrope\""),
         ("llama.rope.scaling.factor", json!(-2.0), "RoPE scaling is out of range"),

@@ -1,5 +1,6 @@
 //! Tokenizers, templates and texts that are damaged, greedy or large.
 
+use lowbit_harness::gguf::TensorType;
 use serde_json::{Value, json};
 
 use crate::folder::{config, floats, save};
@@ -83,4 +84,24 @@ fn memory_follows_the_size_of_a_text_in_any_script() {
         let report: Value = serde_json::from_str(&crate::with_memory(80, &line, 0)).unwrap();
         assert_eq!(report["text_tokens"], text.trim().len());
     }
+}
+
+/// Neither the size of the file nor the number of threads may take address space that the weights need.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_runs_in_an_address_space_little_larger_than_its_weights() {
+    let (scratch, mut tiny) = (Scratch::new(), Tiny::random("qwen3"));
+    // A tied embedding of 300 MB in f32 takes 80 MB in Q8_0.
+    let (embedding, rows) = (tiny.tensors.remove("token_embd.weight").unwrap(), 293_000);
+    let (mut writer, path) = (tiny.writer(), scratch.path("model.gguf"));
+    let zeros = 4 * (rows * embedding.shape[1]) as u64;
+    writer.sparse_tensor(
+        "token_embd.weight",
+        TensorType::F32,
+        &[embedding.shape[1], rows],
+        zeros - 4,
+        &[0; 4],
+    );
+    writer.save(path.as_ref()).unwrap();
+    crate::with_memory(200, &format!("run -m {path} -p a -n 2 -t 4"), 0);
 }

@@ -196,6 +196,7 @@ impl Tiny {
                 Value::Array(items) if items[0].is_string() => {
                     writer.set(key, list::<String>(value))
                 }
+                Value::Array(items) if items[0].is_f64() => writer.set(key, list::<f32>(value)),
                 Value::Array(_) => writer.set(key, list::<i32>(value)),
                 _ if value.is_u64() => writer.set(key, value.as_u64().unwrap() as u32),
                 _ => writer.set(key, value.as_f64().unwrap() as f32),

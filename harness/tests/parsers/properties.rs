@@ -60,7 +60,7 @@ fn gguf_samples() -> Vec<Vec<u8>> {
     [(2, 32), (3, 16)].map(sample).into()
 }
 
-const REPORT: &str = r#"{"lowbit_report": 1, "version": "0.1.0",
+const REPORT: &str = r#"{"lowbit_report": 1, "version": "1.2.3",
 "cpu": {"name": "A53 <b> & | \u001b", "arch": "aarch64", "cores": 4, "governor": "ondemand"},
 "verify": {"results": [{"cases": 70, "mismatches": 0}]},
 "bench": [{"warnings": ["it is hot"], "results": [{"kernel": "q1_0.lut", "tier": "neon", "rows": 64,
@@ -100,9 +100,8 @@ fn ids(bytes: &[u8]) -> bool {
 
 fn ids_samples() -> Vec<Vec<u8>> {
     let list = "\u{feff}# kept, 5\r\n0, 2\r\n[198; \"216\"\t49999]\r\n";
-    let wide = list.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let widest = list.chars().flat_map(|letter| u32::from(letter).to_be_bytes()).collect();
-    vec![list.into(), wide, widest]
+    let wide = |order: fn(u16) -> [u8; 2]| list.encode_utf16().flat_map(order).collect();
+    vec![list.into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)]
 }
 
 /// A recipe that runs gives the bits of its reference.

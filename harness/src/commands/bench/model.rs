@@ -144,7 +144,7 @@ fn time_operands(
         report.tokens.push(TokenTime {
             tier: cpu.tier().name(),
             seconds,
-            tok_s: 1.0 / seconds,
+            tok_s: (coverage >= FULL_COVERAGE).then_some(1.0 / seconds),
             spread,
             coverage,
         });

@@ -94,7 +94,8 @@ pub struct Row {
 pub(super) struct TokenTime {
     pub tier: &'static str,
     pub seconds: f64,
-    pub tok_s: f64,
+    /// Absent if too little of the work was timed for it to be the model's speed.
+    pub tok_s: Option<f64>,
     pub spread: f64,
     /// The share of a token's multiply-adds that has a kernel, and so was timed.
     pub coverage: f64,
@@ -161,12 +162,12 @@ impl fmt::Display for Report {
                     tier.into(),
                     figure(seconds * 1e3),
                     percent(spread),
-                    if coverage < FULL_COVERAGE { String::new() } else { figure(tok_s) },
+                    tok_s.map(figure).unwrap_or_default(),
                     covered(coverage),
                 ]);
             }
             write!(f, "\n{table}")?;
-            if self.tokens[0].coverage < FULL_COVERAGE {
+            if self.tokens[0].tok_s.is_none() {
                 let share = covered(self.tokens[0].coverage);
                 writeln!(f, "No speed in tokens is given: only {share} of the work was timed.")?;
             }

@@ -30,7 +30,6 @@ pub(super) fn check(checker: &mut Checker<'_>, model: &Gguf) -> Result<()> {
         );
     }
     // The header has been read, and the rows are copied from the file.
-    model.release();
     let (subjects, bar) =
         (selection.subjects(), output::progress("verify", model.tensors().count()));
     for (index, tensor) in bar.wrap_iter(model.tensors().enumerate()) {

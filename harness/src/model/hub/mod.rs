@@ -3,9 +3,9 @@
 //! The `hf-hub` crate is not used: its small versions fail on mirrors that give a file's commit only
 //! in answer to HEAD, and its current one brings an async runtime and some two hundred crates.
 
+mod environment;
 mod remote;
 
-use std::env;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -19,26 +19,15 @@ use crate::io::output::{note, progress, write_file};
 use crate::io::text::read_text;
 use remote::{Remote, Response};
 
-fn variable(key: &str) -> Option<String> {
-    env::var(key).ok().filter(|value| !value.is_empty())
-}
-
 /// Opens `owner/name` from the cache, without the network if it is all there.
 pub(super) fn open(name: &str) -> Result<(Checkpoint, Tokenizer)> {
-    let caches = variable("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cache")));
-    let home = variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches?.join("huggingface")));
     let cache =
-        variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home.as_ref()?.join("hub")));
-    let cache = cache.context("there is no home folder to download to; set HF_HOME")?;
+        environment::cache().context("there is no home folder to download to; set HF_HOME")?;
     let repository = cache.join(format!("models--{}", name.replace('/', "--")));
     let (main, snapshots) = (repository.join("refs/main"), repository.join("snapshots"));
 
-    let offline = variable("HF_HUB_OFFLINE")
-        .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()));
     let cached = read_text(&main).ok().map(|commit| snapshots.join(commit.trim()));
-    if offline {
+    if environment::is_offline() {
         let cached = cached
             .context("it is neither a local path nor in the cache, and HF_HUB_OFFLINE is set")?;
         return folder::open(&cached.as_path());
@@ -50,8 +39,7 @@ pub(super) fn open(name: &str) -> Result<(Checkpoint, Tokenizer)> {
         return Ok(opened);
     }
 
-    let token = variable("HF_TOKEN").or_else(|| read_text(&home?.join("token")).ok());
-    let remote = Remote::new(name, token);
+    let remote = Remote::new(name)?;
     let commit = remote.main_commit()?;
     let opened =
         folder::open(&Snapshot { remote, folder: snapshots.join(&commit), commit: &commit })?;

@@ -10,7 +10,7 @@ use ureq::http::{Method, Request};
 use ureq::tls::{Certificate, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::variable;
+use super::environment;
 use crate::io::output::note;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,8 +30,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(name: &str, token: Option<String>) -> Self {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    pub fn new(name: &str) -> Result<Self> {
         // The system's certificates, as a company proxy needs.
         let roots = rustls_native_certs::load_native_certs().certs;
         #[allow(
@@ -42,19 +41,19 @@ impl Remote {
         let tls = TlsConfig::builder()
             .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
             .unversioned_rustls_crypto_provider(cryptography);
-        // The default is to follow the proxy variables, `NO_PROXY` among them.
         let config = Agent::config_builder()
+            .proxy(environment::proxy().context("the proxy's address is malformed")?)
             .user_agent(concat!("lowbit/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build())
             .http_status_as_error(false)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(READ_TIMEOUT));
-        Self {
+        Ok(Self {
             agent: config.build().into(),
-            url: format!("{}/{name}/resolve", endpoint.trim_end_matches('/')),
-            token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
-        }
+            url: format!("{}/{name}/resolve", environment::endpoint().trim_end_matches('/')),
+            token: environment::token(),
+        })
     }
 
     /// Asks for a file from byte `start` on. The answer has any status but 429 and 5xx.
@@ -82,7 +81,8 @@ impl Remote {
             if status != 429 && !status.is_server_error() {
                 return Ok(response);
             }
-            let wait = retry_after(&response).unwrap_or(Duration::from_secs(1 << tries));
+            let asked = retry_after(&response).max(rate_limit_reset(&response));
+            let wait = asked.unwrap_or(Duration::from_secs(1 << tries));
             let seconds = wait.as_secs();
             tries += 1;
             ensure!(tries < TRIES, "the Hub answers {status}, {TRIES} times in a row");
@@ -103,8 +103,13 @@ impl Remote {
         ensure!(
             response.status().is_success(),
             "it is not a local path, and the Hugging Face Hub answers {} for its config.json: \
-             check the name, and set HF_TOKEN for a gated model",
-            response.status().as_u16()
+             check the name, and for a gated model set HF_TOKEN{}",
+            response.status().as_u16(),
+            if environment::withholds_token() {
+                " and unset HF_HUB_DISABLE_IMPLICIT_TOKEN"
+            } else {
+                ""
+            }
         );
         let is_hash =
             |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -125,4 +130,20 @@ fn retry_after(response: &Response) -> Option<Duration> {
         .map(Duration::from_secs)
         .ok()
         .or_else(|| httpdate::parse_http_date(text).ok().map(until))
+}
+
+/// The time until every quota that has run out is renewed. The Hub lists each quota with its remaining
+/// requests and the seconds to its reset: `RateLimit: "resolvers";r=0;t=30`. It does so in any answer,
+/// so one that has not run out says nothing about a server's error.
+fn rate_limit_reset(response: &Response) -> Option<Duration> {
+    let reset = |quota: &str| {
+        let number = |key| {
+            let mut fields = quota.split(';').filter_map(|field| field.split_once('='));
+            fields.find(|(name, _)| name.trim() == key)?.1.trim().parse::<u64>().ok()
+        };
+        number("t").filter(|_| number("r") == Some(0))
+    };
+    let lines =
+        response.headers().get_all("RateLimit").iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).filter_map(reset).max().map(Duration::from_secs)
 }

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::encoder::Encoder;
-use super::{ChatTemplate, Tokenizer, Vocabulary};
+use super::bpe::Bpe;
+use super::{ChatTemplate, Encoder, Tokenizer, Vocabulary};
 use crate::io::text::read_text;
 use crate::model::folder::{Files, read_json, typed};
 
@@ -50,7 +50,7 @@ impl Tokenizer {
     ) -> Result<Self> {
         let optional_json =
             |file| files.optional(file)?.map_or(Ok(Value::Null), |path| read_json(&path));
-        let encoder = Encoder::from_json(&read_text(&files.required("tokenizer.json")?)?)
+        let encoder = Bpe::from_json(&read_text(&files.required("tokenizer.json")?)?)
             .context("tokenizer.json")?;
         let (settings, generation) = (optional_json(SETTINGS)?, optional_json(GENERATION)?);
         let spelling = |key| {
@@ -65,7 +65,7 @@ impl Tokenizer {
         let mut stops = Vec::from_iter(id(&eos_token));
         stops.extend(stop_ids(config).context("config.json")?);
         stops.extend(stop_ids(&generation).context(GENERATION)?);
-        let vocabulary = Vocabulary::new(encoder.tokens(size)?, stops)?;
+        let vocabulary = Vocabulary::new(encoder.tokens(size)?, encoder.alphabet, stops)?;
 
         let first_token = match typed(&settings, "add_bos_token").context(SETTINGS)? {
             Some(true) => id(&bos_token),
@@ -79,7 +79,7 @@ impl Tokenizer {
             tokens.extend(spelling(name)?.map(|spelling| (name, spelling)));
         }
         let template = template(files, &settings)?.map(|source| ChatTemplate { source, tokens });
-        Ok(Self { encoder, vocabulary, first_token, template })
+        Ok(Self { encoder: Encoder::Bpe(encoder.into()), vocabulary, first_token, template })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Prompts to tokens: the encoder, the BOS token and the chat template.
 
-mod encoder;
+mod bpe;
 mod family;
 mod folder;
 mod gguf;
 mod panics;
+mod sentencepiece;
 mod stops;
 mod template;
 mod vocabulary;
@@ -12,10 +13,20 @@ mod vocabulary;
 use anyhow::{Context, Result};
 
 use crate::io::output::warn;
-use encoder::Encoder;
+use bpe::Bpe;
+use sentencepiece::SentencePiece;
 pub use template::Allocator as TemplateAllocator;
 use template::ChatTemplate;
 pub use vocabulary::{Kind, TextStream, Vocabulary};
+
+/// Takes a text's ids, some at a time.
+type Emit<'a> = &'a mut dyn FnMut(&[u32]) -> Result<()>;
+
+#[derive(Debug)]
+enum Encoder {
+    Bpe(Box<Bpe>),
+    SentencePiece(Box<SentencePiece>),
+}
 
 /// Everything that a model file says about text.
 #[derive(Debug)]
@@ -48,11 +59,15 @@ impl Tokenizer {
         mut emit: impl FnMut(&[u32]) -> Result<()>,
     ) -> Result<()> {
         let mut first = self.first_token;
-        self.encoder.encode(text, &mut |ids| {
+        let emit: Emit<'_> = &mut |ids| {
             // Many templates spell the first token out themselves.
             emit(first.take().filter(|first| ids.first() != Some(first)).as_slice())?;
             emit(ids)
-        })
+        };
+        match &self.encoder {
+            Encoder::Bpe(encoder) => encoder.encode(text, emit),
+            Encoder::SentencePiece(encoder) => encoder.encode(text, emit),
+        }
     }
 
     /// The tokens of a chat in which the user has said `message` and the model is to answer.
@@ -65,6 +80,10 @@ impl Tokenizer {
     /// Warns of bytes in `text` that have no token. Some vocabularies lack a few control bytes, and
     /// BPE leaves those out.
     pub fn warn_of_lost_bytes(&self, text: &str) {
+        // There a character can have a token though its bytes have none, and a loss is an error.
+        if matches!(self.encoder, Encoder::SentencePiece(_)) {
+            return;
+        }
         let mut has_token = [false; 256];
         for id in self.vocabulary.ids().filter(|&id| self.vocabulary.kind(id) == Kind::Text) {
             if let &[byte] = self.vocabulary.bytes(id) {

@@ -52,8 +52,12 @@ pub struct NamedStops(BTreeMap<&'static str, u32>);
 
 impl NamedStops {
     pub fn see(&mut self, token: &str, id: u32) {
-        let name = TURN_ENDS.iter().chain(&BORDERS).find(|&&name| name == token);
-        self.0.extend(name.map(|&name| (name, id)));
+        self.0.extend(Self::name(token).map(|name| (name, id)));
+    }
+
+    /// The token's spelling, if it is one of the names.
+    pub fn name(token: &str) -> Option<&'static str> {
+        TURN_ENDS.iter().chain(&BORDERS).copied().find(|&name| name == token)
     }
 
     /// The ends of a turn.

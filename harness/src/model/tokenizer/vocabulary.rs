@@ -7,7 +7,7 @@ use super::stops::NamedStops;
 /// The role of a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Text, spelled in the byte-level alphabet.
+    /// Text, spelled in the vocabulary's [`Alphabet`].
     Text,
     /// A marker that is matched whole and printed, such as `<think>`.
     Added,
@@ -15,6 +15,18 @@ pub enum Kind {
     Control,
     /// A row that only pads the vocabulary.
     Unused,
+}
+
+/// SentencePiece's spelling of a space.
+pub const SPACE: char = '▁';
+
+/// How the tokens of a vocabulary spell their text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alphabet {
+    /// GPT-2's, with one letter for each byte.
+    ByteLevel,
+    /// The text itself, with [`SPACE`] for a space. A token such as `<0x0A>` is that one byte.
+    SentencePiece,
 }
 
 /// The bytes and the role of every token. Far smaller than the encoder, and enough for generating.
@@ -32,17 +44,27 @@ impl Vocabulary {
     /// Takes the tokens in the order of their ids, and the ids that the model names as stop tokens.
     pub fn new<S: AsRef<str>>(
         tokens: impl Iterator<Item = (S, Kind)>,
+        alphabet: Alphabet,
         stops: impl IntoIterator<Item = u32>,
     ) -> Result<Self> {
         let mut all = Self { stops: stops.into_iter().collect(), ..Self::default() };
-        let (alphabet, mut named) = (alphabet(), NamedStops::default());
+        let (byte_level, mut named) = (byte_level_letters(), NamedStops::default());
         for ((token, kind), id) in tokens.zip(0..) {
             let token = token.as_ref();
-            for letter in token.chars() {
-                match alphabet.get(letter as usize) {
-                    Some(&Some(byte)) if kind == Kind::Text => all.bytes.push(byte),
-                    _ => all.bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
+            match (kind, alphabet) {
+                (Kind::Text, Alphabet::ByteLevel) => {
+                    for letter in token.chars() {
+                        match byte_level.get(letter as usize) {
+                            Some(&Some(byte)) => all.bytes.push(byte),
+                            _ => all.bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
+                        }
+                    }
                 }
+                (Kind::Text, Alphabet::SentencePiece) => match spelled_byte(token) {
+                    Some(byte) => all.bytes.push(byte),
+                    None => all.bytes.extend(token.replace(SPACE, " ").bytes()),
+                },
+                _ => all.bytes.extend(token.bytes()),
             }
             all.ends.push(all.bytes.len());
             all.kinds.push(kind);
@@ -124,10 +146,16 @@ impl Vocabulary {
 
 /// The byte behind each letter of GPT-2's byte-level alphabet: a visible Latin-1 character stands
 /// for itself, and the other bytes follow in order from U+0100.
-fn alphabet() -> Vec<Option<u8>> {
+fn byte_level_letters() -> Vec<Option<u8>> {
     let visible = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..=0xff);
     let latin1 = (0..=255).map(|byte| Some(byte).filter(visible));
     latin1.chain((0..=255).filter(|byte| !visible(byte)).map(Some)).collect()
+}
+
+/// The byte that a SentencePiece token such as `<0x0A>` stands for.
+fn spelled_byte(token: &str) -> Option<u8> {
+    let digits = token.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
+    u8::from_str_radix(digits, 16).ok()
 }
 
 /// Turns tokens into text as they come, holding back a character until its last byte arrives.
@@ -168,7 +196,7 @@ mod tests {
             ("<é>", Kind::Added),
             ("[PAD5]", Kind::Unused),
         ];
-        Vocabulary::new(tokens.into_iter(), []).unwrap()
+        Vocabulary::new(tokens.into_iter(), Alphabet::ByteLevel, []).unwrap()
     }
 
     #[test]
@@ -182,7 +210,7 @@ mod tests {
     #[test]
     fn a_name_ends_a_reply_unless_its_neighbours_give_it_another_meaning() {
         let ends = |tokens: &[(&str, Kind)]| {
-            let all = Vocabulary::new(tokens.iter().copied(), []).unwrap();
+            let all = Vocabulary::new(tokens.iter().copied(), Alphabet::ByteLevel, []).unwrap();
             (all.stops().to_vec(), Vec::from_iter(all.ids().filter(|&id| all.is_stop(id))))
         };
         let control = |name| (name, Kind::Control);

@@ -1,6 +1,7 @@
-//! Text to token ids: byte-level BPE, through the `tokenizers` crate.
+//! Text to token ids by a list of merges, through the `tokenizers` crate: a GGUF file's byte-level BPE, and
+//! a `tokenizer.json` of that kind or of SentencePiece's.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Vocab};
@@ -13,9 +14,10 @@ use tokenizers::{
     SplitDelimiterBehavior, Tokenizer,
 };
 
+use super::Emit;
 use super::family::Family;
 use super::panics::catching;
-use super::vocabulary::Kind;
+use super::vocabulary::{Alphabet, Kind};
 
 /// A long text is encoded through a window of this many bytes: the library needs over a hundred bytes
 /// of memory for each one.
@@ -31,15 +33,16 @@ const FAILED: &str = "the tokenizer failed on this text";
 /// they do in llama.cpp. No token is spelled with a bare space.
 const GAP: (&str, u32) = (" gap ", u32::MAX - 1);
 
-/// A byte-level BPE tokenizer.
+/// A BPE tokenizer.
 #[derive(Debug)]
-pub struct Encoder {
+pub struct Bpe {
     tokenizer: Tokenizer,
+    pub alphabet: Alphabet,
     /// The token that a `tokenizer.json` puts before every text, if any.
     pub first_token: Option<u32>,
 }
 
-impl Encoder {
+impl Bpe {
     /// Builds the tokenizer from the tokens, in the order of their ids, and merges such as `"Ġt he"`.
     pub fn from_lists<'a>(
         family: &Family,
@@ -75,7 +78,7 @@ impl Encoder {
         tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
         tokenizer.with_normalizer(family.composes.then_some(NFC)).map_err(plain)?;
         tokenizer.add_special_tokens(markers).map_err(plain)?;
-        Ok(Self { tokenizer, first_token: None })
+        Ok(Self { tokenizer, alphabet: Alphabet::ByteLevel, first_token: None })
     }
 
     /// Reads the text of a `tokenizer.json`.
@@ -83,11 +86,14 @@ impl Encoder {
         let parsed =
             catching(|| json.parse()).map_err(|panic| stray_merge(json).unwrap_or(panic))?;
         let mut tokenizer: Tokenizer = parsed.map_err(plain)?;
-        ensure!(
-            matches!(tokenizer.get_model(), ModelWrapper::BPE(_))
-                && matches!(tokenizer.get_decoder(), Some(DecoderWrapper::ByteLevel(_))),
-            "unsupported tokenizer: only byte-level BPE is supported, not SentencePiece or WordPiece"
-        );
+        let alphabet = match (tokenizer.get_model(), tokenizer.get_decoder()) {
+            (ModelWrapper::BPE(_), Some(DecoderWrapper::ByteLevel(_))) => Alphabet::ByteLevel,
+            (ModelWrapper::BPE(model), _) if model.byte_fallback => Alphabet::SentencePiece,
+            _ => bail!(
+                "unsupported tokenizer: the supported ones are byte-level BPE, and SentencePiece's BPE \
+                 with byte_fallback"
+            ),
+        };
         tokenizer.with_padding(None).with_truncation(None).map_err(plain)?;
         // Dropout skips merges at random, which serves only training.
         if let ModelWrapper::BPE(model) = tokenizer.get_model()
@@ -101,7 +107,11 @@ impl Encoder {
         let is_added = framed.get_special_tokens_mask().first() == Some(&1);
         // It has no other use, and would move the offsets that windows are cut at.
         tokenizer.with_post_processor(None::<PostProcessorWrapper>);
-        Ok(Self { tokenizer, first_token: framed.get_ids().first().copied().filter(|_| is_added) })
+        Ok(Self {
+            tokenizer,
+            alphabet,
+            first_token: framed.get_ids().first().copied().filter(|_| is_added),
+        })
     }
 
     /// The first `count` tokens. Ids that the tokenizer lacks are padding.
@@ -130,7 +140,7 @@ impl Encoder {
 
     /// Gives `emit` the ids of a text, in one call or more. Markers that are spelled out in the text
     /// become their tokens.
-    pub fn encode(&self, text: &str, emit: &mut dyn FnMut(&[u32]) -> Result<()>) -> Result<()> {
+    pub fn encode(&self, text: &str, emit: Emit<'_>) -> Result<()> {
         self.encode_through(WINDOW_BYTES, WINDOW_BYTES / MARGIN_SHARE, text, emit)
     }
 
@@ -139,45 +149,57 @@ impl Encoder {
         window: usize,
         margin: usize,
         mut text: &str,
-        emit: &mut dyn FnMut(&[u32]) -> Result<()>,
+        emit: Emit<'_>,
     ) -> Result<()> {
         let mut emit =
             |ids: &[u32]| emit(&Vec::from_iter(ids.iter().copied().filter(|&id| id != GAP.1)));
+        let mut spurious = 0;
         while let Some(end) = (window..text.len()).find(|&end| text.is_char_boundary(end)) {
             let seen = &text[..end];
             let tokens =
                 catching(|| self.tokenizer.encode(seen, false)).context(FAILED)?.map_err(plain)?;
-            let (count, bytes) = self.cut(seen, &tokens, end - margin)?;
-            emit(&tokens.get_ids()[..count])?;
-            text = &text[bytes..];
+            let cut = self.cut(seen, &tokens, end - margin)?;
+            emit(tokens.get_ids().get(spurious..cut.tokens).unwrap_or_default())?;
+            (text, spurious) = (&text[cut.bytes..], cut.spurious);
         }
-        emit(self.whole(text)?.get_ids())
+        emit(self.whole(text)?.get_ids().get(spurious..).unwrap_or_default())
     }
 
     fn whole(&self, text: &str) -> Result<Encoding> {
         catching(|| self.tokenizer.encode_fast(text, false)).context(FAILED)?.map_err(plain)
     }
 
-    /// How many tokens of a window are final, and how many bytes they spell.
+    /// Finds where the next window starts.
     ///
     /// The cut goes before a word that ends by `limit`, or else inside a word that fills the window. It
     /// is taken only if the text after it gives the same tokens by itself, so it needs no knowledge of
     /// the script or of the tokenizer's rules.
-    fn cut(&self, window: &str, tokens: &Encoding, limit: usize) -> Result<(usize, usize)> {
+    fn cut(&self, window: &str, tokens: &Encoding, limit: usize) -> Result<Cut> {
         let (ids, words, spans) = (tokens.get_ids(), tokens.get_word_ids(), tokens.get_offsets());
         let settled = spans.iter().take_while(|span| span.1 <= limit).count();
         let starts = (1..settled).rev().filter(|&at| spans[at].0 >= spans[at - 1].1.max(1));
         let is_word =
             |&at: &usize| words[at] != words[at - 1] && words.get(settled) != Some(&words[at]);
         for at in starts.clone().filter(is_word).take(CUTS_TRIED).chain(starts.take(CUTS_TRIED)) {
-            if let Some(rest) = window.get(spans[at].0..)
-                && self.whole(rest)?.get_ids() == &ids[at..]
-            {
-                return Ok((at, spans[at].0));
+            let Some(rest) = window.get(spans[at].0..) else { continue };
+            let most = usize::from(self.alphabet == Alphabet::SentencePiece);
+            let spurious = self.whole(rest)?.get_ids().strip_suffix(&ids[at..]).map(<[u32]>::len);
+            if let Some(spurious) = spurious.filter(|&spurious| spurious <= most) {
+                return Ok(Cut { tokens: at, bytes: spans[at].0, spurious });
             }
         }
-        Ok((ids.len(), window.len()))
+        Ok(Cut { tokens: ids.len(), bytes: window.len(), spurious: 0 })
     }
+}
+
+/// The end of what is final in a window.
+struct Cut {
+    tokens: usize,
+    /// The bytes that those tokens spell.
+    bytes: usize,
+    /// How many of the next window's first tokens are not the text's: one if SentencePiece's space in
+    /// front of every text becomes a token there.
+    spurious: usize,
 }
 
 /// Names the commonest damage on which the library panics.
@@ -199,19 +221,21 @@ fn plain(error: tokenizers::Error) -> anyhow::Error {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn encoder(family: &str, merges: &[&str]) -> Result<Encoder> {
+    fn encoder(family: &str, merges: &[&str]) -> Result<Bpe> {
         let text = ["1", "2", "12", "1212", "a", "Ġ", "Ċ", "Ġa", "ĊĊ", "aa", "."];
         let tokens = text.into_iter().map(|token| (token, Kind::Text));
         let tokens = tokens.chain([("<|x|>", Kind::Control)]);
         // The bytes of "é", and of a combining accent.
         let tokens =
             tokens.chain(["Ã", "©", "Ì", "ģ", "e", "ĠĠ", "Ã©"].map(|token| (token, Kind::Text)));
-        Encoder::from_lists(&Family::named(family)?, tokens, merges.iter().copied())
+        Bpe::from_lists(&Family::named(family)?, tokens, merges.iter().copied())
     }
 
-    impl Encoder {
+    impl Bpe {
         fn ids_through(&self, window: usize, margin: usize, text: &str) -> Vec<u32> {
             let mut all = Vec::new();
             let mut gather = |ids: &[u32]| {
@@ -254,6 +278,34 @@ mod tests {
             let whole = encoder.ids(&text);
             for window in 24..64 {
                 assert_eq!(encoder.ids_through(window, 8, &text), whole, "{family} {window}");
+            }
+        }
+    }
+
+    /// The two ways in which a `tokenizer.json` asks for a space in front of the text.
+    #[test]
+    fn a_window_adds_no_space_in_the_middle_of_a_sentencepiece_text() {
+        let vocab = ["▁", "a", "▁a", "aa", "▁▁", "<0x0A>", "渡", "<0xC3>", "<0xA9>"];
+        let vocab = serde_json::Map::from_iter(
+            vocab.into_iter().zip(0..).map(|(token, id)| (token.into(), id.into())),
+        );
+        let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+        let normalizers = json!([{"type": "Prepend", "prepend": "▁"}, replace]);
+        let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
+        for (key, step) in [
+            ("normalizer", json!({"type": "Sequence", "normalizers": normalizers})),
+            ("pre_tokenizer", metaspace),
+        ] {
+            let model = json!({"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": ["▁ a", "a a", "▁ ▁"]});
+            let encoder = Bpe::from_json(&json!({key: step, "model": model}).to_string()).unwrap();
+            assert_eq!(encoder.ids("a aaé"), [2, 2, 1, 7, 8]);
+            let text = ["a aaa  a\n".repeat(12), "渡渡é\n".repeat(20)].concat();
+            for window in 24..64 {
+                assert_eq!(
+                    encoder.ids_through(window, 8, &text),
+                    encoder.ids(&text),
+                    "{key} {window}"
+                );
             }
         }
     }

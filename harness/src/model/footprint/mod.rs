@@ -1,0 +1,117 @@
+//! The sizes that decide whether a model fits in memory, from its header alone.
+
+mod architectures;
+mod caches;
+mod numbers;
+mod weights;
+
+use std::num::Saturating;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use lowbit::Cpu;
+
+use super::checkpoint::{Checkpoint, is_router};
+use super::config::Architecture;
+use super::gguf_file::Keys;
+use super::matrix::{Floats, Planned};
+use super::tensor::Tensor;
+use crate::gguf::{Gguf, Value};
+use caches::Caches;
+pub use numbers::Count;
+use numbers::Numbers;
+use weights::WeightBytes;
+
+pub const F32_BYTES: Count = Saturating(size_of::<f32>() as u64);
+
+#[derive(Debug)]
+pub struct Footprint {
+    pub architecture: String,
+    /// Absent if too little of a split model is at hand to tell.
+    pub weights: Option<WeightBytes>,
+    /// The tensors in parts of a split model that are not at hand, which make `weights` an estimate.
+    pub missing_tensors: u64,
+    /// The experts in a layer, and how many of them a token uses; zero in a dense model.
+    pub experts: Count,
+    pub experts_used: Count,
+    pub caches: Caches,
+    /// The most tokens in a sequence, if the model says.
+    pub context: Option<u64>,
+    pub vocabulary: Count,
+    pub width: Count,
+    pub ffn_width: Count,
+}
+
+impl Footprint {
+    /// Of a GGUF file of any architecture, which may end after its header, or of a folder that
+    /// [`open`](super::open) takes. Where the decoder runs the architecture, `floats` applies as it does
+    /// there; elsewhere weights count as they are stored, unless a format is named.
+    pub fn of(model: &Path, floats: Floats) -> Result<Self> {
+        if !super::is_gguf(model) {
+            let name = model.display();
+            ensure!(
+                model.exists(),
+                "cannot open {name}: give a GGUF file or a folder on this machine"
+            );
+            return Self::of_checkpoint(&super::open(model)?.0, floats);
+        }
+        Self::of_gguf(&Gguf::open_header(model)?, floats)
+            .with_context(|| model.display().to_string())
+    }
+
+    fn of_checkpoint(checkpoint: &Checkpoint, floats: Floats) -> Result<Self> {
+        let (config, count) = (&checkpoint.config, |number: usize| Saturating(number as u64));
+        let bytes = |tensor: &Tensor| {
+            let floats = if is_router(&tensor.name) { Floats::Kept } else { floats };
+            Planned::new(tensor, Cpu::SCALAR, floats).map(|planned| Saturating(planned.bytes()))
+        };
+        let experts = checkpoint.experts.iter().flatten().flatten();
+        let stored = experts.clone().filter_map(|tensor| tensor.bytes_of(tensor.shape[0]).ok());
+        let vectors = checkpoint.vectors.values().map(|tensor| count(tensor.shape[0]) * F32_BYTES);
+        let matrices = checkpoint.matrices.values().map(bytes);
+        Ok(Self {
+            architecture: format!("{:?}", config.architecture).to_lowercase(),
+            weights: Some(WeightBytes {
+                shared: total(vectors.map(Ok).chain(matrices))?,
+                experts: total(experts.map(bytes))?,
+                largest_read: Saturating(stored.max().unwrap_or(0)),
+            }),
+            missing_tensors: 0,
+            experts: count(config.mixture.map_or(0, |shape| shape.experts)),
+            experts_used: count(config.mixture.map_or(0, |shape| shape.used)),
+            caches: Caches::plain(count(2 * config.layers) * count(config.kv_width())),
+            context: Some(config.context as u64),
+            vocabulary: count(config.vocabulary),
+            width: count(config.width),
+            ffn_width: count(config.ffn_width),
+        })
+    }
+
+    fn of_gguf(gguf: &Gguf, floats: Floats) -> Result<Self> {
+        let name = Keys { gguf, prefix: "general" }.required("architecture", Value::as_str)?;
+        let numbers = Numbers(Keys { gguf, prefix: name });
+        let is_foreign = name.parse::<Architecture>().is_err() && floats == Floats::Default;
+        let floats = if is_foreign { Floats::Kept } else { floats };
+        let (caches, layers) = (Caches::of(&numbers)?, numbers.largest("block_count")?.0);
+        let experts = numbers.largest("expert_count")?;
+        let listed = || Some(gguf.get("tokenizer.ggml.tokens")?.as_array()?.len());
+        let vocabulary = gguf.tensor("token_embd.weight").map(|table| table.rows()).or_else(listed);
+        Ok(Self {
+            architecture: name.to_owned(),
+            weights: WeightBytes::of(gguf, floats, layers, experts.0 > 0)?,
+            missing_tensors: gguf.missing_tensors(),
+            experts,
+            experts_used: numbers.largest("expert_used_count")?,
+            caches,
+            context: Some(numbers.largest("context_length")?.0).filter(|&tokens| tokens > 0),
+            vocabulary: Saturating(vocabulary.unwrap_or(0) as u64),
+            width: numbers.largest("embedding_length")?,
+            ffn_width: numbers
+                .or("expert_feed_forward_length", numbers.largest("feed_forward_length")?)?,
+        })
+    }
+}
+
+fn total(mut sizes: impl Iterator<Item = Result<Count>>) -> Result<Count> {
+    sizes.try_fold(Saturating(0), |sum, size| Ok(sum + size?))
+}
