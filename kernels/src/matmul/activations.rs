@@ -20,8 +20,13 @@ use crate::{Layout, Preparation, Tokens};
 pub struct Activations<'a> {
     layout: Layout,
     batch: usize,
-    /// The layout's `prepared_stride` for each token, then its `outlier_stride` for each. It is no
-    /// reference, because the parts of a preparation write through it.
+    /// The prepared tokens, and after them, for a coarse kernel, what each has of outliers:
+    ///
+    /// ```text
+    /// | token 0 | token 1 | ... | flags of 0 | outliers of 0 | flags of 1 | outliers of 1 | ...
+    /// ```
+    ///
+    /// It is no reference, because the parts of a preparation write through it.
     start: *mut u8,
     borrow: PhantomData<&'a [u8]>,
 }
@@ -89,12 +94,14 @@ impl<'a> Activations<'a> {
 
     /// The place of one block of a token's outliers, for a coarse kernel. They are never paired.
     pub(super) fn outlier_block(&self, token: usize, block: usize) -> *mut u8 {
-        self.block(self.batch, block).0.wrapping_add(token * self.layout.outlier_stride())
+        let offset = self.layout.flag_bytes() + block * self.layout.backend().prepared_bytes;
+        self.outlier_flags(token).wrapping_add(offset)
     }
 
     /// The place of a byte for each of a token's windows, which is not zero if it has outliers.
     pub(super) fn outlier_flags(&self, token: usize) -> *mut u8 {
-        self.outlier_block(token, 0).wrapping_add(self.layout.prepared_stride())
+        let stride = self.layout.prepared_stride();
+        self.start.wrapping_add((self.batch + token) * stride + token * self.layout.flag_bytes())
     }
 }
 

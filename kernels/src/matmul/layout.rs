@@ -111,15 +111,13 @@ impl Layout {
 
     /// What one token adds to the buffer of activations; a multiple of [`ALIGN`] unless it is too large.
     pub(crate) fn token_bytes(&self) -> usize {
-        self.prepared_stride().saturating_add(self.outlier_stride())
+        let stride = self.prepared_stride();
+        if self.coarse { stride.saturating_add(self.flag_bytes() + stride) } else { stride }
     }
 
-    /// The bytes for one token's outliers: a second prepared token, then a flag for each window.
-    pub(crate) fn outlier_stride(&self) -> usize {
-        if !self.coarse {
-            return 0;
-        }
-        self.prepared_stride() + outliers::windows(*self).next_multiple_of(ALIGN)
+    /// The room for a token's flags, which say which of its windows have outliers.
+    pub(crate) fn flag_bytes(&self) -> usize {
+        outliers::windows(*self).next_multiple_of(ALIGN)
     }
 
     pub(crate) fn backend(&self) -> &'static Backend {

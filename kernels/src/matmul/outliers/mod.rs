@@ -26,12 +26,12 @@ const WINDOW: usize = 256;
 
 /// The blocks in a window.
 pub(super) fn window_blocks(layout: Layout) -> usize {
-    (WINDOW / layout.kernel().0.format.block_len).max(1)
+    WINDOW / layout.kernel().0.format.block_len
 }
 
 /// The windows in a row.
 pub(super) fn windows(layout: Layout) -> usize {
-    layout.blocks().div_ceil(window_blocks(layout))
+    layout.cols().div_ceil(WINDOW)
 }
 
 /// Prepares `input`, which is whole windows of `token` from block `first` on.
@@ -47,30 +47,56 @@ pub(super) unsafe fn prepare(
 ) {
     let layout = activations.layout();
     let step = window_blocks(layout);
-    for (window, values) in (first / step..).zip(input.chunks(WINDOW)) {
-        let limit = search::limit(layout.cpu(), values);
-        let (main, prepare) = activations.block(token, window * step);
-        // SAFETY: the layout's `Cpu` proves the tier, a window is whole blocks, and the caller vouches
-        // for its flag and its two places.
-        unsafe {
-            activations.outlier_flags(token).add(window).write(limit.is_some().into());
-            let Some(limit) = limit else {
-                prepare(layout.cpu(), values, main);
-                continue;
-            };
-            let kept = &mut [0.0; WINDOW][..values.len()];
-            let apart = activations.outlier_block(token, window * step);
-            for (outliers, to, prepare) in
-                [(false, main, prepare), (true, apart, layout.backend().prepare)]
-            {
-                for (kept, &value) in kept.iter_mut().zip(values) {
-                    // Finite magnitudes are ordered as their bits are, and ARMv7 compares integers faster.
-                    let is_outlier = value.abs().to_bits() > limit.to_bits();
-                    *kept = if is_outlier == outliers { value } else { 0.0 };
-                }
-                prepare(layout.cpu(), kept, to);
-            }
+    let flags = activations.outlier_flags(token).wrapping_add(first / step);
+    // Windows without outliers wait, so that each run of them is prepared by one call.
+    let mut waiting = 0;
+    let prepare_run = |windows: Range<usize>| {
+        if !windows.is_empty() {
+            let values = &input[windows.start * WINDOW..input.len().min(windows.end * WINDOW)];
+            let (place, prepare) = activations.block(token, first + windows.start * step);
+            // SAFETY: the layout's `Cpu` proves the tier, windows are whole blocks, and the caller
+            // vouches for their place.
+            unsafe { prepare(layout.cpu(), values, place) };
         }
+    };
+    for (window, values) in input.chunks(WINDOW).enumerate() {
+        let limit = search::limit(layout.cpu(), values);
+        // SAFETY: there is a flag for each window, and the caller vouches for this one's.
+        unsafe { flags.add(window).write(limit.is_some().into()) };
+        if let Some(limit) = limit {
+            prepare_run(waiting..window);
+            waiting = window + 1;
+            // SAFETY: passed on from the caller.
+            unsafe { prepare_apart(activations, token, first + window * step, values, limit) };
+        }
+    }
+    prepare_run(waiting..input.len().div_ceil(WINDOW));
+}
+
+/// Prepares the window that starts at `block` twice: without the values over `limit`, and with them alone.
+///
+/// # Safety
+///
+/// As for [`prepare`].
+#[inline(never)]
+unsafe fn prepare_apart(
+    activations: &Activations<'_>,
+    token: usize,
+    block: usize,
+    values: &[f32],
+    limit: f32,
+) {
+    let (layout, kept) = (activations.layout(), &mut [0.0; WINDOW][..values.len()]);
+    let apart = (activations.outlier_block(token, block), layout.backend().prepare);
+    for (outliers, (place, prepare)) in [(false, activations.block(token, block)), (true, apart)] {
+        for (kept, &value) in kept.iter_mut().zip(values) {
+            // Finite magnitudes are ordered as their bits are, and ARMv7 compares integers faster.
+            let is_outlier = value.abs().to_bits() > limit.to_bits();
+            *kept = if is_outlier == outliers { value } else { 0.0 };
+        }
+        // SAFETY: the layout's `Cpu` proves the tier, a window is whole blocks, and the caller vouches
+        // for both of its places.
+        unsafe { prepare(layout.cpu(), kept, place) };
     }
 }
 
