@@ -109,37 +109,49 @@ impl<'a> Cache<'a> {
         self.position_stride > self.head_stride
     }
 
-    /// One head's rows at `positions`, which is not empty and which [`Cache::check`] has covered.
-    pub(super) fn block(
-        &self,
-        head: usize,
-        positions: Range<usize>,
-        head_size: usize,
-    ) -> Block<'a> {
-        let (element, count) = (self.element, positions.len());
-        // A cache of one position may have any stride.
-        let stride = element.bytes(self.position_stride);
-        let len = (count - 1) * stride + element.bytes(head_size);
-        let start = positions.start * self.position_stride + head * self.head_stride;
-        let bytes = &self.bytes[element.bytes(start)..][..len];
-        Block { element, bytes, stride, count, head_size, next_share: None }
+    /// For a reader that takes `heads` heads at some positions before it goes on to the next ones.
+    pub(super) fn reader(&self, heads: usize, head_size: usize) -> Reader<'a> {
+        let &Self { element, bytes, position_stride, head_stride } = self;
+        let is_gapless =
+            heads > 1 && head_stride == head_size && position_stride == heads * head_size;
+        Reader {
+            element,
+            bytes,
+            head_size,
+            // A cache of one position or one head may have any stride, so these may wrap.
+            position_bytes: element.bytes(position_stride),
+            head_bytes: element.bytes(head_stride),
+            row_bytes: element.bytes(head_size),
+            is_gapless,
+        }
     }
+}
 
-    /// [`Cache::block`] for a reader that takes all `heads` at these positions before the next ones.
-    pub(super) fn block_among(
-        &self,
-        heads: usize,
-        head: usize,
-        positions: Range<usize>,
-        head_size: usize,
-    ) -> Block<'a> {
-        let gapless =
-            heads > 1 && self.head_stride == head_size && self.position_stride == heads * head_size;
-        let next_share = gapless.then(|| {
-            let rows = positions.end * heads + head * positions.len();
-            self.bytes.as_ptr().wrapping_add(rows.wrapping_mul(self.element.bytes(head_size)))
+/// A cache with its sizes worked out in bytes, so that a block takes few instructions to find.
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    element: Element,
+    bytes: &'a [u8],
+    head_size: usize,
+    position_bytes: usize,
+    head_bytes: usize,
+    row_bytes: usize,
+    /// Whether the heads that are read together fill the memory of their positions.
+    is_gapless: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// One head's rows at `positions`, which is not empty and which [`Cache::check`] has covered.
+    #[inline(always)]
+    pub fn block(&self, head: usize, positions: Range<usize>) -> Block<'a> {
+        let &Self { element, head_size, position_bytes: stride, row_bytes, .. } = self;
+        let (start, count) = (positions.start * stride + head * self.head_bytes, positions.len());
+        let bytes = &self.bytes[start..][..(count - 1) * stride + row_bytes];
+        let next_share = (cfg!(target_arch = "x86_64") && self.is_gapless).then(|| {
+            let next = self.bytes.as_ptr().wrapping_add(positions.end.wrapping_mul(stride));
+            next.wrapping_add(head * count * row_bytes)
         });
-        Block { next_share, ..self.block(head, positions, head_size) }
+        Block { element, bytes, stride, count, head_size, next_share }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Element, Pruning};
 /// A dot product is this many interleaved sums, added pairwise at the end.
 pub(super) const DOT_LANES: usize = 8;
 
-/// Sums over keys go in runs this long, in each of which rounding loses at most 1.6e-5 of the sum. In one
+/// Sums over keys go in runs of this many terms, in each of which rounding loses at most 1.6e-5 of the sum. In one
 /// long sum, the small terms after a large one would vanish.
 pub(super) const RUN: usize = 256;
 

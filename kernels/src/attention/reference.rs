@@ -71,26 +71,24 @@ impl Row<'_> {
             }
             Pruning::Mass(_) | Pruning::Full => None,
         };
-        let mut terms = gaps.iter().filter(|&&gap| dropped.is_none() || gap != HIDDEN).peekable();
+        // The terms of the sums are the keys that pruning keeps, or without it every position.
+        let is_term = |&(_, gap): &(usize, f32)| dropped.is_none() || gap != HIDDEN;
+        let mut terms = seen.zip(gaps.iter().copied()).filter(is_term).peekable();
         let kept = terms.clone().count().min(visible);
 
-        let mut total = 0.0;
-        while terms.peek().is_some() {
-            total += f64::from(sum(terms.by_ref().take(RUN).map(|&gap| weight(gap))));
-        }
-        let total = (total + f64::from(sink)) as f32;
-
-        let mut sums = [0.0; Attention::MAX_HEAD_SIZE];
+        let (mut total, mut sums) = (0.0, [0.0; Attention::MAX_HEAD_SIZE]);
         let sums = &mut sums[..output.len()];
         output.fill(0.0);
-        for (index, gaps) in gaps.chunks(RUN).enumerate() {
-            for (position, &gap) in (seen.start + index * RUN..).zip(gaps) {
+        while terms.peek().is_some() {
+            total += f64::from(sum(terms.clone().take(RUN).map(|(_, gap)| weight(gap))));
+            for (position, gap) in terms.by_ref().take(RUN) {
                 if weight(gap) != 0.0 {
                     self.add_value(position, weight(gap), sums);
                 }
             }
             output.iter_mut().zip(&mut *sums).for_each(|(total, sum)| carry(total, sum));
         }
+        let total = (total + f64::from(sink)) as f32;
         output.iter_mut().for_each(|output| *output *= 1.0 / total);
 
         let dropped = dropped.unwrap_or(0.0) + (visible - kept) as f32 * WEIGHTLESS;

@@ -105,8 +105,12 @@ impl<'a> RowSet<'a> {
         let stats = self.weigh(scratch, &mut weights);
 
         let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::default(); SET_ROWS]);
+        let begin = |scratch: &mut Scratch<'_>, row: usize, kept| {
+            let keys = &scratch.kept[row * scratch.stride..];
+            adder.begin(&mut scratch.sums, row, self.seen[row].start, kept, keys)
+        };
         for row in 0..self.strips().last().map_or(0, |strip| strip.rows.end) {
-            runs[row] = adder.begin(&mut scratch.sums, row, self.seen[row].start);
+            runs[row] = begin(scratch, row, weights[row].gathered);
         }
         self.blend_dense(scratch, &mut runs);
         self.blend_sparse(scratch, self.strips(), &weights, &mut runs);
@@ -117,15 +121,15 @@ impl<'a> RowSet<'a> {
                 let factor = weights[row].factor;
                 // A tile multiplies a V row by zero for a query that does not want it, which is
                 // harmless unless the row is not finite. Then the query is done again on its own.
-                if !adder.finish(&mut scratch.sums, row, &mut runs[row], factor, output)
+                if !adder.finish(&mut scratch.sums, row, &runs[row], factor, output)
                     && !strip.sparse
                 {
-                    weights[row].gathered =
-                        Some(self.softmax(scratch, strip, row).gather_nonzero());
-                    runs[row] = adder.begin(&mut scratch.sums, row, self.seen[row].start);
+                    // Every key that pruning kept has weight, so such a row's list comes out the same.
+                    let nonzero = self.softmax(scratch, strip, row).gather_nonzero();
+                    runs[row] = begin(scratch, row, weights[row].gathered.replace(nonzero));
                     let alone = Strip { rows: row..row + 1, sparse: true, ..strip.clone() };
                     self.blend_sparse(scratch, &[alone], &weights, &mut runs);
-                    adder.finish(&mut scratch.sums, row, &mut runs[row], factor, output);
+                    adder.finish(&mut scratch.sums, row, &runs[row], factor, output);
                 }
             }
         }
@@ -188,11 +192,11 @@ impl<'a> RowSet<'a> {
             _ if interleaved => SHORT_BLOCK,
             _ => Attention::MAX_POSITIONS,
         };
+        let reader = cache.reader(self.strip_count, shape.head_size);
         in_memory_order(cache, self.strips(), scratch.shown, block, |strip, positions| {
             let queries = Table::of(scratch.queries, query_stride(shape), &strip.rows, 0);
             let scores = Table::of(scratch.scores, scratch.stride, &strip.rows, positions.start);
-            let keys =
-                cache.block_among(self.strip_count, strip.kv_head, positions, shape.head_size);
+            let keys = reader.block(strip.kv_head, positions);
             if keys.element == Element::Q8_0 {
                 q8_0::score(shape.cpu, keys, queries, scores);
             } else if keys.head_size < CHUNK {
@@ -249,21 +253,24 @@ impl<'a> RowSet<'a> {
         let block = if interleaved { SHORT_BLOCK } else { BLEND_BLOCK };
         // For the first row of each strip, the position at which the next run of any of its rows starts.
         let mut due = [0; SET_ROWS];
+        let reader = cache.reader(self.strip_count, size);
         in_memory_order(cache, self.strips(), scratch.shown, block, |strip, mut positions| {
             while !strip.sparse && !positions.is_empty() {
                 let (start, due) = (positions.start, &mut due[strip.rows.start]);
                 if start >= *due {
-                    let ends =
-                        strip.rows.clone().map(|row| adder.reach(sums, row, &mut runs[row], start));
+                    let ends = strip.rows.clone().map(|row| {
+                        adder.reach(
+                            sums,
+                            row,
+                            &mut runs[row],
+                            &scratch.kept[row * scratch.stride..],
+                            start,
+                        )
+                    });
                     *due = ends.fold(usize::MAX, usize::min);
                 }
                 positions.start = positions.end.min(*due);
-                let values = cache.block_among(
-                    self.strip_count,
-                    strip.kv_head,
-                    start..positions.start,
-                    size,
-                );
+                let values = reader.block(strip.kv_head, start..positions.start);
                 let weights = Table::of(scratch.scores, scratch.stride, &strip.rows, start);
                 adder.add(sums, strip.rows.start, values, weights, None);
             }
@@ -282,21 +289,27 @@ impl<'a> RowSet<'a> {
             return;
         }
         let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
-        let mut done = [0; SET_ROWS];
+        let (reader, mut done) = (cache.reader(1, size), [0; SET_ROWS]);
         in_memory_order(cache, strips, scratch.shown, SPARSE_BLOCK, |strip, positions| {
             for row in strip.rows.clone().filter(|_| strip.sparse) {
                 let (origin, done) = (self.seen[row].start, &mut done[row]);
+                let keys = &scratch.kept[row * scratch.stride..];
                 loop {
-                    let list = &scratch.kept[row * scratch.stride + *done..];
+                    let list = &keys[*done..];
                     let left =
                         &list[..(weights[row].gathered.unwrap_or(0) - *done).min(SPARSE_BLOCK)];
                     let next = left.first().map_or(usize::MAX, |&key| origin + key as usize);
                     if next >= positions.end {
                         break;
                     }
-                    let end = adder.reach(sums, row, &mut runs[row], next).min(positions.end);
-                    let count = left.partition_point(|&key| origin + (key as usize) < end);
-                    let values = cache.block(strip.kv_head, origin..end, size);
+                    let end = adder.reach(sums, row, &mut runs[row], keys, next).min(positions.end);
+                    let is_due = |&key: &u32| origin + (key as usize) < end;
+                    let count = if left.last().is_some_and(is_due) {
+                        left.len()
+                    } else {
+                        left.partition_point(is_due)
+                    };
+                    let values = reader.block(strip.kv_head, origin..end);
                     let weights =
                         Table::of(scratch.scores, scratch.stride, &(row..row + 1), origin + *done);
                     adder.add(sums, row, values, weights, Some((list, count)));

@@ -8,14 +8,34 @@ use super::scratch::Sums;
 use crate::math::Q8_0_LEN;
 use crate::simd::{CHUNK, Chunk};
 
-/// How far a row's sum of V rows has got. It is added up in runs of [`RUN`] positions: the run in hand in
+/// How far a row's sum of V rows has got. It is added up in runs of [`RUN`] terms: the run in hand in
 /// `Sums::running`, and the earlier ones in `Sums::totals`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Runs {
-    /// The position at which the next run starts.
+    /// The row's first position.
+    origin: usize,
+    /// How many keys pruning kept, which are then the terms. Without pruning, every position is one.
+    kept: Option<usize>,
+    /// The term that starts the next run, and its position.
+    next_term: usize,
     end: usize,
+}
+
+impl Runs {
+    /// Moves on by one run. `keys` lists the kept keys, counted from the origin.
+    fn advance(&mut self, keys: &[u32]) {
+        self.next_term += RUN;
+        self.end = match self.kept {
+            None => self.origin + self.next_term,
+            Some(kept) if self.next_term < kept => self.origin + keys[self.next_term] as usize,
+            Some(_) => usize::MAX,
+        };
+    }
+
     /// Whether a run has ended. Until then the totals are zero, and their memory is not touched.
-    has_totals: bool,
+    fn has_totals(&self) -> bool {
+        self.next_term > RUN
+    }
 }
 
 /// The rows of a block that one query adds, and how many: see `ProductLoops::blend_listed`.
@@ -31,34 +51,50 @@ fn chunks(sums: &mut [f32], stride: usize, row: usize) -> &mut [Chunk] {
 }
 
 impl Adder {
-    /// Clears the sums of a row whose first key is at `first`.
-    pub fn begin(self, sums: &mut Sums<'_>, row: usize, first: usize) -> Runs {
+    /// Clears the sums of a row whose first position is `origin`. If it is pruned, it has `kept` of the `keys`.
+    pub fn begin(
+        self,
+        sums: &mut Sums<'_>,
+        row: usize,
+        origin: usize,
+        kept: Option<usize>,
+        keys: &[u32],
+    ) -> Runs {
         chunks(sums.running, sums.stride, row).fill([0.0; CHUNK]);
-        Runs { end: first + RUN, has_totals: false }
+        let mut runs = Runs { origin, kept, ..Runs::default() };
+        runs.advance(keys);
+        runs
     }
 
     /// Makes the run of `position` the one in hand, and returns its end. Carrying twice changes
     /// nothing, so runs without a key can be passed over.
     #[inline(always)]
-    pub fn reach(self, sums: &mut Sums<'_>, row: usize, runs: &mut Runs, position: usize) -> usize {
+    pub fn reach(
+        self,
+        sums: &mut Sums<'_>,
+        row: usize,
+        runs: &mut Runs,
+        keys: &[u32],
+        position: usize,
+    ) -> usize {
         if position >= runs.end {
             self.carry(sums, row, runs);
-            runs.end += ((position - runs.end) / RUN + 1) * RUN;
+            while position >= runs.end {
+                runs.advance(keys);
+            }
         }
         runs.end
     }
 
     /// Adds the run in hand to the totals. What that addition loses starts the next run.
-    fn carry(self, sums: &mut Sums<'_>, row: usize, runs: &mut Runs) {
+    fn carry(self, sums: &mut Sums<'_>, row: usize, runs: &Runs) {
         let totals = chunks(sums.totals, sums.stride, row);
         let running = chunks(sums.running, sums.stride, row);
-        if runs.has_totals {
+        if runs.has_totals() {
             self.loops.carry(totals, running);
         } else {
             // Adding to zero loses nothing.
-            totals.copy_from_slice(running);
-            running.fill([0.0; CHUNK]);
-            runs.has_totals = true;
+            totals.iter_mut().zip(running).for_each(|(total, sum)| *total = core::mem::take(sum));
         }
     }
 
@@ -67,15 +103,15 @@ impl Adder {
         self,
         sums: &mut Sums<'_>,
         row: usize,
-        runs: &mut Runs,
+        runs: &Runs,
         factor: f32,
         output: &mut [f32],
     ) -> bool {
-        if runs.has_totals {
+        if runs.has_totals() {
             self.carry(sums, row, runs);
         }
         let sums =
-            chunks(if runs.has_totals { sums.totals } else { sums.running }, sums.stride, row);
+            chunks(if runs.has_totals() { sums.totals } else { sums.running }, sums.stride, row);
         let (whole, last) = sums.split_at(output.len() / CHUNK);
         let mut finite = self.loops.normalize(output.as_chunks_mut().0, whole, factor);
         if !last.is_empty() {
@@ -89,39 +125,24 @@ impl Adder {
     }
 
     /// Adds the rows of `values`, or the listed ones, to the sums of the queries from `row` on.
-    ///
-    /// Where the size is no whole number of chunks, the last chunk of the sums is that of the last 16
-    /// columns, some of which are thus added up twice.
     #[inline(always)]
     pub fn add(
         self,
         sums: &mut Sums<'_>,
         row: usize,
         values: Block<'_>,
-        mut weights: Table<'_>,
+        weights: Table<'_>,
         list: List<'_>,
     ) {
         let (size, start) = (values.head_size, row * sums.stride);
         if values.element == Element::Q8_0 {
-            return self.add_q8_0(sums, start, values, weights, list);
+            self.add_q8_0(sums, start, values, weights, list);
+        } else if size.is_multiple_of(CHUNK) {
+            self.blend(values, weights, list, &mut sums.running[start..], sums.stride, sums.stage);
         } else if size < CHUNK {
-            return self.add_padded(sums, start, values, weights, list);
-        }
-        let whole = size / CHUNK * CHUNK;
-        let mut add = |columns, home: usize| {
-            let (values, weights) = (values.columns(columns), weights.from(0));
-            self.blend(
-                values,
-                weights,
-                list,
-                &mut sums.running[start + home..],
-                sums.stride,
-                sums.stage,
-            );
-        };
-        add(0..whole, 0);
-        if whole < size {
-            add(size - CHUNK..size, whole);
+            self.add_padded(sums, start, values, weights, list);
+        } else {
+            self.add_overlapping(sums, start, values, weights, list);
         }
     }
 
@@ -175,6 +196,31 @@ impl Adder {
                 let running = &mut sums.running[start + column..];
                 self.blend(values.levels(column), factors, list, running, sums.stride, sums.stage);
             }
+        }
+    }
+
+    /// Where the size is no whole number of chunks, the last chunk of the sums is that of the last 16
+    /// columns, some of which are thus added up twice.
+    #[inline(never)]
+    fn add_overlapping(
+        self,
+        sums: &mut Sums<'_>,
+        start: usize,
+        values: Block<'_>,
+        mut weights: Table<'_>,
+        list: List<'_>,
+    ) {
+        let (size, whole) = (values.head_size, values.head_size / CHUNK * CHUNK);
+        for (columns, home) in [(0..whole, 0), (size - CHUNK..size, whole)] {
+            let running = &mut sums.running[start + home..];
+            self.blend(
+                values.columns(columns),
+                weights.from(0),
+                list,
+                running,
+                sums.stride,
+                sums.stage,
+            );
         }
     }
 
