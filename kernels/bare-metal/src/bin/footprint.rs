@@ -24,7 +24,7 @@ const POSITIONS: usize = 1024;
 
 struct Memory {
     weights: [u8; 288 << 10],
-    scratch: [u8; 256 << 10],
+    scratch: [u8; 384 << 10],
     sketch: [u8; 128 << 10],
     halves: [u16; POSITIONS * 128],
     input: [f32; MAX_BATCH * COLS],
@@ -165,6 +165,8 @@ extern "C" fn main() -> i32 {
     // SAFETY: `main` runs once, and nothing else names the memory.
     let memory = unsafe { &mut *memory };
     memory.input.fill(1.0);
+    // An outlier takes a product down its deepest path.
+    memory.input[COLS - 1] = 100.0;
     let (buffer, stack) = with_stack_bytes(WORK, lowbit_bare_metal::cpu(), memory);
     let code = (&raw const code_end).addr() - (&raw const code_start).addr();
     let buffer = buffer.expect("the kernel refused its arguments");
