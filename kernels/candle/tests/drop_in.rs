@@ -61,9 +61,7 @@ fn the_bits_are_those_of_the_reference_on_any_threads() -> Result<()> {
     let (linear, mut input) = (both(Q2K)?.0, values(&noise(&[150, COLS])));
     input.iter_mut().step_by(999).for_each(|value| *value = 100.0);
     let (kernel, mut expected) = (linear.kernel().unwrap(), vec![0.0; 150 * ROWS]);
-    kernel
-        .reference(&weights(Q2K).data()?, COLS, &input, &mut expected)
-        .unwrap();
+    kernel.reference(&weights(Q2K).data()?, COLS, &input, &mut expected).unwrap();
     let input = Tensor::from_vec(input, (150, COLS), &Device::Cpu)?;
     for threads in [1, 2, 5] {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();

@@ -22,8 +22,7 @@ bool lay_out(const ggml_tensor &tensor, lowbit_layout &layout) {
     const bool same_blocks = info.block_len == static_cast<size_t>(ggml_blck_size(tensor.type)) &&
                              info.block_bytes == ggml_type_size(tensor.type);
     return same_blocks && !ggml_is_empty(&tensor) && ggml_is_contiguous(&tensor) &&
-           lowbit_layout_init(&layout, &settings.cpu, kernel, ggml_nrows(&tensor), tensor.ne[0]) ==
-               LOWBIT_OK;
+           lowbit_layout_init(&layout, &settings.cpu, kernel, ggml_nrows(&tensor), tensor.ne[0]) == LOWBIT_OK;
 }
 
 lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
