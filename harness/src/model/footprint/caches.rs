@@ -56,7 +56,8 @@ impl Caches {
             Span::Window(tokens) => padded(context.min(tokens.saturating_add(BATCH))),
             Span::Pooled(tokens) => padded(padded(context).div_ceil(tokens)),
         };
-        self.caches.iter().map(|&(width, span)| width * Saturating(rows(span))).sum()
+        let add = |sum: Count, &(width, span): &(Count, Span)| sum + width * Saturating(rows(span));
+        self.caches.iter().fold(Saturating(0), add)
     }
 
     pub(super) fn of(numbers: &Numbers<'_>) -> Result<Self> {

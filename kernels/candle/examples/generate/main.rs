@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use candle_core::quantized::gguf_file::Content;
 use candle_core::quantized::tokenizer::TokenizerFromGguf;
-use candle_core::{Error, Result, Tensor, bail};
+use candle_core::{Device, Error, Result, Tensor, bail};
 use tokenizers::Tokenizer;
 
 use llama::{Linear, Llama};
