@@ -117,7 +117,8 @@ mod tests {
     #[test]
     fn pieces_cover_the_path_and_repeat_with_the_outer_loop() {
         let blocks = [vec![0; 5], vec![0; 31]];
-        let path = [[0].as_slice(), &[1; 17]].concat().repeat(1000);
+        // The outer loop runs a prime number of times, so the last piece differs from the others.
+        let path = [[0].as_slice(), &[1; 17]].concat().repeat(1009);
         let mut pieces = pieces(&blocks, &path);
         assert_eq!(pieces.concat(), path);
         assert!(pieces.len() > 25);
