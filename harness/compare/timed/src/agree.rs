@@ -85,11 +85,12 @@ pub fn codec(format: Format) -> Result<String> {
             if back != ggml::dequantize(format, blocks)? {
                 return fail("the dequantized weights differ");
             }
-            errors.push(normalized_error(&back, &values));
+            // Zeros have no size to normalize by, but can be exact.
+            errors.push(if back == values { 0.0 } else { normalized_error(&back, &values) });
         }
         if ours != theirs {
             // Where ggml searches, other bytes are right if they are as close.
-            let share = errors[0] / errors[1];
+            let share = if errors[0] == 0.0 { 0.0 } else { errors[0] / errors[1] };
             if !is_searched(format) || share.is_nan() || share > 1.0 {
                 return fail(&format!("the blocks differ, with {share:.5} times ggml's error"));
             }
