@@ -10,7 +10,7 @@ use lowbit::attention::{
 
 use crate::bits::canonical;
 use crate::case::{POISON, product, repeat};
-use crate::{Engine, Error, Numbers, Platform, Recipe, Rng, Run, UNWRITTEN};
+use crate::{CacheType, Engine, Error, Numbers, Platform, Recipe, Rng, Run, UNWRITTEN};
 
 /// The most multiply-adds in a random case, which keeps the reference quick on a slow core.
 const WORK: usize = 1 << 18;
@@ -35,7 +35,7 @@ pub struct Shape {
 impl Shape {
     fn random(rng: &mut Rng, elements: [Element; 2]) -> Self {
         let [head_size, value_size] = elements.map(|element| {
-            let step = if element == Element::Q8_0 { 32 } else { rng.pick(&[4, 16, 16]) };
+            let step = CacheType::of(element).block_len.max(rng.pick(&[4, 16, 16]));
             let most = rng.pick(&[32, 64, 64, 256, attention::Attention::MAX_HEAD_SIZE]);
             step * rng.within(1..=most / step)
         });
@@ -84,7 +84,7 @@ pub struct Storage {
     pub element: Element,
     /// Whether the heads of a position lie together, rather than the positions of a head.
     pub position_major: bool,
-    /// The unused elements after each row, or for Q8_0 the unused blocks.
+    /// The unused elements after each row, or for a quantized type the unused blocks.
     pub gap: usize,
 }
 
@@ -122,6 +122,10 @@ pub struct Attention {
     pub half_mask: bool,
     /// Whether the mask also hides long runs of keys, much the same ones from every row.
     pub hidden_runs: bool,
+    /// How many sequences take turns in the positions. The mask hides those of the others from a query.
+    pub sequences: usize,
+    /// Whether the positions lie in the caches in scattered runs, with a list that says where.
+    pub listed: bool,
     /// Whether each head has a sink.
     pub sinks: bool,
     /// Whether the queries and the output lie head by head, with a gap after each row.
@@ -148,6 +152,8 @@ impl Attention {
             mask_per_head: None,
             half_mask: false,
             hidden_runs: false,
+            sequences: 1,
+            listed: false,
             sinks: false,
             strided: false,
             pruning: Pruning::Full,
@@ -172,13 +178,10 @@ impl Attention {
             batch: recipe.value("batch")?,
         };
         let storage = |name| {
-            let element = match name {
-                "f16" => Element::F16,
-                "f32" => Element::F32,
-                "q8_0" => Element::Q8_0,
-                _ => return Err(Error::Grammar("cache")),
-            };
-            Ok(Storage { element, position_major: true, gap: 0 })
+            let known = CacheType::ALL.into_iter().find(|ty| ty.name == name);
+            let storage =
+                |ty: CacheType| Storage { element: ty.element, position_major: true, gap: 0 };
+            known.map(storage).ok_or(Error::Grammar("cache"))
         };
         let cache = recipe.text("cache")?;
         let (keys, values) = cache.split_once(',').unwrap_or((cache, cache));
@@ -188,6 +191,8 @@ impl Attention {
             storage: [storage(keys)?, storage(values)?],
             half_mask: with("f16-mask"),
             hidden_runs: with("hidden-runs"),
+            sequences: if with("sequences") { 3 } else { 1 },
+            listed: with("listed-rows"),
             sinks: with("sinks"),
             strided: with("strides"),
             sight: Sight::Fixed(match recipe.text("visible")? {
@@ -207,8 +212,10 @@ impl Attention {
 
     /// A case with every setting drawn at random.
     pub fn random(rng: &mut Rng) -> Self {
-        let elements =
-            [(); 2].map(|()| rng.pick(&[Element::F16, Element::F16, Element::F32, Element::Q8_0]));
+        let elements = [(); 2].map(|()| {
+            let any = rng.pick(&CacheType::ALL).element;
+            rng.pick(&[Element::F16, Element::F16, Element::F32, Element::Q8_0, any, any])
+        });
         let shape = Shape::random(rng, elements);
         let fixed = [Visible::All, Visible::Causal, Visible::Window(rng.within(1..=99))];
         let prunings = [
@@ -235,6 +242,8 @@ impl Attention {
             mask_per_head: rng.pick(&[None, None, None, Some(false), Some(false), Some(true)]),
             half_mask: rng.one_in(2),
             hidden_runs: rng.one_in(2),
+            sequences: rng.pick(&[1, 1, 2, 16]),
+            listed: rng.one_in(4),
             sinks: rng.one_in(4),
             strided: rng.one_in(4),
             pruning: rng.pick(&prunings),
@@ -289,6 +298,7 @@ impl Attention {
                 .filled(0, product([batch, masks, positions, self.half_mask.into()]))?,
             sinks: platform.filled(0.0, if self.sinks { self.shape.heads() } else { 0 })?,
             ranges: platform.filled([0; 2], ranges)?,
+            rows: platform.filled(0, if self.listed { positions } else { 0 })?,
             copy: 0,
         };
         fill(&mut data);
@@ -334,7 +344,7 @@ impl<P: Platform> Stored<P> {
         platform: &P,
     ) -> Result<Self, P::Error> {
         let (Shape { kv_heads, positions, .. }, element) = (case.shape, storage.element);
-        let gap = storage.gap * if element == Element::Q8_0 { 32 } else { 1 };
+        let gap = storage.gap * CacheType::of(element).block_len;
         let pitch = head_size + gap;
         let strides = if storage.position_major {
             [product([kv_heads, pitch]), pitch]
@@ -366,11 +376,8 @@ impl<P: Platform> Stored<P> {
 }
 
 fn bytes_in(element: Element, count: usize) -> usize {
-    product(match element {
-        Element::F16 => [count, 2],
-        Element::Q8_0 => [count / 32, 34],
-        _ => [count, 4],
-    })
+    let CacheType { block_len, block_bytes, .. } = CacheType::of(element);
+    product([count / block_len, block_bytes])
 }
 
 /// A case with its inputs.
@@ -391,12 +398,14 @@ pub struct Data<P: Platform> {
     pub sinks: P::Buffer<f32>,
     /// What each query sees, with [`Sight::RandomRanges`].
     pub ranges: P::Buffer<[usize; 2]>,
+    /// The row of the caches for each position, if the case lists them.
+    pub rows: P::Buffer<i32>,
     /// The copy of the caches that the next call reads.
     copy: usize,
 }
 
 impl<P: Platform> Data<P> {
-    /// Draws the queries, the keys, the values, the mask, the ranges, the hidden runs and the sinks.
+    /// Draws the queries, the keys, the values, the mask, the ranges, the hidden runs, the sinks and the rows.
     pub fn fill(&mut self) {
         let Attention { shape, numbers, seed, .. } = self.case;
         let rng = &mut Rng::new(seed);
@@ -404,7 +413,7 @@ impl<P: Platform> Data<P> {
         for (stored, numbers) in [(&mut self.keys, numbers[1]), (&mut self.values, numbers[2])] {
             for row in 0..shape.positions * shape.kv_heads {
                 let place = stored.place(row / shape.kv_heads, row % shape.kv_heads);
-                numbers.fill_cache(stored.element, rng, &mut stored.bytes[place]);
+                CacheType::of(stored.element).fill(numbers, rng, &mut stored.bytes[place]);
             }
         }
         numbers[3].fill_mask(rng, &mut self.mask);
@@ -420,11 +429,29 @@ impl<P: Platform> Data<P> {
                 row[start..][..len.saturating_sub(rng.below(3))].fill(f32::NEG_INFINITY);
             }
         }
+        let rows_of_query = if self.case.mask_per_head == Some(true) { shape.heads() } else { 1 };
+        for (index, row) in self.mask.chunks_mut(shape.positions.max(1)).enumerate() {
+            // Each sequence has three queries in a row.
+            let (query, sequences) = (index / rows_of_query, self.case.sequences);
+            let others = row.iter_mut().zip((0..sequences).cycle());
+            others.filter(|&(_, owner)| owner != query / 3 % sequences).for_each(|(bias, _)| {
+                *bias = f32::NEG_INFINITY;
+            });
+        }
         for (half, bias) in self.half_mask.iter_mut().zip(&mut *self.mask) {
             let rounded = f16::from_f32_const(*bias);
             (*half, *bias) = (rounded.to_bits(), rounded.to_f32_const());
         }
         self.sinks.fill_with(|| 4.0 * numbers[3].draw(rng));
+        let mut rest = &mut self.rows[..];
+        while !rest.is_empty() {
+            let len = rest.len().min(rng.pick(&[1, 1, 2, 7, 40, 300]));
+            let (run, first) = (rest.split_off_mut(..len), rng.below(shape.positions - len + 1));
+            let is_padding = rng.one_in(12);
+            for (row, place) in run.into_iter().flatten().zip(first as i32..) {
+                *row = if is_padding { -1 } else { place };
+            }
+        }
     }
 
     /// The mask's strides from query to query and from head to head, if there is one.
@@ -447,6 +474,7 @@ impl<P: Platform> Data<P> {
             true => Mask::f16(&self.half_mask, query, head),
             false => Mask::new(&self.mask, query, head),
         });
+        inputs.rows = self.case.listed.then_some(&self.rows);
         inputs.sinks = self.case.sinks.then_some(&self.sinks);
         let Shape { head_size, value_size, batch, .. } = self.case.shape;
         let [queries, output] = [head_size, value_size].map(|size| self.case.rows(size).0);

@@ -21,6 +21,7 @@
 mod arena;
 pub mod attention;
 mod bits;
+mod caches;
 mod case;
 pub mod deltanet;
 mod error;
@@ -40,6 +41,7 @@ use lowbit::Cpu;
 pub use arena::Arena;
 pub use attention::Attention;
 pub use bits::{Bits, first_difference};
+pub use caches::CacheType;
 pub use case::{Engine, Platform, Run, UNWRITTEN};
 pub use deltanet::DeltaNet;
 pub use error::Error;

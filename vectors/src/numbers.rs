@@ -2,10 +2,6 @@
 
 use core::str::FromStr;
 
-use half::f16;
-use lowbit::Format;
-use lowbit::attention::Element;
-
 use crate::{Error, Rng};
 
 /// A kind of values for queries, caches and masks.
@@ -46,25 +42,6 @@ impl Numbers {
                 rng.pick(&[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 3e38, -1e33])
             }
             _ => rng.gaussian(),
-        }
-    }
-
-    /// Fills a cache, in this machine's byte order.
-    pub fn fill_cache(self, element: Element, rng: &mut Rng, bytes: &mut [u8]) {
-        if element == Element::F16 {
-            let half = |value| f16::from_f32_const(value).to_ne_bytes();
-            bytes.as_chunks_mut().0.fill_with(|| half(self.draw(rng)));
-        } else if element == Element::Q8_0 {
-            for block in bytes.as_chunks_mut::<34>().0 {
-                let values = [(); 32].map(|()| self.draw(rng));
-                Format::Q8_0.quantize(&values, block).expect("one block");
-                if self == Self::Wild {
-                    // No quantizer writes -128, but the format has it.
-                    block[2 + rng.below(31)..][..2].fill(0x80);
-                }
-            }
-        } else {
-            bytes.as_chunks_mut().0.fill_with(|| self.draw(rng).to_ne_bytes());
         }
     }
 

@@ -7,12 +7,14 @@ use std::error::Error;
 use std::io::Write;
 
 use bytemuck::Pod;
-use lowbit::attention::{Element, Pruning, Visible};
+use lowbit::attention::{Pruning, Visible};
 use lowbit::experts::Scoring;
 use lowbit::head::{Selection, Sketch};
 use lowbit_vectors::attention::{Data, Shape};
 use lowbit_vectors::head::Blank;
-use lowbit_vectors::{Arena, Attention, BUFFER_BYTES, DeltaNet, Engine, Experts, Head, Matmul};
+use lowbit_vectors::{
+    Arena, Attention, BUFFER_BYTES, CacheType, DeltaNet, Engine, Experts, Head, Matmul,
+};
 
 type Result = std::result::Result<(), Box<dyn Error>>;
 
@@ -78,6 +80,7 @@ impl Fields {
         self.array(data.mask);
         self.array(data.half_mask);
         self.array(data.sinks);
+        self.array(data.rows);
         let ((queries, _), (output, output_len)) = (case.rows(head_size), case.rows(value_size));
         self.numbers(&[output_len, case.strided.into()]);
         self.array(&[lowbit_vectors::UNWRITTEN]);
@@ -85,12 +88,7 @@ impl Fields {
             self.numbers([queries, output].as_flattened());
         }
         for cache in [data.keys, data.values] {
-            self.numbers(&[match cache.element {
-                Element::F32 => 0,
-                Element::F16 => 1,
-                Element::Q8_0 => 8,
-                other => return Err(format!("the C interface lacks {other:?}").into()),
-            }]);
+            self.numbers(&[CacheType::of(cache.element).ggml_type as usize]);
             self.array(cache.bytes);
         }
         Ok(())

@@ -29,7 +29,21 @@
 
 #define LOWBIT_TYPE_F16 1
 
+#define LOWBIT_TYPE_Q4_0 2
+
+#define LOWBIT_TYPE_Q4_1 3
+
+#define LOWBIT_TYPE_Q5_0 6
+
+#define LOWBIT_TYPE_Q5_1 7
+
 #define LOWBIT_TYPE_Q8_0 8
+
+#define LOWBIT_TYPE_IQ4_NL 20
+
+#define LOWBIT_TYPE_BF16 30
+
+#define LOWBIT_TYPE_F8_E4M3 43
 
 // Every query sees every position.
 #define LOWBIT_VISIBLE_ALL 0
@@ -174,7 +188,7 @@ typedef struct lowbit_cache {
     size_t data_bytes;
     size_t position_stride;
     size_t head_stride;
-    // One of `LOWBIT_TYPE_*`. For Q8_0, the head size and the strides are multiples of 32.
+    // One of `LOWBIT_TYPE_*`. For a quantized type, the head size and the strides are multiples of 32.
     uint32_t ggml_type;
 } lowbit_cache;
 
@@ -216,6 +230,9 @@ typedef struct lowbit_attention_inputs {
     size_t batch;
     size_t query_strides[2];
     size_t output_strides[2];
+    // For each position, the row of both caches that holds it. A negative number hides its position.
+    const int32_t *rows;
+    size_t rows_len;
 } lowbit_attention_inputs;
 
 // What pruning did in one part. Over parts, add the counts and take the largest `dropped_mass`.

@@ -2,6 +2,7 @@
 //! for its length, as the header requires.
 
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::str::FromStr;
 
@@ -81,10 +82,11 @@ pub(crate) fn share<I: Iterator>(
 
 /// A caller's struct that starts with its own size, which a newer header makes larger than `T`.
 ///
-/// `T` has no padding at its end, so a new field always makes it grow. No struct has grown since the
-/// release, so a smaller one is refused.
+/// `T` has no padding at its end, so a new field always makes it grow.
 pub(crate) struct Growable<T> {
     start: NonNull<T>,
+    /// The bytes of `T` that the caller has.
+    known: usize,
     /// The fields that this version does not know.
     tail: NonNull<[u8]>,
 }
@@ -94,22 +96,34 @@ impl<T> Growable<T> {
     const MAX_BYTES: usize = 4096;
 
     pub unsafe fn new(what: &str, start: *const T) -> Result<Self> {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::at_least(what, start, size_of::<T>()) }
+    }
+
+    /// For a struct that is only read, and whose fields beyond `least` bytes may be left out. They then
+    /// count as zero, which must be a value of their types.
+    pub unsafe fn at_least(what: &str, start: *const T, least: usize) -> Result<Self> {
         let start = pointer(what, start)?;
         // SAFETY: every version starts with `struct_size`.
         let size = unsafe { start.cast::<usize>().read() };
-        if !(size_of::<T>()..=Self::MAX_BYTES).contains(&size) {
+        if !(least..=Self::MAX_BYTES).contains(&size) {
             let message = format_args!("{what}: struct_size is {size}; set it to the sizeof");
             return Err(refuse(LOWBIT_ERROR_SIZE, message));
         }
-        // SAFETY: the struct is at least as large as `T`.
-        let end = unsafe { start.add(1).cast() };
-        Ok(Self { start, tail: NonNull::slice_from_raw_parts(end, size - size_of::<T>()) })
+        let known = size.min(size_of::<T>());
+        // SAFETY: the struct is at least that large.
+        let end = unsafe { start.cast::<u8>().add(known) };
+        Ok(Self { start, known, tail: NonNull::slice_from_raw_parts(end, size - known) })
     }
 
     /// Refuses a newer field that is set, because ignoring it would give a wrong result.
     pub unsafe fn read(self) -> Result<T> {
-        // SAFETY: the caller vouched for `struct_size` bytes.
-        let (value, tail) = unsafe { (self.start.read(), self.tail.as_ref()) };
+        let mut value = MaybeUninit::<T>::zeroed();
+        // SAFETY: the caller vouched for `struct_size` bytes, and for zeros in the fields beyond them.
+        let (value, tail) = unsafe {
+            value.as_mut_ptr().cast::<u8>().copy_from(self.start.as_ptr().cast(), self.known);
+            (value.assume_init(), self.tail.as_ref())
+        };
         if tail.iter().any(|&byte| byte != 0) {
             let message = "a field is set that this version of the library does not know";
             return Err(refuse(LOWBIT_ERROR_UNSUPPORTED, message));

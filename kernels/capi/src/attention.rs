@@ -1,6 +1,7 @@
 //! Attention.
 
 use std::ffi::c_void;
+use std::mem::offset_of;
 
 use lowbit::attention::{
     Attention, Cache, Element, Inputs, Mask, Pruning, Stats, Strides, Visible,
@@ -15,7 +16,14 @@ use crate::status::{LOWBIT_ERROR_SIZE, Result, guard, lowbit_status, refuse, unk
 /// The ggml types of a KV cache.
 pub const LOWBIT_TYPE_F32: u32 = 0;
 pub const LOWBIT_TYPE_F16: u32 = 1;
+pub const LOWBIT_TYPE_Q4_0: u32 = 2;
+pub const LOWBIT_TYPE_Q4_1: u32 = 3;
+pub const LOWBIT_TYPE_Q5_0: u32 = 6;
+pub const LOWBIT_TYPE_Q5_1: u32 = 7;
 pub const LOWBIT_TYPE_Q8_0: u32 = 8;
+pub const LOWBIT_TYPE_IQ4_NL: u32 = 20;
+pub const LOWBIT_TYPE_BF16: u32 = 30;
+pub const LOWBIT_TYPE_F8_E4M3: u32 = 43;
 
 /// Every query sees every position.
 pub const LOWBIT_VISIBLE_ALL: u32 = 0;
@@ -53,7 +61,7 @@ pub struct lowbit_cache {
     pub data_bytes: usize,
     pub position_stride: usize,
     pub head_stride: usize,
-    /// One of `LOWBIT_TYPE_*`. For Q8_0, the head size and the strides are multiples of 32.
+    /// One of `LOWBIT_TYPE_*`. For a quantized type, the head size and the strides are multiples of 32.
     pub ggml_type: u32,
 }
 
@@ -96,6 +104,9 @@ pub struct lowbit_attention_inputs {
     pub batch: usize,
     pub query_strides: [usize; 2],
     pub output_strides: [usize; 2],
+    /// For each position, the row of both caches that holds it. A negative number hides its position.
+    pub rows: *const i32,
+    pub rows_len: usize,
 }
 
 /// What pruning did in one part. Over parts, add the counts and take the largest `dropped_mass`.
@@ -115,7 +126,14 @@ impl lowbit_cache {
         let element = match self.ggml_type {
             LOWBIT_TYPE_F32 => Element::F32,
             LOWBIT_TYPE_F16 => Element::F16,
+            LOWBIT_TYPE_Q4_0 => Element::Q4_0,
+            LOWBIT_TYPE_Q4_1 => Element::Q4_1,
+            LOWBIT_TYPE_Q5_0 => Element::Q5_0,
+            LOWBIT_TYPE_Q5_1 => Element::Q5_1,
             LOWBIT_TYPE_Q8_0 => Element::Q8_0,
+            LOWBIT_TYPE_IQ4_NL => Element::Iq4Nl,
+            LOWBIT_TYPE_BF16 => Element::Bf16,
+            LOWBIT_TYPE_F8_E4M3 => Element::F8E4M3,
             other => return Err(unknown("cache type", other)),
         };
         // SAFETY: the caller vouches for the buffer.
@@ -127,13 +145,14 @@ impl lowbit_cache {
 impl lowbit_attention_inputs {
     unsafe fn borrow<'a>(&self) -> Result<Inputs<'a>> {
         // SAFETY: the caller vouches for every buffer.
-        let (queries, keys, values, ranges, sinks) = unsafe {
+        let (queries, keys, values, ranges, sinks, rows) = unsafe {
             (
                 slice("queries", self.queries, self.queries_len)?,
                 self.keys.borrow("keys")?,
                 self.values.borrow("values")?,
                 slice("ranges", self.ranges, self.ranges_len)?,
                 slice("sinks", self.sinks, self.sinks_len)?,
+                slice("rows", self.rows, self.rows_len)?,
             )
         };
         let mut inputs = Inputs::new(queries, keys, values, self.positions);
@@ -142,6 +161,7 @@ impl lowbit_attention_inputs {
         // SAFETY: the caller vouches for the mask too.
         inputs.mask = unsafe { self.mask() }?;
         inputs.sinks = (!self.sinks.is_null()).then_some(sinks);
+        inputs.rows = (!self.rows.is_null()).then_some(rows);
         let strides = Strides::new(self.batch, self.query_strides, self.output_strides);
         inputs.strides = (strides != Strides::new(0, [0; 2], [0; 2])).then_some(strides);
         inputs.visible = match self.visible {
@@ -273,7 +293,8 @@ pub unsafe extern "C" fn lowbit_attention_run(
     // SAFETY: the header's rules. Only this part runs, and no other part has its rows.
     guard(|| unsafe {
         let stats = (!stats.is_null()).then(|| Growable::new("stats", stats)).transpose()?;
-        let inputs = Growable::new("inputs", inputs)?.read()?;
+        let least = offset_of!(lowbit_attention_inputs, rows);
+        let inputs = Growable::at_least("inputs", inputs, least)?.read()?;
         apart("queries and output", (inputs.queries, inputs.queries_len), (output, output_len))?;
         let output = buffer("output", output, output_len)?;
         let scratch = slice_mut("scratch", scratch.cast(), scratch_bytes)?;

@@ -3,34 +3,10 @@
 use core::fmt;
 use core::ops::Range;
 
+use super::Element;
 use crate::error::{Error, Result, at_least, span};
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
-use crate::simd::CHUNK;
-
-/// The type of a cache's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Element {
-    /// IEEE 754 half precision.
-    F16,
-    /// IEEE 754 single precision.
-    F32,
-    /// ggml's blocks of 32: a little-endian f16 scale, and an int8 for each element. The size of a row
-    /// and the strides must be multiples of 32.
-    Q8_0,
-}
-
-impl Element {
-    /// The bytes in `count` elements, which for Q8_0 are whole blocks.
-    #[inline(always)]
-    pub(super) fn bytes(self, count: usize) -> usize {
-        match self {
-            Self::F16 => count.wrapping_mul(2),
-            Self::F32 => count.wrapping_mul(4),
-            Self::Q8_0 => (count / Q8_0_LEN).wrapping_mul(Q8_0_BYTES),
-        }
-    }
-}
+use crate::math::Q8_0_LEN;
+use crate::simd::{CHUNK, prefetch};
 
 /// The keys or the values of one layer, where the caller keeps them.
 ///
@@ -68,7 +44,8 @@ impl<'a> Cache<'a> {
         Self::from_bytes(Element::Q8_0, blocks, position_stride, head_stride)
     }
 
-    /// A cache at any alignment, in this machine's byte order. The strides still count elements.
+    /// A cache of any type at any alignment, with floats in this machine's byte order. The strides still
+    /// count elements.
     #[must_use]
     pub fn from_bytes(
         element: Element,
@@ -89,19 +66,12 @@ impl<'a> Cache<'a> {
     ) -> Result<()> {
         let one_position = span(heads, self.head_stride, head_size)?;
         let needed = span(positions, self.position_stride, one_position)?;
-        let elements = match self.element {
-            Element::F16 => self.bytes.len() / 2,
-            Element::F32 => self.bytes.len() / 4,
-            Element::Q8_0
-                if !(head_size | self.position_stride | self.head_stride)
-                    .is_multiple_of(Q8_0_LEN) =>
-            {
-                let what = "the head size and the strides of a q8_0 cache must be multiples of 32";
-                return Err(Error::Invalid { what });
-            }
-            Element::Q8_0 => self.bytes.len() / Q8_0_BYTES * Q8_0_LEN,
-        };
-        at_least(what, elements, needed)
+        let (block_len, block_bytes) = self.element.block();
+        if (head_size | self.position_stride | self.head_stride) & (block_len - 1) != 0 {
+            let what = "the head size and the strides of a quantized cache must be multiples of 32";
+            return Err(Error::Invalid { what });
+        }
+        at_least(what, self.bytes.len() / block_bytes * block_len, needed)
     }
 
     /// Whether all heads of one position come before the next position.
@@ -130,9 +100,9 @@ impl<'a> Cache<'a> {
 /// A cache with its sizes worked out in bytes, so that a block takes few instructions to find.
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
-    element: Element,
+    pub element: Element,
     bytes: &'a [u8],
-    head_size: usize,
+    pub head_size: usize,
     position_bytes: usize,
     head_bytes: usize,
     row_bytes: usize,
@@ -141,6 +111,24 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// The same cache without its first `count` positions.
+    pub fn skip(self, count: usize) -> Self {
+        Self { bytes: &self.bytes[count * self.position_bytes..], ..self }
+    }
+
+    /// The bytes of one row.
+    #[inline(always)]
+    pub fn row(&self, head: usize, position: usize) -> &'a [u8] {
+        &self.bytes[position * self.position_bytes + head * self.head_bytes..][..self.row_bytes]
+    }
+
+    /// Hints that a row, which need not exist, will soon be read.
+    #[inline(always)]
+    pub fn prefetch(&self, head: usize, position: usize) {
+        let start = position.wrapping_mul(self.position_bytes).wrapping_add(head * self.head_bytes);
+        prefetch(self.bytes.as_ptr().wrapping_add(start), self.row_bytes);
+    }
+
     /// One head's rows at `positions`, which is not empty and which [`Cache::check`] has covered.
     #[inline(always)]
     pub fn block(&self, head: usize, positions: Range<usize>) -> Block<'a> {
@@ -169,19 +157,19 @@ pub(super) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    /// Whole rows of floats, side by side. There must be at least one.
+    /// Whole rows, side by side. There must be at least one.
+    #[inline(always)]
+    pub fn side_by_side(element: Element, bytes: &'a [u8], count: usize, head_size: usize) -> Self {
+        let stride = element.bytes(head_size);
+        assert!(count > 0);
+        let bytes = &bytes[..count * stride];
+        Self { element, bytes, stride, count, head_size, next_share: None }
+    }
+
+    /// The same for rows of floats.
     #[inline(always)]
     pub fn of_floats(floats: &'a [f32], count: usize, head_size: usize) -> Self {
-        let Cache { element, bytes, .. } = Cache::f32(&floats[..count * head_size], 0, 0);
-        assert!(count > 0);
-        Self {
-            element,
-            bytes,
-            stride: element.bytes(head_size),
-            count,
-            head_size,
-            next_share: None,
-        }
+        Self::side_by_side(Element::F32, Cache::f32(floats, 0, 0).bytes, count, head_size)
     }
 
     /// Some of the rows.

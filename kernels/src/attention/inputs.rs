@@ -4,9 +4,12 @@ use core::fmt;
 use core::ops::Range;
 use core::str::FromStr;
 
+use super::mask::{clear_where, first};
 use super::row::Row;
+use super::source::{Places, run_length};
 use super::{Attention, Cache, Mask};
 use crate::error::{Error, Result, at_least, exactly, product, span, whole_runs};
+use crate::simd::CHUNK;
 
 /// Which keys get an exponential and a share of the output.
 ///
@@ -132,6 +135,9 @@ pub struct Inputs<'a> {
     pub values: Cache<'a>,
     /// How many positions of the caches are filled, at most [`Attention::MAX_POSITIONS`].
     pub positions: usize,
+    /// For each position, the row of both caches that holds it, if they are not stored in order. A
+    /// negative number hides its position.
+    pub rows: Option<&'a [i32]>,
     /// What each query sees; all positions by default.
     pub visible: Visible<'a>,
     /// The factor on each dot product, from 1e-9 to 1e9; `1 / sqrt(head_size)` by default.
@@ -159,6 +165,7 @@ impl<'a> Inputs<'a> {
             keys,
             values,
             positions,
+            rows: None,
             visible,
             scale,
             soft_cap,
@@ -178,6 +185,10 @@ pub(super) struct Call<'a> {
     pub batch: usize,
     pub strides: Strides,
     pub scale: f32,
+    /// Where the caches hold the positions before `first_unlisted`.
+    pub places: Places<'a>,
+    /// The first position that `inputs.rows` hides, or else the number of positions.
+    first_unlisted: usize,
 }
 
 impl<'a> Call<'a> {
@@ -190,8 +201,12 @@ impl<'a> Call<'a> {
         };
         let batch = strides.batch;
         Attention::check_positions(positions)?;
-        inputs.keys.check("keys", positions, kv_heads, head_size)?;
-        inputs.values.check("values", positions, kv_heads, value_size)?;
+        let rows = inputs.rows.unwrap_or(&[]);
+        exactly("rows", inputs.rows.map_or(positions, <[i32]>::len), positions)?;
+        let last_row = inputs.rows.map(|rows| rows.iter().copied().fold(-1, i32::max));
+        let cache_rows = last_row.map_or(positions, |last| last.wrapping_add(1) as u32 as usize);
+        inputs.keys.check("keys", cache_rows, kv_heads, head_size)?;
+        inputs.values.check("values", cache_rows, kv_heads, value_size)?;
         inputs.pruning.checked()?;
         if let (Some(mask), 1..) = (inputs.mask, positions) {
             mask.check(batch, heads, positions)?;
@@ -202,7 +217,14 @@ impl<'a> Call<'a> {
         if ![scale, inputs.soft_cap.unwrap_or(1.0)].iter().all(|x| (1e-9..=1e9).contains(x)) {
             return Err(Error::Invalid { what: "the scale and the soft cap must be 1e-9 to 1e9" });
         }
-        Ok(Self { shape, inputs: *inputs, batch, strides, scale })
+        let first_unlisted = first(rows, |row| row < 0).unwrap_or(positions);
+        let places = inputs.rows.map_or(Places::From(0), |rows| places(&rows[..first_unlisted]));
+        Ok(Self { shape, inputs: *inputs, batch, strides, scale, places, first_unlisted })
+    }
+
+    /// The row of the caches that holds a position which is not hidden.
+    pub fn cache_row(&self, position: usize) -> u32 {
+        self.inputs.rows.map_or(position as u32, |rows| rows[position].cast_unsigned())
     }
 
     /// The positions that a query sees.
@@ -223,6 +245,44 @@ impl<'a> Call<'a> {
         let biases = mask.row(mask.start(row.query, row.head), seen.clone());
         let Some(before) = biases.hidden_before() else { return 0..0 };
         seen.start + before..seen.end - biases.hidden_after().unwrap_or(0)
+    }
+
+    /// Whether the mask or the list of rows may hide a key within `span`.
+    pub fn has_holes(&self, row: Row, span: &Range<usize>) -> bool {
+        let masked = |mask: Mask<'a>| mask.row(mask.start(row.query, row.head), span.clone());
+        !span.is_empty()
+            && (span.end > self.first_unlisted
+                || self.inputs.mask.is_some_and(|mask| masked(mask).hides_any()))
+    }
+
+    /// Sets a bit for each position within `span` that is not hidden from `row`, and clears the others.
+    /// The bits start at the chunk of the span's first position.
+    pub fn mark_visible(&self, row: Row, span: &Range<usize>, bits: &mut [u16]) {
+        if span.is_empty() {
+            return bits.fill(0);
+        }
+        let positions = span.start / CHUNK * CHUNK..span.end;
+        bits.fill(u16::MAX);
+        bits[0] <<= span.start % CHUNK;
+        bits[bits.len() - 1] &= u16::MAX >> (span.end.wrapping_neg() % CHUNK);
+        if let Some(mask) = self.inputs.mask {
+            mask.row(mask.start(row.query, row.head), positions.clone()).clear_hidden(bits);
+        }
+        if let Some(rows) = self.inputs.rows.filter(|_| span.end > self.first_unlisted) {
+            clear_where(&rows[positions], bits, |row| row < 0);
+        }
+    }
+}
+
+/// A list of rows that are not negative. One that counts up, as that of a cache's only sequence does, costs
+/// nothing more than no list.
+fn places(rows: &[i32]) -> Places<'_> {
+    // SAFETY: the same memory and lifetime, and both types have the same layout.
+    let rows: &[u32] = unsafe { core::slice::from_raw_parts(rows.as_ptr().cast(), rows.len()) };
+    match rows.first() {
+        None => Places::From(0),
+        Some(&first) if run_length(rows) == rows.len() => Places::From(first as usize),
+        Some(_) => Places::Listed(rows),
     }
 }
 

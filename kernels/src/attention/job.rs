@@ -74,7 +74,7 @@ impl<'a> Job<'a> {
         let mut stats = Stats::default();
         let mut rows = self.rows().peekable();
         let mut set = RowSet::new(&call);
-        while set.refill(&mut rows) {
+        while set.refill(&mut rows, &mut scratch) {
             // SAFETY: the set took its rows from this job.
             stats.merge(unsafe { set.run(&mut scratch, &mut self.output) });
         }

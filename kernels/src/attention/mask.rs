@@ -2,11 +2,14 @@
 
 use core::ops::Range;
 
+use super::loops::Loops;
+use super::picks::for_each_bit;
+use super::scratch::cast;
 use crate::error::{Result, at_least, span};
-use crate::simd::CHUNK;
+use crate::simd::{CHUNK, in_chunks};
 
-/// Values added to the scores. Negative infinity hides a key, whatever its K and V rows hold, and a
-/// long run of hidden keys costs little more than reading its part of the mask.
+/// Values added to the scores. Negative infinity hides a key, whatever its K and V rows hold: the result
+/// has the bits of a cache without it, and it costs little more than reading its part of the mask.
 #[derive(Clone, Copy, Debug)]
 pub struct Mask<'a> {
     pub(super) biases: Biases<'a>,
@@ -79,6 +82,42 @@ impl Biases<'_> {
             Self::F16(values) => last(values, |bias| bias != F16_HIDDEN),
         }
     }
+
+    pub fn hides_any(self) -> bool {
+        match self {
+            Self::F32(values) => first(values, |bias| bias.to_bits() == F32_HIDDEN).is_some(),
+            Self::F16(values) => first(values, |bias| bias == F16_HIDDEN).is_some(),
+        }
+    }
+
+    /// Clears the bit of each key that is hidden.
+    pub fn clear_hidden(self, bits: &mut [u16]) {
+        match self {
+            Self::F32(values) => clear_where(values, bits, |bias| bias.to_bits() == F32_HIDDEN),
+            Self::F16(values) => clear_where(values, bits, |bias| bias == F16_HIDDEN),
+        }
+    }
+
+    /// Writes some of the values as floats.
+    pub fn widen(self, loops: &dyn Loops, keys: Range<usize>, floats: &mut [f32]) {
+        match self {
+            Self::F32(values) => floats.copy_from_slice(&values[keys]),
+            Self::F16(values) => {
+                in_chunks(floats, &values[keys], |floats, halves| loops.widen(floats, halves));
+            }
+        }
+    }
+
+    /// Copies the values whose bits are set side by side into `room`.
+    pub fn select<'b>(self, bits: &[u16], room: &'b mut [u32]) -> Biases<'b> {
+        // SAFETY: both types have at most four bytes, and any bytes are a value of them.
+        unsafe {
+            match self {
+                Self::F32(values) => Biases::F32(select(values, bits, cast(room))),
+                Self::F16(values) => Biases::F16(select(values, bits, cast(room))),
+            }
+        }
+    }
 }
 
 /// The values that are tested together. There is no branch among them, so the compiler vectorizes.
@@ -88,7 +127,7 @@ fn none<T: Copy>(group: &[T; GROUP], test: impl Fn(T) -> bool) -> bool {
     !group.iter().fold(false, |any, &value| any | test(value))
 }
 
-fn first<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> Option<usize> {
+pub(super) fn first<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> Option<usize> {
     let skipped = GROUP * values.as_chunks().0.iter().take_while(|group| none(group, test)).count();
     values[skipped..].iter().position(|&value| test(value)).map(|index| skipped + index)
 }
@@ -97,4 +136,28 @@ fn last<T: Copy>(values: &[T], test: impl Fn(T) -> bool + Copy) -> Option<usize>
     let groups = values.as_rchunks().1.iter().rev();
     let skipped = GROUP * groups.take_while(|group| none(group, test)).count();
     values.iter().rev().skip(skipped).position(|&value| test(value)).map(|index| skipped + index)
+}
+
+/// Clears the bit of each value that passes the test.
+pub(super) fn clear_where<T: Copy>(values: &[T], bits: &mut [u16], test: impl Fn(T) -> bool) {
+    let passing = |values: &[T]| {
+        let lanes = values.iter().enumerate();
+        lanes.fold(0, |bits, (lane, &value)| bits | if test(value) { 1 << lane } else { 0 })
+    };
+    let (chunks, rest) = values.as_chunks::<CHUNK>();
+    for (bits, chunk) in bits.iter_mut().zip(chunks) {
+        *bits &= !passing(chunk);
+    }
+    if !rest.is_empty() {
+        bits[chunks.len()] &= !passing(rest);
+    }
+}
+
+fn select<'a, T: Copy>(values: &[T], bits: &[u16], room: &'a mut [T]) -> &'a [T] {
+    let mut count = 0;
+    for_each_bit(bits, |position| {
+        room[count] = values[position];
+        count += 1;
+    });
+    &room[..count]
 }

@@ -1,4 +1,4 @@
-//! Softmax attention over an f16, f32 or Q8_0 KV cache, optionally pruned.
+//! Softmax attention over a KV cache of any of llama.cpp's types, optionally pruned.
 //!
 //! All scores come first, each K row being read once for the query heads that share it. Then only the
 //! keys that [`Pruning`] keeps get an exponential, and only their V rows are read.
@@ -30,6 +30,8 @@
 #[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
 mod armv7;
 mod cache;
+mod element;
+mod expand;
 mod inputs;
 mod job;
 mod loops;
@@ -41,12 +43,15 @@ mod reference;
 mod row;
 mod row_set;
 mod scratch;
+mod selection;
 mod softmax;
+mod source;
 mod strip;
 mod sums;
 mod vector;
 
-pub use cache::{Cache, Element};
+pub use cache::Cache;
+pub use element::Element;
 pub use inputs::{Inputs, Pruning, Strides, Visible};
 pub use job::Job;
 pub use mask::Mask;

@@ -38,10 +38,7 @@ const BUDGET_MARGIN: f32 = 1.02;
 /// The 13 bits that remain, times the 11 of an f16, are an exact f32. Tiers with a fused multiply-add
 /// can then use it and still agree with those that have none.
 pub(super) fn spare_bits(element: Element) -> u32 {
-    match element {
-        Element::F16 => (1 << 11) - 1,
-        Element::F32 | Element::Q8_0 => 0,
-    }
+    if element.expanded() == Element::F16 { (1 << 11) - 1 } else { 0 }
 }
 
 /// The same for a weight times the scale of a Q8_0 block, which then meets the 7 bits of a level.

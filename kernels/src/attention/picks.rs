@@ -39,7 +39,16 @@ pub(super) fn gather(values: &mut [f32], bits: &[u16], positions: &mut [u32]) ->
 /// Undoes [`gather`], with zeros for the values that were not picked.
 pub(super) fn scatter(values: &mut [f32], positions: &[u32]) {
     values[positions.len()..].fill(0.0);
-    for (index, &position) in positions.iter().enumerate().rev() {
-        values[position as usize] = core::mem::take(&mut values[index]);
+    for (turn, positions) in positions.chunks(CHUNK).enumerate().rev() {
+        let (first, home) = (turn * CHUNK, positions[0] as usize);
+        if positions.get(CHUNK - 1).is_some_and(|&last| last as usize == home + CHUNK - 1) {
+            // Neighbours move together.
+            let chunk = core::mem::take(&mut values[first..].as_chunks_mut::<CHUNK>().0[0]);
+            values[home..][..CHUNK].copy_from_slice(&chunk);
+            continue;
+        }
+        for (index, &position) in positions.iter().enumerate().rev() {
+            values[position as usize] = core::mem::take(&mut values[first + index]);
+        }
     }
 }

@@ -1,13 +1,13 @@
 //! Attention one query head at a time, in plain scalar code. Every tier gives these bits.
 
 use core::f32::consts::{LOG2_E, SQRT_2};
-use core::ops::Range;
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::inputs::Call;
 use super::mask::Biases;
 use super::{Attention, Cache, Element, Pruning, Stats, Visible};
+use crate::formats::iq4_nl::codec::LEVELS as IQ4_NL_LEVELS;
 use crate::math::reference::{exp, floored, reciprocal};
 
 /// The score of a key that is masked or dropped.
@@ -47,8 +47,8 @@ struct Row<'a> {
 impl Row<'_> {
     fn attend(&self, output: &mut [f32], scores: &mut [f32], estimates: &mut [f32]) -> Stats {
         let (inputs, seen) = (&self.call.inputs, self.seen());
-        let (scores, estimates) = (&mut scores[..seen.len()], &mut estimates[..seen.len()]);
-        let visible = seen.clone().filter(|&position| self.bias(position) != Some(HIDDEN)).count();
+        let visible = seen.clone().count();
+        let (scores, estimates) = (&mut scores[..visible], &mut estimates[..visible]);
         self.score(seen.clone(), scores);
 
         let sink = inputs.sinks.map_or(HIDDEN, |sinks| sinks[self.head]);
@@ -71,10 +71,10 @@ impl Row<'_> {
             }
             Pruning::Mass(_) | Pruning::Full => None,
         };
-        // The terms of the sums are the keys that pruning keeps, or without it every position.
+        // The terms of the sums are the keys that pruning keeps, or without it every visible key.
         let is_term = |&(_, gap): &(usize, f32)| dropped.is_none() || gap != HIDDEN;
         let mut terms = seen.zip(gaps.iter().copied()).filter(is_term).peekable();
-        let kept = terms.clone().count().min(visible);
+        let kept = terms.clone().count();
 
         let (mut total, mut sums) = (0.0, [0.0; Attention::MAX_HEAD_SIZE]);
         let sums = &mut sums[..output.len()];
@@ -95,8 +95,8 @@ impl Row<'_> {
         Stats::row(visible, kept, (dropped / (dropped + total) * 1.003).min(1.0))
     }
 
-    /// The positions in range, from the first that the mask does not hide.
-    fn seen(&self) -> Range<usize> {
+    /// The positions in range that neither the mask nor the list of rows hides. The others play no part.
+    fn seen(&self) -> impl Iterator<Item = usize> + Clone {
         let (positions, later) = (self.call.inputs.positions, self.call.batch - 1 - self.query);
         let own_end = positions.saturating_sub(later);
         let [start, end] = match self.call.inputs.visible {
@@ -105,7 +105,10 @@ impl Row<'_> {
             Visible::Window(width) => [own_end.saturating_sub(width), own_end],
             Visible::Ranges(ranges) => ranges[self.query],
         };
-        (start..end).find(|&position| self.bias(position) != Some(HIDDEN)).unwrap_or(end)..end
+        let is_listed =
+            |position: usize| self.call.inputs.rows.is_none_or(|rows| rows[position] >= 0);
+        (start..end)
+            .filter(move |&position| is_listed(position) && self.bias(position) != Some(HIDDEN))
     }
 
     fn bias(&self, position: usize) -> Option<f32> {
@@ -117,7 +120,7 @@ impl Row<'_> {
         })
     }
 
-    fn score(&self, seen: Range<usize>, scores: &mut [f32]) {
+    fn score(&self, seen: impl Iterator<Item = usize>, scores: &mut [f32]) {
         let Call { shape, inputs, strides, .. } = self.call;
         let raw =
             &inputs.queries[self.query * strides.queries[0] + self.head * strides.queries[1]..];
@@ -133,7 +136,7 @@ impl Row<'_> {
         for (position, score) in seen.zip(scores) {
             let key = self.cache_row(&inputs.keys, position);
             *score = match inputs.keys.element {
-                Element::Q8_0 => integer_dot(query, key),
+                element if is_integer(element) => integer_dot(query, blocks(element, key)),
                 element => dot(query, floats(element, key)),
             };
             if let Some(cap) = inputs.soft_cap {
@@ -141,7 +144,7 @@ impl Row<'_> {
                 *score = ((1.0 - small) * reciprocal(small + 1.0) * cap).copysign(*score);
             }
             if let Some(bias) = self.bias(position) {
-                *score = if bias == HIDDEN { HIDDEN } else { *score + bias };
+                *score += bias;
             }
         }
     }
@@ -149,11 +152,11 @@ impl Row<'_> {
     fn add_value(&self, position: usize, weight: f32, sums: &mut [f32]) {
         let values = &self.call.inputs.values;
         let row = self.cache_row(values, position);
-        if values.element != Element::Q8_0 {
+        if !is_integer(values.element) {
             let terms = sums.iter_mut().zip(floats(values.element, row));
             return terms.for_each(|(sum, value)| *sum += weight * value);
         }
-        for (sums, (scale, levels)) in sums.chunks_mut(32).zip(blocks(row)) {
+        for (sums, (scale, levels)) in sums.chunks_mut(32).zip(blocks(values.element, row)) {
             // With 17 bits, its product with a level is exact.
             let factor = f32::from_bits(((weight * scale).to_bits() + 0x40) & !0x7f);
             sums.iter_mut().zip(levels).for_each(|(sum, level)| *sum += factor * f32::from(level));
@@ -163,12 +166,9 @@ impl Row<'_> {
     /// The bytes from the start of a row on.
     fn cache_row<'a>(&self, cache: &Cache<'a>, position: usize) -> &'a [u8] {
         let kv_head = self.head / (self.call.shape.heads / self.call.shape.kv_heads);
-        let start = position * cache.position_stride + kv_head * cache.head_stride;
-        &cache.bytes[match cache.element {
-            Element::F16 => start * 2,
-            Element::F32 => start * 4,
-            Element::Q8_0 => start / 32 * 34,
-        }..]
+        let row = self.call.inputs.rows.map_or(position, |rows| rows[position] as usize);
+        let (len, bytes) = cache.element.block();
+        &cache.bytes[(row * cache.position_stride + kv_head * cache.head_stride) / len * bytes..]
     }
 }
 
@@ -235,32 +235,75 @@ fn estimate(gap: f32) -> f32 {
 
 /// Rounds off the bits that would make a product with the cache inexact, ties away from zero.
 fn shortened(x: f32, element: Element) -> f32 {
-    if element == Element::F16 { f32::from_bits((x.to_bits() + 0x400) & !0x7ff) } else { x }
+    let is_half = matches!(element, Element::F16 | Element::F8E4M3 | Element::Q4_1 | Element::Q5_1);
+    if is_half { f32::from_bits((x.to_bits() + 0x400) & !0x7ff) } else { x }
 }
 
-/// The elements of an f16 or an f32 row.
+/// Whether a type's values are an integer times the scale of its block.
+fn is_integer(element: Element) -> bool {
+    matches!(element, Element::Q8_0 | Element::Q4_0 | Element::Q5_0 | Element::Iq4Nl)
+}
+
+/// The elements of a row of any other type.
 fn floats(element: Element, row: &[u8]) -> impl Iterator<Item = f32> {
-    row.chunks_exact(if element == Element::F16 { 2 } else { 4 }).map(|bytes| match *bytes {
-        [a, b, c, d] => floored(f32::from_ne_bytes([a, b, c, d])),
-        _ => f16::from_ne_bytes([bytes[0], bytes[1]]).to_f32_const(),
+    let (len, bytes) = element.block();
+    let columns =
+        row.chunks_exact(bytes).flat_map(move |block| (0..len).map(move |at| (block, at)));
+    columns.map(move |(block, column)| match (element, block) {
+        (Element::F32, &[a, b, c, d]) => floored(f32::from_ne_bytes([a, b, c, d])),
+        (Element::F16, &[a, b]) => f16::from_ne_bytes([a, b]).to_f32_const(),
+        (Element::Bf16, &[a, b]) => floored(bf16::from_ne_bytes([a, b]).to_f32_const()),
+        (Element::F8E4M3, &[byte]) => e4m3(byte),
+        _ => {
+            let value =
+                f16_at(block, 0) * f32::from(quant(element, block, column)) + f16_at(block, 2);
+            f16::from_f32_const(value).to_f32_const()
+        }
     })
 }
 
-/// The scale and the levels of each block of a Q8_0 row.
-fn blocks(row: &[u8]) -> impl Iterator<Item = (f32, impl Iterator<Item = i8>)> {
-    row.chunks_exact(34).map(|block| {
-        let scale = f16::from_le_bytes([block[0], block[1]]).to_f32_const();
-        (scale, block[2..].iter().map(|level| level.cast_signed()))
+/// A sign, four bits of exponent with a bias of 7, and three of mantissa. There is no infinity.
+fn e4m3(byte: u8) -> f32 {
+    let size = match (byte >> 3 & 15, u32::from(byte & 7)) {
+        (15, 7) => f32::NAN,
+        (0, mantissa) => mantissa as f32 / 512.0,
+        (exponent, mantissa) => ((8 + mantissa) << exponent) as f32 / 1024.0,
+    };
+    if byte < 0x80 { size } else { -size }
+}
+
+/// The scale and the levels of each block of a row of an integer type.
+fn blocks(element: Element, row: &[u8]) -> impl Iterator<Item = (f32, impl Iterator<Item = i8>)> {
+    row.chunks_exact(element.block().1).map(move |block| {
+        (f16_at(block, 0), (0..32).map(move |column| quant(element, block, column)))
     })
+}
+
+fn f16_at(block: &[u8], at: usize) -> f32 {
+    f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const()
+}
+
+/// One of the 32 integers of a block. The nibbles come last, after any fifth bits.
+fn quant(element: Element, block: &[u8], column: usize) -> i8 {
+    let nibble = || (block[block.len() - 16 + column % 16] >> (column / 16 * 4) & 15) as i8;
+    let fifth_bit = || (block[block.len() - 20 + column / 8] >> (column % 8) & 1) as i8;
+    match element {
+        Element::Q4_0 => nibble() - 8,
+        Element::Q4_1 => nibble(),
+        Element::Q5_0 => nibble() + 16 * fifth_bit() - 16,
+        Element::Q5_1 => nibble() + 16 * fifth_bit(),
+        Element::Iq4Nl => IQ4_NL_LEVELS[nibble() as usize] as i8,
+        _ => block[2 + column].cast_signed(),
+    }
 }
 
 /// Rounds each 32 values of the query to levels from -127 to 127, ties to even.
-fn integer_dot(query: &[f32], key: &[u8]) -> f32 {
+fn integer_dot(query: &[f32], key: impl Iterator<Item = (f32, impl Iterator<Item = i8>)>) -> f32 {
     if query.iter().any(|value| value.is_nan()) {
         return f32::NAN;
     }
     let mut score = 0.0;
-    for (values, (scale, levels)) in query.chunks(32).zip(blocks(key)) {
+    for (values, (scale, levels)) in query.chunks(32).zip(key) {
         let largest = values.iter().map(|value| value.abs()).fold(0.0, f32::max);
         let rounded = values.iter().map(|value| libm::rintf(value * (127.0 / largest)) as i32);
         let sum: i32 = rounded.zip(levels).map(|(q, k)| q * i32::from(k)).sum();

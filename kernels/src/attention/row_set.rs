@@ -1,5 +1,8 @@
 //! The fast path. A job runs as sets of a few dozen rows: all their scores, their softmaxes, and then
 //! their sums of V rows.
+//!
+//! A set numbers its keys by their positions, or by their place in a [`Selection`] if some are hidden
+//! among the others.
 
 use core::iter::Peekable;
 use core::ops::Range;
@@ -7,13 +10,15 @@ use core::ops::Range;
 use super::cache::Padded;
 use super::inputs::Call;
 use super::loops::{BLEND_BLOCK, Loops, Table};
-use super::numerics::{Rule, spare_bits};
+use super::numerics::{HIDDEN, Rule, spare_bits};
 use super::row::{Output, Row};
 use super::scratch::{SET_ROWS, Scratch, query_stride};
+use super::selection::Selection;
 use super::softmax::{Softmax, Weights};
-use super::strip::{SKIP, Shown, Strip, in_memory_order, overlap};
+use super::source::{Places, Source};
+use super::strip::{Strip, in_memory_order, overlap};
 use super::sums::{Adder, Runs};
-use super::{Attention, Element, Stats, q8_0};
+use super::{Attention, Cache, Element, Stats, q8_0};
 use crate::simd::{CHUNK, dispatch, in_chunks};
 
 /// The positions that one head gets before the next, where the heads are interleaved in memory.
@@ -25,8 +30,11 @@ pub(super) struct RowSet<'a> {
     call: &'a Call<'a>,
     loops: &'static dyn Loops,
     rows: [Row; SET_ROWS],
-    /// For each row, the positions from the first to the last that neither its range nor the mask hides.
+    row_count: usize,
+    /// For each row, the keys from the first to the last that neither its range nor the mask hides.
     seen: [Range<usize>; SET_ROWS],
+    /// Whether the keys are those of `Scratch::selection`.
+    is_selected: bool,
     strips: [Strip; SET_ROWS],
     strip_count: usize,
 }
@@ -35,8 +43,7 @@ impl<'a> RowSet<'a> {
     /// An empty set. A job fills one over and over, since copies of it would double the stack.
     #[inline(always)]
     pub fn new(call: &'a Call<'a>) -> Self {
-        const EMPTY: Strip =
-            Strip { kv_head: 0, rows: 0..0, span: 0..0, holes: None, sparse: false };
+        const EMPTY: Strip = Strip { kv_head: 0, rows: 0..0, span: 0..0, sparse: false };
         let loops = dispatch!(call.shape.cpu, token {
             Avx512 | Avx2 | Dotprod | Neon | Armv7 | Scalar => token as &dyn Loops
         });
@@ -44,6 +51,8 @@ impl<'a> RowSet<'a> {
             call,
             loops,
             rows: [Row::default(); SET_ROWS],
+            row_count: 0,
+            is_selected: false,
             seen: [const { 0..0 }; SET_ROWS],
             strips: [EMPTY; SET_ROWS],
             strip_count: 0,
@@ -51,26 +60,64 @@ impl<'a> RowSet<'a> {
     }
 
     /// Takes the next rows, if there are any. It parts no group of heads that a set can hold whole.
-    pub fn refill(&mut self, rows: &mut Peekable<impl Iterator<Item = Row>>) -> bool {
-        self.strip_count = 0;
+    pub fn refill(
+        &mut self,
+        rows: &mut Peekable<impl Iterator<Item = Row>>,
+        scratch: &mut Scratch<'_>,
+    ) -> bool {
+        (self.row_count, self.strip_count) = (0, 0);
         let group = self.call.shape.group();
         for index in 0..SET_ROWS {
             let group_fits = index == 0 || index + group <= SET_ROWS;
-            match rows.next_if(|row| group_fits || row.head != row.kv_head * group) {
-                Some(row) => self.push(index, row),
-                None => break,
+            let next = rows.next_if(|&row| {
+                (group_fits || row.head != row.kv_head * group) && self.admit(row, scratch)
+            });
+            if next.is_none() {
+                break;
             }
         }
-        self.strip_count > 0
+        if self.is_selected && self.row_count > 0 {
+            scratch.selection.list_cache_rows(self.call);
+            for index in 0..self.row_count {
+                self.seen[index] = match self.repeats(index) {
+                    true => self.seen[index - 1].clone(),
+                    false => scratch.selection.keys_at(&self.seen[index]),
+                };
+            }
+        }
+        (0..self.row_count).for_each(|index| self.add_to_strips(index));
+        self.row_count > 0
     }
 
-    fn push(&mut self, index: usize, row: Row) {
+    /// Adds a row, with the positions that it sees, unless it is better off in the next set.
+    fn admit(&mut self, row: Row, scratch: &mut Scratch<'_>) -> bool {
+        let (call, index) = (self.call, self.row_count);
         self.rows[index] = row;
-        let span = match self.repeats(index) {
-            true => self.seen[index - 1].clone(),
-            false => self.call.unmasked(row),
-        };
-        self.seen[index] = span.clone();
+        if self.repeats(index) {
+            self.seen[index] = self.seen[index - 1].clone();
+        } else {
+            let span = call.unmasked(row);
+            if index == 0 {
+                self.is_selected = call.has_holes(row, &span);
+                if self.is_selected {
+                    scratch.selection.clear();
+                }
+            }
+            let belongs = match self.is_selected {
+                true => scratch.selection.admit(call, row, &span, scratch.bits),
+                false => index == 0 || !call.has_holes(row, &span),
+            };
+            if !belongs {
+                return false;
+            }
+            self.seen[index] = span;
+        }
+        self.row_count += 1;
+        true
+    }
+
+    fn add_to_strips(&mut self, index: usize) {
+        let (row, span) = (self.rows[index], self.seen[index].clone());
         if let Some(last) = self.strips[..self.strip_count].last_mut()
             && last.kv_head == row.kv_head
             && !overlap(&last.span, &span).is_empty()
@@ -80,7 +127,7 @@ impl<'a> RowSet<'a> {
             return;
         }
         let (kv_head, rows) = (row.kv_head, index..index + 1);
-        self.strips[self.strip_count] = Strip { kv_head, rows, span, holes: None, sparse: true };
+        self.strips[self.strip_count] = Strip { kv_head, rows, span, sparse: true };
         self.strip_count += 1;
     }
 
@@ -98,22 +145,21 @@ impl<'a> RowSet<'a> {
     ///
     /// No other job may have any of this set's rows of `output`.
     pub unsafe fn run(&mut self, scratch: &mut Scratch<'_>, output: &mut Output<'_>) -> Stats {
-        self.find_holes(scratch.shown);
         self.prepare_queries(scratch);
         self.score(scratch);
         let mut weights = [Weights::default(); SET_ROWS];
         let stats = self.weigh(scratch, &mut weights);
 
         let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::default(); SET_ROWS]);
-        let begin = |scratch: &mut Scratch<'_>, row: usize, kept| {
+        let begin = |scratch: &mut Scratch<'_>, row: usize| {
             let keys = &scratch.kept[row * scratch.stride..];
-            adder.begin(&mut scratch.sums, row, self.seen[row].start, kept, keys)
+            adder.begin(&mut scratch.sums, row, self.seen[row].start, weights[row].gathered, keys)
         };
-        for row in 0..self.strips().last().map_or(0, |strip| strip.rows.end) {
-            runs[row] = begin(scratch, row, weights[row].gathered);
+        for (row, runs) in runs[..self.row_count].iter_mut().enumerate() {
+            *runs = begin(scratch, row);
         }
         self.blend_dense(scratch, &mut runs);
-        self.blend_sparse(scratch, self.strips(), &weights, &mut runs);
+        self.blend_sparse(scratch, &weights, &mut runs);
         for strip in self.strips() {
             for row in strip.rows.clone() {
                 // SAFETY: the caller vouches for the row.
@@ -124,11 +170,8 @@ impl<'a> RowSet<'a> {
                 if !adder.finish(&mut scratch.sums, row, &runs[row], factor, output)
                     && !strip.sparse
                 {
-                    // Every key that pruning kept has weight, so such a row's list comes out the same.
-                    let nonzero = self.softmax(scratch, strip, row).gather_nonzero();
-                    runs[row] = begin(scratch, row, weights[row].gathered.replace(nonzero));
-                    let alone = Strip { rows: row..row + 1, sparse: true, ..strip.clone() };
-                    self.blend_sparse(scratch, &[alone], &weights, &mut runs);
+                    runs[row] = begin(scratch, row);
+                    self.blend_alone(scratch, row, &mut runs[row]);
                     adder.finish(&mut scratch.sums, row, &runs[row], factor, output);
                 }
             }
@@ -136,41 +179,30 @@ impl<'a> RowSet<'a> {
         stats
     }
 
-    /// Looks inside each strip's span for blocks that the mask hides from all its rows.
-    fn find_holes(&mut self, shown: &mut Shown) {
-        let Some(mask) = self.call.inputs.mask else { return };
-        let blocks = self.call.inputs.positions.div_ceil(SKIP);
-        for index in 0..self.strip_count {
-            let Strip { rows, span, .. } = self.strips[index].clone();
-            if index > 0 && rows.clone().all(|row| self.repeats(row)) {
-                let before = &self.strips[index - 1];
-                if before.rows.clone().skip(1).all(|row| self.repeats(row)) {
-                    self.strips[index].holes = before.holes;
-                    continue;
-                }
-            }
-            for block in span.start / SKIP..span.end.div_ceil(SKIP) {
-                let mut distinct =
-                    rows.clone().filter(|&row| row == rows.start || !self.repeats(row));
-                let visible = distinct.any(|row| {
-                    let positions = overlap(&self.seen[row], &(block * SKIP..(block + 1) * SKIP));
-                    let start = mask.start(self.rows[row].query, self.rows[row].head);
-                    !positions.is_empty() && mask.row(start, positions).hidden_before().is_some()
-                });
-                shown[index * blocks + block] = visible.into();
-                if !visible {
-                    self.strips[index].holes = Some(index * blocks);
-                }
-            }
-        }
+    /// The keys or the values, for a reader that takes `heads` heads in turn.
+    #[inline(always)]
+    fn source<'b>(
+        &self,
+        cache: &Cache<'b>,
+        heads: usize,
+        size: usize,
+        selection: &'b Selection<'_>,
+    ) -> Source<'b>
+    where
+        'a: 'b,
+    {
+        let places = match self.is_selected {
+            true => Places::Listed(&selection.cache_rows[..selection.len]),
+            false => self.call.places,
+        };
+        Source::new(self.call.shape.cpu, cache.reader(heads, size), places)
     }
 
     fn prepare_queries(&self, scratch: &mut Scratch<'_>) {
         let Call { shape, inputs, scale, strides, .. } = self.call;
-        let count = self.strips().last().map_or(0, |strip| strip.rows.end);
-        let (size, element) = (shape.head_size, inputs.keys.element);
+        let (size, element) = (shape.head_size, inputs.keys.element.expanded());
         let slots = scratch.queries.chunks_mut(query_stride(*shape));
-        for (row, slot) in self.rows[..count].iter().zip(slots) {
+        for (row, slot) in self.rows[..self.row_count].iter().zip(slots) {
             let query = &inputs.queries[row.start(strides.queries)..][..size];
             let (prepared, padding) = slot[..size.next_multiple_of(CHUNK)].split_at_mut(size);
             in_chunks(prepared, query, |prepared, query| {
@@ -192,28 +224,42 @@ impl<'a> RowSet<'a> {
             _ if interleaved => SHORT_BLOCK,
             _ => Attention::MAX_POSITIONS,
         };
-        let reader = cache.reader(self.strip_count, shape.head_size);
-        in_memory_order(cache, self.strips(), scratch.shown, block, |strip, positions| {
-            let queries = Table::of(scratch.queries, query_stride(shape), &strip.rows, 0);
-            let scores = Table::of(scratch.scores, scratch.stride, &strip.rows, positions.start);
-            let keys = reader.block(strip.kv_head, positions);
-            if keys.element == Element::Q8_0 {
-                q8_0::score(shape.cpu, keys, queries, scores);
-            } else if keys.head_size < CHUNK {
-                let padded = Padded::new(keys, 0..keys.count);
-                self.loops.score(padded.block(), queries, scores, scratch.sums.stage);
-            } else {
-                self.loops.score(keys, queries, scores, scratch.sums.stage);
+        let source = self.source(cache, self.strip_count, shape.head_size, &scratch.selection);
+        in_memory_order(cache, self.strips(), block, |strip, mut left| {
+            while !left.is_empty() {
+                let queries = Table::of(scratch.queries, query_stride(shape), &strip.rows, 0);
+                let scores = Table::of(scratch.scores, scratch.stride, &strip.rows, left.start);
+                let keys = source.block(strip.kv_head, left.clone(), scratch.copies);
+                left.start += keys.count;
+                if keys.element == Element::Q8_0 {
+                    q8_0::score(shape.cpu, keys, queries, scores);
+                } else if keys.head_size < CHUNK {
+                    let padded = Padded::new(keys, 0..keys.count);
+                    self.loops.score(padded.block(), queries, scores, scratch.sums.stage);
+                } else {
+                    self.loops.score(keys, queries, scores, scratch.sums.stage);
+                }
             }
         });
     }
 
-    fn softmax<'b>(
-        &self,
-        scratch: &'b mut Scratch<'_>,
-        strip: &'b Strip,
-        row: usize,
-    ) -> Softmax<'b> {
+    /// Puts a row's part of the mask in `Scratch::estimates`.
+    fn load_biases(&self, scratch: &mut Scratch<'_>, index: usize) {
+        let (row, keys) = (self.rows[index], self.seen[index].clone());
+        let Some(mask) = self.call.inputs.mask.filter(|_| !keys.is_empty()) else { return };
+        let mut biases = mask.row(mask.start(row.query, row.head), 0..self.call.inputs.positions);
+        if self.is_selected {
+            // The row has no list of kept keys yet.
+            let room = &mut scratch.kept[index * scratch.stride..];
+            biases = biases.select(scratch.selection.bits, room);
+        }
+        let chunks = &mut scratch.estimates[..keys.len().next_multiple_of(CHUNK)];
+        let (floats, padding) = chunks.split_at_mut(keys.len());
+        biases.widen(self.loops, keys, floats);
+        padding.fill(HIDDEN);
+    }
+
+    fn softmax<'b>(&self, scratch: &'b mut Scratch<'_>, strip: &Strip, row: usize) -> Softmax<'b> {
         Softmax::new(self.loops, scratch, strip, row, self.seen[row].clone())
     }
 
@@ -223,6 +269,10 @@ impl<'a> RowSet<'a> {
         for index in 0..self.strip_count {
             let (strip, mut kept) = (&self.strips[index], 0);
             for row in strip.rows.clone() {
+                // Only pruning overwrites the biases.
+                if rule != Rule::KeepAll || !self.repeats(row) {
+                    self.load_biases(scratch, row);
+                }
                 let (row_weights, row_stats) =
                     self.softmax(scratch, strip, row).run(self.call, rule, self.rows[row]);
                 weights[row] = row_weights;
@@ -253,8 +303,8 @@ impl<'a> RowSet<'a> {
         let block = if interleaved { SHORT_BLOCK } else { BLEND_BLOCK };
         // For the first row of each strip, the position at which the next run of any of its rows starts.
         let mut due = [0; SET_ROWS];
-        let reader = cache.reader(self.strip_count, size);
-        in_memory_order(cache, self.strips(), scratch.shown, block, |strip, mut positions| {
+        let source = self.source(cache, self.strip_count, size, &scratch.selection);
+        in_memory_order(cache, self.strips(), block, |strip, mut positions| {
             while !strip.sparse && !positions.is_empty() {
                 let (start, due) = (positions.start, &mut due[strip.rows.start]);
                 if start >= *due {
@@ -269,28 +319,47 @@ impl<'a> RowSet<'a> {
                     });
                     *due = ends.fold(usize::MAX, usize::min);
                 }
-                positions.start = positions.end.min(*due);
-                let values = reader.block(strip.kv_head, start..positions.start);
+                let end = positions.end.min(*due);
+                let values = source.block(strip.kv_head, start..end, scratch.copies);
+                positions.start += values.count;
                 let weights = Table::of(scratch.scores, scratch.stride, &strip.rows, start);
                 adder.add(sums, strip.rows.start, values, weights, None);
             }
         });
     }
 
-    fn blend_sparse(
-        &self,
-        scratch: &mut Scratch<'_>,
-        strips: &[Strip],
-        weights: &[Weights],
-        runs: &mut [Runs],
-    ) {
+    /// Blends for one row of a dense strip, and passes over the V rows for which it has no weight.
+    #[cold]
+    fn blend_alone(&self, scratch: &mut Scratch<'_>, row: usize, runs: &mut Runs) {
         let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
-        if !strips.iter().any(|strip| strip.sparse) {
+        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let source = self.source(cache, 1, size, &scratch.selection);
+        let (start, mut left) = (row * scratch.stride, self.seen[row].clone());
+        while !left.is_empty() {
+            let weights = &scratch.scores[start..][left.clone()];
+            let count =
+                weights.iter().take(BLEND_BLOCK).take_while(|&&weight| weight != 0.0).count();
+            if count == 0 {
+                left.start += 1;
+                continue;
+            }
+            let end = adder.reach(sums, row, runs, &scratch.kept[start..], left.start);
+            let keys = left.start..end.min(left.start + count);
+            let values = source.block(self.rows[row].kv_head, keys, scratch.copies);
+            let weights = Table::of(scratch.scores, scratch.stride, &(row..row + 1), left.start);
+            adder.add(sums, row, values, weights, None);
+            left.start += values.count;
+        }
+    }
+
+    fn blend_sparse(&self, scratch: &mut Scratch<'_>, weights: &[Weights], runs: &mut [Runs]) {
+        let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
+        if !self.strips().iter().any(|strip| strip.sparse) {
             return;
         }
         let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
-        let (reader, mut done) = (cache.reader(1, size), [0; SET_ROWS]);
-        in_memory_order(cache, strips, scratch.shown, SPARSE_BLOCK, |strip, positions| {
+        let (source, mut done) = (self.source(cache, 1, size, &scratch.selection), [0; SET_ROWS]);
+        in_memory_order(cache, self.strips(), SPARSE_BLOCK, |strip, positions| {
             for row in strip.rows.clone().filter(|_| strip.sparse) {
                 let (origin, done) = (self.seen[row].start, &mut done[row]);
                 let keys = &scratch.kept[row * scratch.stride..];
@@ -309,11 +378,18 @@ impl<'a> RowSet<'a> {
                     } else {
                         left.partition_point(is_due)
                     };
-                    let values = reader.block(strip.kv_head, origin..end);
                     let weights =
                         Table::of(scratch.scores, scratch.stride, &(row..row + 1), origin + *done);
-                    adder.add(sums, row, values, weights, Some((list, count)));
-                    *done += count;
+                    if source.is_direct {
+                        let values = source.block(strip.kv_head, origin..end, scratch.copies);
+                        adder.add(sums, row, values, weights, Some((list, count)));
+                        *done += count;
+                    } else {
+                        let key = |index: usize| origin + list[index] as usize;
+                        let values = source.copy(strip.kv_head, count, key, scratch.copies);
+                        adder.add(sums, row, values, weights, None);
+                        *done += values.count;
+                    }
                 }
             }
         });

@@ -6,7 +6,8 @@ use super::Attention;
 use super::inputs::Call;
 use super::loops::{BLEND_BLOCK, STAGE_KEYS, STAGE_ROWS};
 use super::numerics::RUN;
-use super::strip::{SKIP, Shown};
+use super::selection::Selection;
+use super::source::room_for_copies;
 use crate::error::{Result, at_least};
 use crate::simd::CHUNK;
 
@@ -16,20 +17,22 @@ pub(super) const SET_ROWS: usize = 32;
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
 
-/// The working memory of one set of rows. Each array starts on a cache line.
+/// The working memory of one set of rows. Each array of floats starts on a cache line.
 pub(super) struct Scratch<'a> {
     /// The prepared queries, [`query_stride`] apart.
     pub queries: &'a mut [f32],
     pub sums: Sums<'a>,
-    /// The scores, and later the weights, of each row, each at its key's position.
+    /// The scores, and later the weights, of each row, each at its key's number.
     pub scores: &'a mut [f32],
     /// For each row, the keys that it keeps.
     pub kept: &'a mut [u32],
-    /// For the row in hand, the estimate of each key's weight.
+    /// For the row in hand, its part of the mask, and then the estimate of each key's weight.
     pub estimates: &'a mut [f32],
     /// For the row in hand, two sets of keys.
     pub bits: &'a mut [u16],
-    pub shown: &'a mut Shown,
+    pub selection: Selection<'a>,
+    /// Copies of cache rows; see `source.rs`.
+    pub copies: &'a mut [u8],
     /// The distance between the rows of `scores`, and of `kept`.
     pub stride: usize,
 }
@@ -59,7 +62,7 @@ pub(super) fn query_stride(shape: Attention) -> usize {
 }
 
 /// The length of each array, in units of four bytes.
-fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 10] {
+fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 12] {
     let rows = batch.saturating_mul(shape.heads).min(SET_ROWS);
     let [key, value] = [shape.head_size, shape.value_size].map(|size| size.next_multiple_of(CHUNK));
     let totals = if positions > RUN { rows * value } else { 0 };
@@ -72,9 +75,11 @@ fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 10] {
         stage,
         rows * stride,
         rows * stride,
+        room_for_copies(positions) * key.max(value),
         stride,
+        positions,
         stride / CHUNK,
-        (rows * positions.div_ceil(SKIP)).div_ceil(4),
+        positions.div_ceil(2 * CHUNK),
     ]
 }
 
@@ -91,23 +96,39 @@ impl<'a> Scratch<'a> {
         // SAFETY: the arrays are aligned, follow each other inside the length just checked, and are of
         // types for which any bytes are a value.
         unsafe {
-            let [queries, running, totals, factors, stage, scores, kept, estimates, bits, shown] =
+            let [queries, running, totals, factors, stage, scores, kept, copies, rest @ ..] =
                 lengths(call.shape, positions, call.batch).map(|len| {
                     let array = slice::from_raw_parts_mut(next, len);
                     next = next.add(len);
                     array
                 });
+            let [estimates, cache_rows, bits, selected_bits] = rest;
             let sums_stride = call.shape.value_size.next_multiple_of(CHUNK);
             Ok(Self {
                 queries,
                 sums: Sums { running, totals, stride: sums_stride, factors, stage },
                 scores,
-                kept: slice::from_raw_parts_mut(kept.as_mut_ptr().cast(), kept.len()),
+                kept: cast(kept),
                 estimates,
-                bits: slice::from_raw_parts_mut(bits.as_mut_ptr().cast(), 2 * bits.len()),
-                shown: slice::from_raw_parts_mut(shown.as_mut_ptr().cast(), 4 * shown.len()),
+                bits: cast(bits),
+                selection: Selection {
+                    bits: cast(selected_bits),
+                    cache_rows: cast(cache_rows),
+                    len: 0,
+                },
+                copies: cast(copies),
                 stride: stride(positions),
             })
         }
+    }
+}
+
+/// # Safety
+///
+/// Any bytes must be a value of both types, and `To` must have no more bytes than `From`.
+pub(super) unsafe fn cast<From, To>(from: &mut [From]) -> &mut [To] {
+    // SAFETY: the same memory and lifetime, at an alignment that is no stricter.
+    unsafe {
+        slice::from_raw_parts_mut(from.as_mut_ptr().cast(), size_of_val(from) / size_of::<To>())
     }
 }

@@ -5,87 +5,35 @@ use core::ops::Range;
 use super::Stats;
 use super::inputs::Call;
 use super::loops::{AHEAD, Loops};
-use super::mask::Biases;
 use super::numerics::{self as fixed, HIDDEN, RUN, Rule};
 use super::picks::{for_each_bit, scatter};
 use super::row::Row;
 use super::scratch::Scratch;
-use super::strip::{Shown, Strip};
-use crate::math::constants::FLOOR;
-use crate::simd::{CHUNK, Chunk, Vector, fold, in_chunks};
+use super::strip::Strip;
+use crate::simd::{CHUNK, Chunk, Vector, fold};
 
 /// What the softmax of a row came to.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Weights {
     /// What turns the weighted sum of V rows into the output.
     pub factor: f32,
-    /// How many weights there are, if they stand side by side from the row's first position on, with
-    /// their keys listed in `Scratch::kept`. If not, each stands at its key's position.
+    /// How many weights there are, if they stand side by side from the row's first key on, with
+    /// their keys listed in `Scratch::kept`. If not, each stands at its key's number.
     pub gathered: Option<usize>,
 }
 
-/// One row's share of the scratch. Keys and chunks count from the first position that it sees.
+/// One row's share of the scratch. Keys and chunks count from the first key that it sees.
 pub(super) struct Softmax<'a> {
     loops: &'a dyn Loops,
-    strip: &'a Strip,
-    shown: &'a Shown,
-    seen: Range<usize>,
+    /// The keys from the row's first to its last.
+    len: usize,
     /// The cells of the strip's span before those of `scores`, and after them.
     margins: [&'a mut [f32]; 2],
     scores: &'a mut [Chunk],
     kept: &'a mut [u32],
+    /// With a mask, it starts as the row's biases, filled up to whole chunks with hidden keys.
     estimates: &'a mut [Chunk],
     bits: &'a mut [u16],
-}
-
-/// The sum of a row's weights, in the making.
-struct Total {
-    /// Of the runs before the one in hand.
-    earlier: f64,
-    lanes: Chunk,
-    /// The chunk that starts the next run.
-    run_end: usize,
-}
-
-impl Total {
-    const ZERO: Self = Self { earlier: 0.0, lanes: [0.0; CHUNK], run_end: RUN / CHUNK };
-
-    /// Turns some chunks of `scores` into weights, and adds those.
-    fn weigh(
-        &mut self,
-        loops: &dyn Loops,
-        scores: &mut [Chunk],
-        mut chunks: Range<usize>,
-        best: f32,
-        spare_bits: u32,
-    ) {
-        while !chunks.is_empty() {
-            if chunks.start >= self.run_end {
-                let run_end = (chunks.start + 1).next_multiple_of(RUN / CHUNK);
-                *self = Self { earlier: self.sum(), lanes: [0.0; CHUNK], run_end };
-            }
-            let end = chunks.end.min(self.run_end);
-            loops.weigh(&mut scores[chunks.start..end], best, spare_bits, &mut self.lanes);
-            chunks.start = end;
-        }
-    }
-
-    fn sum(&self) -> f64 {
-        self.earlier + f64::from(fold(self.lanes, |a, b| a + b))
-    }
-}
-
-/// Visits the chunks of a row that are not wholly inside its strip's holes.
-#[inline(always)]
-fn each_piece(
-    strip: &Strip,
-    shown: &Shown,
-    seen: &Range<usize>,
-    mut visit: impl FnMut(Range<usize>),
-) {
-    strip.each_shown(shown, seen.clone(), |positions| {
-        visit((positions.start - seen.start) / CHUNK..(positions.end - seen.start).div_ceil(CHUNK));
-    });
 }
 
 impl<'a> Softmax<'a> {
@@ -94,7 +42,7 @@ impl<'a> Softmax<'a> {
     pub fn new(
         loops: &'a dyn Loops,
         scratch: &'a mut Scratch<'_>,
-        strip: &'a Strip,
+        strip: &Strip,
         row: usize,
         seen: Range<usize>,
     ) -> Self {
@@ -105,9 +53,7 @@ impl<'a> Softmax<'a> {
         let (scores, after) = cells.split_at_mut(len);
         Self {
             loops,
-            strip,
-            shown: scratch.shown,
-            seen,
+            len: seen.len(),
             margins: [before, after],
             scores: scores.as_chunks_mut().0,
             kept: &mut scratch.kept[start..][..len + AHEAD],
@@ -118,7 +64,7 @@ impl<'a> Softmax<'a> {
 
     pub fn run(&mut self, call: &Call<'_>, rule: Rule, row: Row) -> (Weights, Stats) {
         let (loops, spare_bits) = (self.loops, fixed::spare_bits(call.inputs.values.element));
-        let (visible, mut best) = self.adjust(call, row);
+        let (visible, mut best) = self.adjust(call);
         let mut sink_weight = 0.0;
         if let Some(sinks) = call.inputs.sinks.filter(|_| best.is_finite()) {
             let mut sink = [[sinks[row.head]; CHUNK]];
@@ -132,38 +78,58 @@ impl<'a> Softmax<'a> {
             return (weights, Stats::row(visible, visible, 0.0));
         }
 
-        let with_sink = |total: Total| (total.sum() + f64::from(sink_weight)) as f32;
+        // Hidden keys are taken out first, so that where they stood changes no bit of any sum.
+        let has_holes = visible < self.len;
+        if has_holes {
+            loops.pick(self.estimates, 0.0, f32::MIN, &mut self.bits[..self.scores.len()]);
+            self.gather(self.scores.len());
+        }
+        let chunks = visible.div_ceil(CHUNK);
         let dropped = match rule {
             Rule::KeepAll => {
-                let mut total = Total::ZERO;
-                each_piece(self.strip, self.shown, &self.seen, |chunks| {
-                    total.weigh(loops, self.scores, chunks, best, spare_bits);
-                });
-                let weights = Weights { factor: 1.0 / with_sink(total), gathered: None };
+                let total = self.weigh(chunks, best, spare_bits) + f64::from(sink_weight);
+                let gathered = has_holes.then_some(visible);
+                let weights = Weights { factor: 1.0 / total as f32, gathered };
                 return (weights, Stats::row(visible, visible, 0.0));
             }
             Rule::Gap(least) => {
-                self.fill_holes(HIDDEN);
-                loops.pick(self.scores, best, least, &mut self.bits[..self.scores.len()]);
-                loops.estimate(self.scores, best, least, self.estimates)
+                loops.pick(&self.scores[..chunks], best, least, &mut self.bits[..chunks]);
+                loops.estimate(&self.scores[..chunks], best, least, &mut self.estimates[..chunks])
             }
             Rule::Mass(delta) => {
-                self.fill_holes(HIDDEN);
-                let total = loops.estimate(self.scores, best, f32::INFINITY, self.estimates);
+                let (scores, estimates) = (&self.scores[..chunks], &mut self.estimates[..chunks]);
+                let total = loops.estimate(scores, best, f32::INFINITY, estimates);
                 self.pick_by_mass(fixed::budget(delta, total + sink_weight, visible), visible)
             }
         };
 
-        let kept = self.gather();
-        self.scores.as_flattened_mut()[kept..kept.next_multiple_of(CHUNK)].fill(HIDDEN);
-        let mut total = Total::ZERO;
-        total.weigh(loops, self.scores, 0..kept.div_ceil(CHUNK), best, spare_bits);
-        let total = with_sink(total);
+        // The second gathering counts among the keys of the first, whose list waits in `estimates`.
+        if has_holes {
+            let waiting = self.estimates.as_flattened_mut().iter_mut();
+            waiting.zip(&self.kept[..visible]).for_each(|(to, &key)| *to = f32::from_bits(key));
+        }
+        let kept = self.gather(chunks);
+        if has_holes {
+            let unmasked = self.estimates.as_flattened();
+            self.kept[..kept].iter_mut().for_each(|key| *key = unmasked[*key as usize].to_bits());
+        }
+        let total = self.weigh(kept.div_ceil(CHUNK), best, spare_bits) + f64::from(sink_weight);
+        let total = total as f32;
         let stats = Stats::row(visible, kept, fixed::dropped_share(dropped, visible - kept, total));
         (Weights { factor: 1.0 / total, gathered: Some(kept) }, stats)
     }
 
-    /// Leaves a weight at every position that the strip reads: zero for a key that this row has not.
+    /// Turns the first chunks of scores into weights, and returns their sum.
+    #[inline(always)]
+    fn weigh(&mut self, chunks: usize, best: f32, spare_bits: u32) -> f64 {
+        self.scores[..chunks].chunks_mut(RUN / CHUNK).fold(0.0, |total, run| {
+            let mut lanes = [0.0; CHUNK];
+            self.loops.weigh(run, best, spare_bits, &mut lanes);
+            total + f64::from(fold(lanes, |a, b| a + b))
+        })
+    }
+
+    /// Leaves a weight at every key that the strip reads: zero for a key that this row has not.
     pub fn spread(&mut self, gathered: Option<usize>) {
         if let Some(count) = gathered {
             scatter(self.scores.as_flattened_mut(), &self.kept[..count]);
@@ -173,63 +139,34 @@ impl<'a> Softmax<'a> {
         }
     }
 
-    /// Gathers the weights that are not zero, and counts them.
-    pub fn gather_nonzero(&mut self) -> usize {
-        self.fill_holes(0.0);
-        self.loops.pick(self.scores, 0.0, FLOOR, &mut self.bits[..self.scores.len()]);
-        self.gather()
-    }
-
-    fn gather(&mut self) -> usize {
-        let bits = &self.bits[..self.scores.len()];
-        let count = self.loops.gather(self.scores.as_flattened_mut(), bits, self.kept);
+    /// Moves the scores that are picked in the first chunks to the front, lists their keys in `kept`, and
+    /// counts them.
+    fn gather(&mut self, chunks: usize) -> usize {
+        let scores = self.scores.as_flattened_mut();
+        let count = self.loops.gather(scores, &self.bits[..chunks], self.kept);
+        scores[count..count.next_multiple_of(CHUNK)].fill(HIDDEN);
         // Stale entries would send prefetches, and their page walks, all over memory.
         self.kept[count..][..AHEAD].fill(0);
         count
     }
 
-    /// A row's first and last keys are never in a hole.
-    fn fill_holes(&mut self, value: f32) {
-        let mut done = 0;
-        each_piece(self.strip, self.shown, &self.seen, |chunks| {
-            self.scores[done..chunks.start].fill([value; CHUNK]);
-            done = chunks.end;
-        });
-    }
-
     /// Applies the cap and the mask, and returns the count of the keys that are left and their best score.
-    fn adjust(&mut self, call: &Call<'_>, row: Row) -> (usize, f32) {
-        let (loops, seen) = (self.loops, &self.seen);
-        let (mut visible, mut best) = (0, HIDDEN);
-        each_piece(self.strip, self.shown, seen, |chunks| {
-            let first = seen.start + chunks.start * CHUNK;
-            let positions = first..seen.end.min(first + chunks.len() * CHUNK);
-            let chunks = &mut self.scores[chunks];
-            if let Some(cap) = call.inputs.soft_cap {
-                loops.cap(chunks, cap);
-            }
-            let (scores, padding) = chunks.as_flattened_mut().split_at_mut(positions.len());
-            visible += scores.len();
-            if let Some(mask) = call.inputs.mask {
-                let biases = match mask.row(mask.start(row.query, row.head), positions) {
-                    Biases::F32(biases) => biases,
-                    Biases::F16(halves) => {
-                        let floats = &mut self.estimates.as_flattened_mut()[..halves.len()];
-                        in_chunks(floats, halves, |floats, halves| loops.widen(floats, halves));
-                        floats
-                    }
-                };
-                in_chunks(scores, biases, |scores, biases| visible -= loops.mask(scores, biases));
-            }
-            padding.fill(HIDDEN);
-            best = Vector::max(best, loops.best(chunks));
-        });
-        (visible, best)
+    fn adjust(&mut self, call: &Call<'_>) -> (usize, f32) {
+        if let Some(cap) = call.inputs.soft_cap {
+            self.loops.cap(self.scores, cap);
+        }
+        let visible = if call.inputs.mask.is_some() {
+            self.scores.len() * CHUNK - self.loops.mask(self.scores, self.estimates)
+        } else {
+            self.scores.as_flattened_mut()[self.len..].fill(HIDDEN);
+            self.len
+        };
+        (visible, if visible == 0 { HIDDEN } else { self.loops.best(self.scores) })
     }
 
     /// Picks as `reference::drop_mass` does, and returns the sum of the dropped estimates.
     fn pick_by_mass(&mut self, budget: f32, visible: usize) -> f32 {
-        let (loops, estimates) = (self.loops, &*self.estimates);
+        let (loops, estimates) = (self.loops, &self.estimates[..visible.div_ceil(CHUNK)]);
         let (mut low, mut high, mut below_low) = (budget / visible as f32, budget, None);
         for _ in 0..fixed::BISECTIONS {
             let middle = fixed::midpoint(low, high);

@@ -12,11 +12,12 @@ use crate::simd::{CHUNK, Chunk};
 /// `Sums::running`, and the earlier ones in `Sums::totals`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Runs {
-    /// The row's first position.
+    /// The row's first key.
     origin: usize,
-    /// How many keys pruning kept, which are then the terms. Without pruning, every position is one.
+    /// How many keys the mask and pruning kept, which are then the terms. If they dropped none, every
+    /// key from the origin on is one.
     kept: Option<usize>,
-    /// The term that starts the next run, and its position.
+    /// The term that starts the next run, and its key.
     next_term: usize,
     end: usize,
 }
@@ -51,7 +52,7 @@ fn chunks(sums: &mut [f32], stride: usize, row: usize) -> &mut [Chunk] {
 }
 
 impl Adder {
-    /// Clears the sums of a row whose first position is `origin`. If it is pruned, it has `kept` of the `keys`.
+    /// Clears the sums of a row whose first key is `origin`. If it dropped any, it has `kept` of the `keys`.
     pub fn begin(
         self,
         sums: &mut Sums<'_>,

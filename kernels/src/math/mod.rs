@@ -17,7 +17,7 @@ use crate::simd::{CHUNK, Chunk, dispatch, in_chunks};
 pub(crate) use q8_0::{Q8_0_BYTES, Q8_0_LEN};
 
 /// A tier's loops. Where there are two slices, they have one length.
-trait Elementwise {
+pub(crate) trait Elementwise {
     fn exp(&self, values: &mut [Chunk]);
     fn swiglu(&self, gate: &mut [Chunk], up: &[Chunk]);
     fn to_f16(&self, halves: &mut [[u16; CHUNK]], values: &[Chunk]);

@@ -3,6 +3,7 @@
 
 use lowbit::attention::{Attention, Element, Pruning, Stats};
 use lowbit_vectors::Attention as Case;
+use lowbit_vectors::CacheType;
 use lowbit_vectors::Numbers::{Gaussian, Ties};
 use lowbit_vectors::attention::Shape;
 use proptest::prelude::*;
@@ -37,7 +38,7 @@ fn exact(problem: &Problem, row: usize) -> Exact {
     let (query, head) = (row / shape.heads(), row % shape.heads());
     let ([start, end], kv_head) = (problem.seen(query), head / shape.group);
     let factors = &problem.queries[row * shape.head_size..][..shape.head_size];
-    let element = problem.case.storage[0].element;
+    let element = CacheType::of(problem.case.storage[0].element).behaves_as;
     let rounding = match element {
         Element::F16 => 1.3e-4,
         Element::F32 => 3e-6,
@@ -57,7 +58,7 @@ fn exact(problem: &Problem, row: usize) -> Exact {
     for position in start..end {
         let (mut score, mut size) = (0.0, 0.0);
         for ((&q, &q_size), k) in
-            factors.iter().zip(&sizes).zip(problem.keys.row(position, kv_head))
+            factors.iter().zip(&sizes).zip(problem.keys.row(problem.place(position), kv_head))
         {
             score += f64::from(q) * f64::from(k) * scale;
             size += (f64::from(q_size) * f64::from(k) * scale).abs();
@@ -84,7 +85,9 @@ fn exact(problem: &Problem, row: usize) -> Exact {
     for (position, score) in scores {
         let share = (score - best).exp() / total;
         exact.shares.push(share);
-        for (sum, value) in exact.output.iter_mut().zip(problem.values.row(position, kv_head)) {
+        for (sum, value) in
+            exact.output.iter_mut().zip(problem.values.row(problem.place(position), kv_head))
+        {
             *sum += share * f64::from(value);
             exact.peak = exact.peak.max(value.abs().into());
         }
@@ -113,7 +116,7 @@ impl Exact {
 }
 
 fn check_output(problem: &Problem, exact: &Exact, output: &[f32], dropped_mass: f32) {
-    let rounding = match problem.case.storage[1].element {
+    let rounding = match CacheType::of(problem.case.storage[1].element).behaves_as {
         Element::F16 => 2.5e-4,
         Element::F32 => 2e-5,
         _ => 3e-5,
@@ -182,7 +185,10 @@ fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
             Shape { kv_heads: 1, group: 1, head_size, value_size: head_size, positions, batch: 1 };
         let same_spread = (case.shape.head_size as f32 / head_size as f32).sqrt();
         let scale = case.scale.map(|scale| scale * same_spread);
-        let mut problem = Problem::on(Case { shape, scale, ..case }, guard);
+        // IQ4_NL has no zero.
+        let mut storage = case.storage;
+        storage[1].element = CacheType::of(storage[1].element).behaves_as;
+        let mut problem = Problem::on(Case { shape, scale, storage, listed: false, ..case }, guard);
         for key in 0..positions {
             problem.values.set_row(key, 0, |column| f32::from(column == key));
         }
@@ -193,7 +199,7 @@ fn the_mass_of_the_very_keys_that_were_dropped_is_within_the_bound() {
             let mass: f64 = dropped.map(|(_, share)| share).sum();
             let bound = f64::from(stats.dropped_mass);
             // The bound is about the scores as computed, and its margin does not cover those of Q8_0.
-            let rounded = case.storage[0].element == Element::Q8_0;
+            let rounded = CacheType::of(case.storage[0].element).behaves_as == Element::Q8_0;
             let slack = if rounded { (2.0 * exact.score_error).exp() } else { 1.0 };
             assert!(mass <= bound * slack, "{mass} was dropped, but {bound} reported");
             assert!(bound <= mass * slack * 1.03 + 1e-9, "{bound} is loose: {mass} was dropped");

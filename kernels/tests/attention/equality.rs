@@ -119,6 +119,7 @@ fn a_query_gives_the_same_bits_alone_as_in_a_batch() {
             inputs.queries = &problem.queries[query * width..][..width];
             inputs.visible = Visible::Ranges(&seen);
             inputs.positions = seen[0][1];
+            inputs.rows = inputs.rows.map(|rows| &rows[..seen[0][1]]);
             shape.on(cpu).unwrap().run(&inputs, &mut output, &mut scratch).unwrap();
             assert_same_bits(&output, &batch[query * output_width..][..output_width], cpu.tier());
         }

@@ -139,3 +139,15 @@ fn sinks_masks_and_strides_must_fit() {
         assert_refused!(strided([128, 32], overlapping), Invalid);
     }
 }
+
+#[test]
+fn listed_rows_must_be_one_for_each_position_and_inside_the_caches() {
+    assert_eq!(
+        attempt(|inputs| inputs.rows = Some(&[4, -1, 0, 0, i32::MIN])).unwrap().visible,
+        8 * 3
+    );
+    assert_eq!(attempt(|inputs| inputs.rows = Some(&[-1; 5])).unwrap().visible, 0);
+    assert_refused!(attempt(|inputs| inputs.rows = Some(&[0, 1, 2, 3])), Length);
+    assert_refused!(attempt(|inputs| inputs.rows = Some(&[0, 1, 5, 3, 4])), TooSmall);
+    assert!(attempt(|inputs| inputs.rows = Some(&[0, 1, 2, 3, i32::MAX])).is_err());
+}

@@ -4,6 +4,7 @@
 mod support;
 
 mod accuracy;
+mod caches;
 mod equality;
 mod errors;
 mod hard_inputs;

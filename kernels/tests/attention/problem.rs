@@ -2,10 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 
+use lowbit::Cpu;
 use lowbit::attention::{Element, Stats, Visible};
-use lowbit::{Cpu, Format};
 use lowbit_vectors::attention::{Call, Data, Shape, Sight, Stored};
-use lowbit_vectors::{Attention, Engine};
+use lowbit_vectors::{Attention, CacheType, Engine};
 use proptest::prelude::*;
 
 use crate::support::guarded::{Guard, TIGHT};
@@ -32,34 +32,43 @@ impl Rows for Stored<Guard> {
     fn row(&self, position: usize, head: usize) -> impl Iterator<Item = f32> {
         let bytes = &self.bytes[self.place(position, head)];
         let half = |&bytes| half::f16::from_ne_bytes(bytes).to_f32();
-        let values: Vec<f32> = match self.element {
+        let brain = |&bytes| half::bf16::from_ne_bytes(bytes).to_f32();
+        let ty = CacheType::of(self.element);
+        let mut values: Vec<f32> = match self.element {
             Element::F16 => bytes.as_chunks().0.iter().map(half).collect(),
             Element::F32 => bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect(),
+            Element::Bf16 => bytes.as_chunks().0.iter().map(brain).collect(),
+            Element::F8E4M3 => bytes.iter().copied().map(e4m3).collect(),
             _ => {
-                let mut values = vec![0.0; bytes.len() / 34 * 32];
-                Format::Q8_0.dequantize(bytes, &mut values).unwrap();
+                let mut values = vec![0.0; bytes.len() / ty.block_bytes * ty.block_len];
+                ty.format().unwrap().dequantize(bytes, &mut values).unwrap();
                 values
             }
         };
+        if ty.behaves_as == Element::F16 {
+            values.iter_mut().for_each(|value| *value = half::f16::from_f32(*value).to_f32());
+        }
         values.into_iter()
     }
 
     fn set_row(&mut self, position: usize, head: usize, value: impl Fn(usize) -> f32) {
-        let (row, element) = (self.place(position, head), self.element);
-        let (bytes, mut values) = (&mut self.bytes[row], (0..).map(value));
-        let mut next = || values.next().unwrap();
-        match element {
-            Element::F16 => {
-                bytes.as_chunks_mut().0.fill_with(|| half::f16::from_f32(next()).to_ne_bytes())
-            }
-            Element::F32 => bytes.as_chunks_mut().0.fill_with(|| next().to_ne_bytes()),
-            _ => {
-                for block in bytes.chunks_mut(34) {
-                    Format::Q8_0.quantize(&[(); 32].map(|()| next()), block).unwrap();
-                }
-            }
+        let (row, ty) = (self.place(position, head), CacheType::of(self.element));
+        let mut values = (0..).map(value);
+        for block in self.bytes[row].chunks_mut(ty.block_bytes) {
+            ty.write(&Vec::from_iter(values.by_ref().take(ty.block_len)), block);
         }
     }
+}
+
+/// By the OCP's definition.
+fn e4m3(byte: u8) -> f32 {
+    let (exponent, fraction) = (i32::from(byte >> 3 & 15), f32::from(byte & 7) / 8.0);
+    let size = match exponent {
+        _ if byte & 0x7f == 0x7f => f32::NAN,
+        0 => fraction / 64.0,
+        _ => (1.0 + fraction) * 2f32.powi(exponent - 7),
+    };
+    size.copysign(f32::from(byte.cast_signed()))
 }
 
 pub struct Problem {
@@ -110,7 +119,16 @@ impl Problem {
         }
     }
 
+    /// The row of the caches that holds a position.
+    pub fn place(&self, position: usize) -> usize {
+        self.rows.get(position).map_or(position, |&row| row.max(0) as usize)
+    }
+
+    /// What the mask adds, or -∞ if the list of rows hides the position.
     pub fn bias(&self, query: usize, head: usize, position: usize) -> f32 {
+        if self.rows.get(position).is_some_and(|&row| row < 0) {
+            return f32::NEG_INFINITY;
+        }
         self.mask_strides().map_or(0.0, |[q, h]| self.mask[query * q + head * h + position])
     }
 

@@ -162,7 +162,8 @@ static void check_attention(void) {
     in->positions = number(), in->pruning = number(), in->visible = number(), in->window = number();
     const float *settings = field().data;
     in->scale = settings[0], in->soft_cap = settings[1], in->pruning_share = settings[2];
-    struct field queries = field(), mask = field(), halves = field(), sinks = field();
+    struct field queries = field(), mask = field(), halves = field(), sinks = field(), rows = field();
+    if (rows.bytes) in->rows = rows.data, in->rows_len = rows.bytes / sizeof(int32_t);
     in->queries = queries.data, in->queries_len = queries.bytes / sizeof(float);
     in->mask = mask.data, in->mask_len = mask.bytes / sizeof(float);
     if (halves.bytes) in->mask = NULL, in->mask_f16 = halves.data;

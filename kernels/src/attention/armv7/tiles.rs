@@ -211,6 +211,7 @@ unsafe fn widen(
                     from = out(reg) _,
                 );
             }
+            _ => unreachable!("the other types are expanded"),
         }
     }
     true

@@ -1,6 +1,6 @@
 //! Weights times values, in tiles that stay in registers. V rows are widened as they are loaded.
 
-use super::{Stored, Tiling, Widened};
+use super::{Stored, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::simd::{CHUNK, Vector, prefetch};
@@ -65,7 +65,7 @@ pub(super) fn widened<S: Tiling, E: Stored>(
                 (Block::of_floats(stage, count, width), weights.from(first), sums.from(column));
             simd.enter(
                 #[inline(always)]
-                || block::<S, Widened>(simd, panel, weights, sums),
+                || block::<S, E::Staged>(simd, panel, weights, sums),
             );
         }
     }

@@ -9,6 +9,8 @@ mod score;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
+use core::marker::PhantomData;
+
 use super::Element;
 use super::cache::Block;
 use super::loops::{ProductLoops, Table};
@@ -90,6 +92,8 @@ trait Dot: Vector {
 trait Stored: Copy + Default {
     /// Whether it lies in the stage, and needs no prefetch.
     const STAGED: bool = false;
+    /// What it becomes in the stage.
+    type Staged: Key;
 
     /// # Safety
     ///
@@ -112,6 +116,8 @@ trait Key: Stored {
 }
 
 impl Stored for u16 {
+    type Staged = Widened<u16>;
+
     intrinsics! { unsafe fn load<S: Simd>(_: S, from: *const u16) -> S::Wide { Vector::load_f16(from) } }
 }
 
@@ -120,6 +126,8 @@ impl Key for u16 {
 }
 
 impl Stored for f32 {
+    type Staged = Widened<f32>;
+
     intrinsics! {
         unsafe fn load<S: Simd>(_: S, from: *const f32) -> S::Wide { floored(Vector::load(from)) }
         fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V { sum.add(loaded.mul(factor)) }
@@ -130,22 +138,29 @@ impl Key for f32 {
     intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const f32; 2]) -> D { floored(D::load_keys(from)) } }
 }
 
-/// An f16 value or a level, in the stage. Where a vector holds two keys, their steps lie side by side.
+/// A loaded value in the stage, which accumulates as an `E` does. Where a vector holds two keys, their
+/// steps lie side by side.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-struct Widened(f32);
+struct Widened<E>(f32, PhantomData<E>);
 
-impl Stored for Widened {
+impl<E: Stored> Stored for Widened<E> {
     const STAGED: bool = true;
+    type Staged = Self;
 
-    intrinsics! { unsafe fn load<S: Simd>(_: S, from: *const Self) -> S::Wide { Vector::load(from.cast()) } }
+    intrinsics! {
+        unsafe fn load<S: Simd>(_: S, from: *const Self) -> S::Wide { Vector::load(from.cast()) }
+        fn accumulate<V: Vector>(sum: V, loaded: V, factor: V) -> V { E::accumulate(sum, loaded, factor) }
+    }
 }
 
-impl Key for Widened {
+impl<E: Stored> Key for Widened<E> {
     intrinsics! { unsafe fn load_keys<D: Dot>(from: [*const Self; 2]) -> D { D::load(from[0].cast()) } }
 }
 
 impl Stored for i8 {
+    type Staged = Widened<u16>;
+
     intrinsics! { unsafe fn load<S: Simd>(simd: S, from: *const i8) -> S::Wide { simd.load_bytes(&*from.cast()) } }
 }
 
@@ -153,9 +168,9 @@ impl<S: Tiling> ProductLoops for S {
     compiled_for! {
         fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]) {
             match keys.element {
-                Element::F16 => score::block::<S, u16>(*self, keys, queries, scores, Some(stage)),
-                Element::F32 => score::block::<S, f32>(*self, keys, queries, scores, None),
-                Element::Q8_0 => unreachable!("its scores are sums of integers"),
+                Element::F16 => score::block::<S, u16>(*self, keys, queries, scores, stage),
+                Element::F32 => score::block::<S, f32>(*self, keys, queries, scores, stage),
+                _ => unreachable!("Q8_0 has loops of its own, and the others are expanded"),
             }
         }
 
@@ -163,10 +178,12 @@ impl<S: Tiling> ProductLoops for S {
             let many = S::WIDEN_FROM_ROWS < usize::MAX && weights.rows >= S::WIDEN_FROM_ROWS;
             match values.element {
                 Element::F16 if many => blend::widened::<S, u16>(*self, values, weights, sums, stage),
+                Element::F32 if many => blend::widened::<S, f32>(*self, values, weights, sums, stage),
                 Element::Q8_0 if many => blend::widened::<S, i8>(*self, values, weights, sums, stage),
                 Element::F16 => blend::block::<S, u16>(*self, values, weights, sums),
                 Element::F32 => blend::block::<S, f32>(*self, values, weights, sums),
                 Element::Q8_0 => blend::block::<S, i8>(*self, values, weights, sums),
+                _ => unreachable!("the other types are expanded"),
             }
         }
 
@@ -182,6 +199,7 @@ impl<S: Tiling> ProductLoops for S {
                 Element::F16 => blend::listed::<S, u16>(*self, values, positions, weights, sums),
                 Element::F32 => blend::listed::<S, f32>(*self, values, positions, weights, sums),
                 Element::Q8_0 => blend::listed::<S, i8>(*self, values, positions, weights, sums),
+                _ => unreachable!("the other types are expanded"),
             }
         }
     }

@@ -1,20 +1,19 @@
 //! Queries times keys, in tiles that stay in registers. Keys are widened as they are loaded.
 
-use super::{Dot, Key, Tiling, Widened};
+use super::{Dot, Key, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::{CHUNK, Vector, prefetch};
 
-/// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`,
-/// and only f16 may have a stage.
+/// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`.
 #[inline(always)]
 pub(super) fn block<S: Tiling, E: Key>(
     simd: S,
     keys: Block<'_>,
     mut queries: Table<'_>,
     mut scores: Table<'_>,
-    stage: Option<&mut [f32]>,
+    stage: &mut [f32],
 ) {
     let (rows, stride, width) = (scores.rows, scores.stride, 4 * S::Dot::KEYS);
     assert!(queries.rows == rows && keys.head_size >= CHUNK);
@@ -22,8 +21,8 @@ pub(super) fn block<S: Tiling, E: Key>(
     let queries = queries.start(keys.head_size.next_multiple_of(CHUNK)).cast_const();
     let scores = scores.start(keys.count.next_multiple_of(width));
     let many = S::WIDEN_FROM_ROWS < usize::MAX && rows >= S::WIDEN_FROM_ROWS;
-    let stage = stage.filter(|_| many && keys.head_size.is_multiple_of(DOT_LANES));
-    let stage = stage.map(|stage| stage[..width * keys.head_size].as_mut_ptr());
+    let is_staged = many && keys.head_size.is_multiple_of(DOT_LANES);
+    let stage = is_staged.then(|| stage[..width * keys.head_size].as_mut_ptr());
     for first in (0..keys.count).step_by(width) {
         let mut starts = [[core::ptr::null::<E>(); 4]; 2];
         for (key, start) in starts.as_flattened_mut().iter_mut().enumerate() {
@@ -102,7 +101,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     ///
     /// As for [`Score::run`]. The keys must be whole steps, and `stage` must have room for them.
     #[inline(always)]
-    unsafe fn widened(self, stage: *mut f32) -> Score<'a, S, Widened> {
+    unsafe fn widened(self, stage: *mut f32) -> Score<'a, S, E::Staged> {
         let Self { simd, keys, rows, is_first, queries, query_stride, scores, stride, .. } = self;
         let copies =
             [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Dot::KEYS * keys.head_size));
