@@ -70,3 +70,10 @@ on_each_cpu() {
   rm -r "$logs"
   return $status
 }
+
+# Prints the program that writes the tests' generated models. With the flags of the host step, this reuses
+# its build.
+model_generator() {
+  cargo test -q --locked --workspace --no-run --message-format=json-render-diagnostics |
+    jq -r 'select(.target.name == "tiny_models").executable' | grep .
+}

@@ -1,5 +1,7 @@
 //! Writes the tests' random models to a folder, for comparing logits between machines.
 
+use lowbit::Format;
+
 #[path = "../tests/models/tiny.rs"]
 #[allow(dead_code, reason = "the rest serves the tests")]
 mod tiny;
@@ -10,5 +12,12 @@ fn main() {
     for architecture in ["llama", "qwen3", "qwen3moe"] {
         tiny::Tiny::random(architecture).save(&path(architecture));
     }
+    // In formats that every llama.cpp has, for the tests of the plug-in.
+    let mut scripted = tiny::Tiny::scripted().with_heads_of_32();
+    for tensor in scripted.tensors.values_mut() {
+        let is_wide = tensor.shape.last().is_some_and(|cols| cols.is_multiple_of(256));
+        tensor.format = tensor.format.map(|_| if is_wide { Format::Q4_K } else { Format::Q8_0 });
+    }
+    scripted.save(&path("scripted"));
     tiny::Tiny::save_huge(&path("huge"));
 }

@@ -1,7 +1,7 @@
 # The llama.cpp plug-in, as the target `ggml-lowbit`. docs/llama-cpp.md shows both ways to use it.
 #
 # - Added to a project after llama.cpp or ggml, it is a static library with `ggml_lowbit_init`.
-# - By itself, as `build` configures it, it is the module that GGML_BACKEND_PATH names.
+# - By itself, as `install` configures it, it is a module for any llama.cpp, with the launcher `with-lowbit`.
 cmake_minimum_required(VERSION 3.20)
 project(ggml-lowbit CXX)
 
@@ -9,33 +9,40 @@ set(LOWBIT_RUST_TARGET "" CACHE STRING "The Rust target, such as aarch64-apple-i
 set(LOWBIT_LIBRARY "" CACHE FILEPATH "A static liblowbit that is already built; cargo builds one if empty")
 
 get_filename_component(lowbit_root "${CMAKE_CURRENT_SOURCE_DIR}/../.." ABSOLUTE)
-set(sources attention buffer choice get_rows mapping mul_mat mul_mat_id operators plugin weights)
+set(sources
+    join report settings abi/ggml abi/probe
+    ops/attention ops/fallbacks ops/get_rows ops/mul_mat ops/mul_mat_id ops/operators
+    weights/buffer weights/buffer_type weights/mapping weights/memory weights/offers weights/weights)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.cpp")
 
 if(TARGET ggml-base)
     if(NOT TARGET ggml-cpu OR GGML_BACKEND_DL)
-        message(FATAL_ERROR "ggml-lowbit links ggml's CPU backend. With GGML_BACKEND_DL, use kernels/ggml/build.")
+        message(FATAL_ERROR "ggml-lowbit links ggml's CPU backend. With GGML_BACKEND_DL, use kernels/ggml/install.")
     endif()
-    get_target_property(ggml_private ggml-base SOURCE_DIR)
     add_library(ggml-lowbit STATIC ${sources} src/linked.cpp)
     target_include_directories(ggml-lowbit PUBLIC include)
     target_link_libraries(ggml-lowbit PUBLIC ggml PRIVATE ggml-cpu)
+    get_target_property(ggml_source ggml-base SOURCE_DIR)
+    file(STRINGS "${ggml_source}/../include/ggml.h" mentions REGEX "ggml_flash_attn_ext_rows")
+    list(LENGTH mentions count)
+    target_compile_definitions(ggml-lowbit PRIVATE "LOWBIT_GGML_LISTS_ROWS=$<BOOL:${count}>")
 else()
-    set(GGML_SOURCE "" CACHE PATH "The ggml folder of a llama.cpp")
-    set(GGML_BUILD "" CACHE PATH "Where CMake built that folder")
-    if(NOT EXISTS "${GGML_BUILD}/src/ggml-version.h")
-        message(FATAL_ERROR "Add this folder after llama.cpp's, or build it with kernels/ggml/build.")
-    endif()
-    set(ggml_private "${GGML_SOURCE}/src")
     add_library(ggml-lowbit MODULE ${sources} src/loaded.cpp)
-    target_include_directories(ggml-lowbit SYSTEM PRIVATE "${GGML_SOURCE}/include" "${GGML_BUILD}/src")
+    add_executable(with-lowbit launcher/with-lowbit.cpp)
+    target_compile_features(with-lowbit PRIVATE cxx_std_17)
+    target_compile_options(with-lowbit PRIVATE -Wall -Wextra)
     if(APPLE)
-        target_link_options(ggml-lowbit PRIVATE "LINKER:-undefined,dynamic_lookup,-dead_strip")
+        target_link_options(ggml-lowbit PRIVATE "LINKER:-dead_strip,-exported_symbol,_ggml_*")
     else()
-        # The CPU backend keeps pointers into it, so it must never be unloaded. Bound lazily, it can be
-        # preloaded into a program without ggml.
-        target_link_options(ggml-lowbit PRIVATE "LINKER:-z,nodelete,-z,lazy,--gc-sections,--exclude-libs,ALL")
+        # The CPU backend keeps pointers into it, so it must never be unloaded. It brings its own C++ runtime:
+        # the system's, once loaded, would take the place of a newer one that llama.cpp comes with.
+        target_link_options(ggml-lowbit PRIVATE -static-libstdc++ -static-libgcc
+            "LINKER:-z,nodelete,-z,defs,--as-needed,--gc-sections"
+            "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
+        target_link_options(with-lowbit PRIVATE -static-libstdc++ -static-libgcc "LINKER:--gc-sections")
     endif()
+    install(TARGETS ggml-lowbit DESTINATION lib/lowbit)
+    install(TARGETS with-lowbit DESTINATION bin)
 endif()
 
 if(LOWBIT_LIBRARY)
@@ -58,7 +65,7 @@ find_package(Threads REQUIRED)
 target_compile_features(ggml-lowbit PRIVATE cxx_std_17)
 target_compile_options(ggml-lowbit PRIVATE -Wall -Wextra)
 target_include_directories(ggml-lowbit PRIVATE ../capi/include)
-target_include_directories(ggml-lowbit SYSTEM PRIVATE "${ggml_private}")
+target_compile_definitions(ggml-lowbit PRIVATE _FILE_OFFSET_BITS=64)
 target_link_libraries(ggml-lowbit PRIVATE "${library}" Threads::Threads ${CMAKE_DL_LIBS} m)
 # As one unit it compiles in a third of the time, and its hook inlines.
 set_target_properties(ggml-lowbit PROPERTIES

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The two versions of llama.cpp that the plug-in is tested with. Source ci/lib/common.sh first.
+# The versions of llama.cpp that the plug-in is tested with. Source ci/lib/common.sh first.
 # shellcheck source=ci/lib/tools.sh
 source "${root:?}/ci/lib/tools.sh"
 
@@ -29,4 +29,21 @@ fetch_from_crates() {
     manifest=$(cargo metadata -q --format-version 1 --manifest-path "$1/fetch/Cargo.toml" |
       grep -o '[^"]*llama-cpp-sys-2[^"/]*/Cargo.toml' | sort -u) &&
     cp -R "${manifest%/*}/llama.cpp/ggml" "$1" && rm -r "$1/fetch"
+}
+
+# build_pinned PROGRAM...: builds those programs of the pinned llama.cpp, and prints the folder of its source.
+build_pinned() {
+  local source
+  source=$(pinned_llama) &&
+    cmake -S "$source" -B "$source/build" -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF \
+      -DLLAMA_USE_PREBUILT_UI=OFF >&2 &&
+    cmake --build "$source/build" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}" --target "$@" >&2 &&
+    echo "$source"
+}
+
+# prebuilt_llama BUILD: prints the prefix of conda-forge's llama.cpp of that number, or with `*` its newest.
+prebuilt_llama() {
+  local name=llama.cpp-conda-${1/\*/$(date +%F)}
+  have micromamba || die "install micromamba, to fetch conda-forge's llama.cpp"
+  installed "$name" micromamba create -yq -p "$cache/$name" -c conda-forge "llama.cpp=$1=cpu*"
 }

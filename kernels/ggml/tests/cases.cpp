@@ -101,60 +101,108 @@ void add_shapes(std::vector<Case> &cases) {
     add("tokens that are not floats", By::GGML, [](Graph &graph) {
         return product(graph, GGML_TYPE_Q8_0, graph.input(COLS, 2, 1, 1, GGML_TYPE_Q8_0));
     });
+    add("a parameter from a later ggml", By::GGML, [](Graph &graph) {
+        ggml_tensor *result = product(graph, TYPE, graph.input(COLS));
+        result->op_params[9] = 1;
+        return result;
+    });
+    add("a source from a later ggml", By::GGML, [](Graph &graph) {
+        ggml_tensor *result = product(graph, TYPE, graph.input(COLS));
+        result->src[2] = graph.input(ROWS);
+        return result;
+    });
     add("weights without a kernel", By::GGML,
         [](Graph &graph) { return product(graph, GGML_TYPE_F16, graph.input(64, 2)); });
 }
 
 struct Attention {
     int64_t batch = 1, key_size = 64, value_size = 64, sequences = 1, mask_heads = 1;
-    ggml_type cache = GGML_TYPE_F16;
+    ggml_type key_type = GGML_TYPE_F16, value_type = GGML_TYPE_F16;
     float max_bias = 0, soft_cap = 0;
-    bool sinks = false;
+    // A later ggml might set these.
+    int unknown_param = 0;
+    bool unknown_source = false;
+    bool sinks = false, listed = false, shared = false;
 
     // As in llama.cpp, the heads of a position lie together, and the cache is longer than what is visible.
     ggml_tensor *operator()(Graph &graph) const {
         constexpr int64_t HEADS = 4, KV_HEADS = 2, POSITIONS = 96, FILLED = 41;
         ggml_context *context = graph.context();
-        const auto by_head = [&](int64_t size, int64_t heads, int64_t rows, ggml_type type) {
-            return ggml_permute(context, graph.input(size, heads, rows, sequences, type), 0, 2, 1, 3);
+        const auto by_head = [&](int64_t size, int64_t heads, int64_t rows, ggml_type type, int64_t streams) {
+            return ggml_permute(context, graph.input(size, heads, rows, streams, type), 0, 2, 1, 3);
         };
-        ggml_tensor *queries = by_head(key_size, HEADS, batch, GGML_TYPE_F32), *mask = nullptr;
-        ggml_tensor *keys = by_head(key_size, KV_HEADS, POSITIONS, cache);
-        ggml_tensor *values = by_head(value_size, KV_HEADS, POSITIONS, cache);
+        ggml_tensor *queries = by_head(key_size, HEADS, batch, GGML_TYPE_F32, sequences), *mask = nullptr;
+        ggml_tensor *keys = by_head(key_size, KV_HEADS, POSITIONS, key_type, listed ? 1 : sequences);
+        ggml_tensor *values = by_head(value_size, KV_HEADS, POSITIONS, value_type, listed ? 1 : sequences);
         if (mask_heads > 0) {
             mask = ggml_new_tensor_4d(context, GGML_TYPE_F16, POSITIONS, batch, mask_heads, sequences);
             std::vector<ggml_fp16_t> biases(ggml_nelements(mask));
             for (int64_t at = 0; at < ggml_nelements(mask); at++) {
-                const bool hidden = at % POSITIONS > FILLED - batch + at / POSITIONS % batch;
+                const int64_t position = at % POSITIONS, query = at / POSITIONS % batch;
+                const bool hidden =
+                    position > FILLED - batch + query || (shared && position % 4 != query % 4);
                 biases[at] = ggml_fp32_to_fp16(hidden ? -INFINITY : graph.noise());
             }
             graph.with(mask, bytes_of(biases));
         }
-        ggml_tensor *result =
-            ggml_flash_attn_ext(context, queries, keys, values, mask, 0.5f, max_bias, soft_cap);
+        ggml_tensor *result = nullptr;
+#ifdef LISTS_ROWS
+        if (listed) {
+            // Each sequence has rows of its own, and then padding.
+            std::vector<int32_t> rows(POSITIONS * sequences, -1);
+            for (size_t at = 0; at < rows.size(); at++) {
+                if (at % POSITIONS < FILLED + 1) rows[at] = graph.below(POSITIONS);
+            }
+            ggml_tensor *list =
+                graph.with(ggml_new_tensor_2d(context, GGML_TYPE_I32, POSITIONS, sequences), bytes_of(rows));
+            result = ggml_flash_attn_ext_rows(context, queries, keys, values, mask, list, 0.5f, max_bias,
+                                              soft_cap);
+        }
+#endif
+        if (!result)
+            result = ggml_flash_attn_ext(context, queries, keys, values, mask, 0.5f, max_bias, soft_cap);
+        result->op_params[7] = unknown_param;
+        if (unknown_source) result->src[6] = graph.input(4);
         if (sinks) ggml_flash_attn_ext_add_sinks(result, ggml_scale(context, graph.input(HEADS), 5));
         return result;
     }
 };
 
 void add_attention(std::vector<Case> &cases) {
-    const auto add = [&](const char *name, By by, auto change) {
+    const auto add = [&](const std::string &name, By by, auto change) {
         Attention attention;
         change(attention);
-        cases.push_back({std::string("attention, ") + name, by, attention});
+        cases.push_back({"attention, " + name, by, attention});
     };
     add("one token", By::LOWBIT, [](Attention &) {});
     add("a batch", By::LOWBIT, [](Attention &it) { it.batch = 19, it.sequences = 2; });
     add("no mask", By::LOWBIT,
-        [](Attention &it) { it.batch = 2, it.mask_heads = 0, it.cache = GGML_TYPE_F32; });
+        [](Attention &it) { it.batch = 2, it.mask_heads = 0, it.key_type = it.value_type = GGML_TYPE_F32; });
     add("a mask for each head", By::LOWBIT,
         [](Attention &it) { it.batch = 3, it.mask_heads = 4, it.sequences = 2; });
-    add("Q8_0", By::LOWBIT, [](Attention &it) { it.batch = 2, it.cache = GGML_TYPE_Q8_0; });
+    // The last is F8_E4M3, which older versions lack.
+    for (const int number : {0, 2, 3, 6, 7, 8, 20, 30, 43}) {
+        if (number >= GGML_TYPE_COUNT) continue;
+        const auto type = static_cast<ggml_type>(number);
+        const std::string name = ggml_type_name(type);
+        add(name + " keys", By::LOWBIT, [=](Attention &it) { it.batch = 2, it.key_type = type; });
+        add(name + " values", By::LOWBIT, [=](Attention &it) { it.batch = 2, it.value_type = type; });
+    }
+    add("sequences that share a cache", By::LOWBIT, [](Attention &it) { it.batch = 5, it.shared = true; });
+#ifdef LISTS_ROWS
+    add("listed rows", By::LOWBIT, [](Attention &it) { it.sequences = 3, it.listed = true; });
+    add("listed rows for a batch", By::LOWBIT, [](Attention &it) {
+        it.batch = 19, it.sequences = 2, it.listed = true, it.key_type = GGML_TYPE_Q4_0;
+    });
+#endif
     add("two sizes", By::LOWBIT, [](Attention &it) { it.batch = 2, it.key_size = 72, it.value_size = 40; });
     add("a cap and sinks", By::LOWBIT,
         [](Attention &it) { it.batch = 2, it.soft_cap = 1.5f, it.sinks = true; });
     add("ALiBi", By::GGML, [](Attention &it) { it.max_bias = 8; });
-    add("Q4_0", By::GGML, [](Attention &it) { it.cache = GGML_TYPE_Q4_0; });
+    add("a type that is no cache's", By::GGML,
+        [](Attention &it) { it.value_size = 256, it.value_type = GGML_TYPE_Q6_K; });
+    add("a parameter from a later ggml", By::GGML, [](Attention &it) { it.unknown_param = 1; });
+    add("a source from a later ggml", By::GGML, [](Attention &it) { it.unknown_source = true; });
     add("an odd size", By::GGML, [](Attention &it) { it.key_size = 30; });
     add("a mask for every other head", By::GGML, [](Attention &it) { it.mask_heads = 2; });
 }

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "ggml-cpp.h"
-#include "ggml-cpu.h"
 
 inline void require(bool holds, const std::string &what) {
     if (holds) return;
@@ -29,8 +28,46 @@ Bytes bytes_of(const std::vector<Element> &elements) {
     return {start, start + elements.size() * sizeof(Element)};
 }
 
+// ggml's own tests allow this between two of its backends.
+constexpr double MAX_ERROR = 5e-4;
+
+inline double error_of(const Floats &actual, const Floats &expected) {
+    double misses = 0, energy = 0;
+    for (size_t at = 0; at < expected.size(); at++) {
+        misses += std::pow(actual[at] - expected[at], 2);
+        energy += std::pow(expected[at], 2);
+    }
+    return misses / energy;
+}
+
 inline ggml_context_ptr new_context() {
     return ggml_context_ptr(ggml_init({64 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
+}
+
+inline ggml_backend_dev_t cpu_device() { return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU); }
+
+// A function of the CPU backend's, which may be a module of its own.
+template <class Function>
+Function cpu_function(const char *name) {
+    return reinterpret_cast<Function>(
+        ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(cpu_device()), name));
+}
+
+// Overwrites `result` with NaN, computes it, and returns it.
+inline Floats compute(ggml_tensor *result, int threads = 1) {
+    const ggml_context_ptr scratch = new_context();
+    const ggml_backend_ptr cpu(ggml_backend_dev_init(cpu_device(), nullptr));
+    ggml_cgraph *graph = ggml_new_graph(scratch.get());
+    ggml_build_forward_expand(graph, result);
+    for (int node = 0; node < ggml_graph_n_nodes(graph); node++) {
+        CHECK(ggml_backend_supports_op(cpu.get(), ggml_graph_node(graph, node)));
+    }
+    Floats output(ggml_nelements(result), NAN);
+    ggml_backend_tensor_set(result, output.data(), 0, ggml_nbytes(result));
+    cpu_function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(cpu.get(), threads);
+    CHECK(ggml_backend_graph_compute(cpu.get(), graph) == GGML_STATUS_SUCCESS);
+    ggml_backend_tensor_get(result, output.data(), 0, ggml_nbytes(result));
+    return output;
 }
 
 class Graph {
@@ -48,7 +85,7 @@ class Graph {
 
     // `count` values of a type, drawn from a few blocks because quantizing is slow under emulation.
     Bytes blocks(ggml_type type, int64_t count) {
-        const int64_t pool = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 ? 997 : 13;
+        const int64_t pool = ggml_blck_size(type) == 1 ? 997 : 13;
         const size_t block_bytes = ggml_type_size(type);
         Floats values(pool * ggml_blck_size(type));
         for (float &value : values) value = noise();
@@ -87,24 +124,8 @@ class Graph {
         for (auto &[tensor, data] : contents) ggml_backend_tensor_set(tensor, data.data(), 0, data.size());
     }
 
-    Floats compute(ggml_tensor *result, int threads) {
-        const ggml_context_ptr scratch = new_context();
-        const ggml_backend_ptr cpu(ggml_backend_cpu_init());
-        ggml_cgraph *graph = ggml_new_graph(scratch.get());
-        ggml_build_forward_expand(graph, result);
-        for (int node = 0; node < ggml_graph_n_nodes(graph); node++) {
-            CHECK(ggml_backend_supports_op(cpu.get(), ggml_graph_node(graph, node)));
-        }
-        Floats output(ggml_nelements(result), NAN);
-        ggml_backend_tensor_set(result, output.data(), 0, ggml_nbytes(result));
-        ggml_backend_cpu_set_n_threads(cpu.get(), threads);
-        CHECK(ggml_backend_graph_compute(cpu.get(), graph) == GGML_STATUS_SUCCESS);
-        ggml_backend_tensor_get(result, output.data(), 0, ggml_nbytes(result));
-        return output;
-    }
-
-    // Whether any weights have been given a second copy, outside their buffer.
-    bool has_second_copy() const {
+    // Whether ggml has been given the bytes of any weights in its own layout.
+    bool is_read_by_ggml() const {
         for (auto *tensor = ggml_get_first_tensor(model.get()); tensor;
              tensor = ggml_get_next_tensor(model.get(), tensor)) {
             const auto base = reinterpret_cast<uintptr_t>(ggml_backend_buffer_get_base(tensor->buffer));
@@ -140,6 +161,7 @@ struct Case {
 
 std::vector<Case> all_cases();
 void test_buffers(ggml_backend_buffer_type_t type);
-// Offers some weights as llama.cpp's loader does, and gives the names of those that are taken.
-std::string load_a_model(ggml_backend_buffer_type_t type);
-void add_a_gpu();
+void test_memory_limits();
+void test_loading(ggml_backend_buffer_type_t type);
+// Loads a model as llama.cpp does, and computes with it. The scenes are listed in main.cpp.
+void act(const std::string &scene, ggml_backend_buffer_type_t type);

@@ -1,8 +1,18 @@
-// usage: operators [load | load-beside-gpu | load-late]
+// usage: operators [SCENE]
 //
-// Holds the plug-in's operators to ggml's CPU backend, or prints which weights of a small model it takes.
+// Holds the plug-in's operators to ggml's CPU backend. A scene instead loads a model, for ci/steps/ggml to
+// read what is said:
+//
+//   tied, untied, gpu           a small model, with each kind of head, or beside a GPU that it does not use
+//   late                        the same after ggml has fixed its list of buffer types
+//   together                    two models on two threads
+//   floats                      much work on weights that lowbit has no kernel for
+//   mapped, read                the memory of a large model, with and without a shared mapping
+//   data-limit, address-limit   that model under a resource limit that ggml alone just meets
+//   mlock, mmap+mlock           the memory that is locked
 
 #include <cstring>
+#include <filesystem>
 
 #include "graph.h"
 
@@ -12,15 +22,10 @@
 
 namespace {
 
-// ggml's own tests allow this between two of its backends.
-constexpr double MAX_ERROR = 5e-4;
-
 // The plug-in's buffer type, if programs are offered it.
 ggml_backend_buffer_type_t listed_type() {
-    ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-    void *list = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(cpu),
-                                                   "ggml_backend_dev_get_extra_bufts");
-    auto *type = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(list)(cpu);
+    auto *type =
+        cpu_function<ggml_backend_dev_get_extra_bufts_t>("ggml_backend_dev_get_extra_bufts")(cpu_device());
     while (*type && std::strcmp(ggml_backend_buft_name(*type), "CPU_LOWBIT") != 0) type++;
     return *type;
 }
@@ -37,38 +42,32 @@ ggml_backend_buffer_type_t plug_in() {
     return listed_type();
 }
 
-double error_of(const Floats &actual, const Floats &expected) {
-    double misses = 0, energy = 0;
-    for (size_t at = 0; at < expected.size(); at++) {
-        misses += std::pow(actual[at] - expected[at], 2);
-        energy += std::pow(expected[at], 2);
-    }
-    return misses / energy;
-}
-
 void check_case(const Case &test, ggml_backend_buffer_type_t type, const Floats &expected) {
     Graph graph;
     ggml_tensor *result = test.build(graph);
     graph.load(type);
-    const Floats actual = graph.compute(result, 1);
+    const Floats actual = compute(result, 1);
     const double error = error_of(actual, expected);
     require(test.by == By::LOWBIT ? error > 0 && error <= MAX_ERROR : actual == expected,
             test.name + ": the error is " + std::to_string(error));
     if (test.by == By::GGML) return;
-    require(!graph.has_second_copy(), test.name + ": the weights were copied");
+    require(!graph.is_read_by_ggml(), test.name + ": the weights were copied");
     for (const int threads : {2, 3}) {
-        require(graph.compute(result, threads) == actual, test.name + ": other bits on more threads");
+        require(compute(result, threads) == actual, test.name + ": other bits on more threads");
     }
 }
 
 }  // namespace
 
 int main(int count, char **arguments) {
+#ifndef LINKED
+    // A CPU backend that is a module lies beside this program.
+    if (!cpu_device())
+        ggml_backend_load((std::filesystem::path(arguments[0]).parent_path() / "libggml-cpu.so").c_str());
+#endif
     if (count > 1) {
-        if (std::strcmp(arguments[1], "load-beside-gpu") == 0) add_a_gpu();
-        if (std::strcmp(arguments[1], "load-late") == 0) listed_type();
-        ggml_backend_buffer_type_t type = plug_in();
-        std::printf("taken:%s.\n", type ? load_a_model(type).c_str() : " nothing");
+        if (std::strcmp(arguments[1], "late") == 0) listed_type();
+        act(arguments[1], plug_in());
         return 0;
     }
 
@@ -78,12 +77,13 @@ int main(int count, char **arguments) {
         Graph graph;
         ggml_tensor *result = test.build(graph);
         graph.load(ggml_backend_cpu_buffer_type());
-        expected.push_back(graph.compute(result, 1));
+        expected.push_back(compute(result, 1));
     }
     ggml_backend_buffer_type_t type = plug_in();
     require(type != nullptr, "the plug-in is not in use");
     for (size_t index = 0; index < cases.size(); index++) check_case(cases[index], type, expected[index]);
     test_buffers(type);
-    CHECK(load_a_model(type) == " embedding matrix experts");
+    test_loading(type);
+    test_memory_limits();
     std::printf("%zu graphs agree with ggml %s\n", cases.size(), ggml_version());
 }

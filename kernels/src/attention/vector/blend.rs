@@ -7,7 +7,22 @@ use crate::simd::{CHUNK, Vector, prefetch};
 
 /// See [`ProductLoops::blend`](crate::attention::loops::ProductLoops::blend). The block must hold `E`.
 #[inline(always)]
-pub(super) fn block<S: Tiling, E: Stored>(
+pub(super) fn any<S: Tiling, E: Stored>(
+    simd: S,
+    values: Block<'_>,
+    weights: Table<'_>,
+    sums: Table<'_>,
+    stage: &mut [f32],
+) {
+    match S::stages::<E>(weights.rows) {
+        true => widened::<S, E>(simd, values, weights, sums, stage),
+        false => block::<S, E>(simd, values, weights, sums),
+    }
+}
+
+/// [`any`] on the rows where they lie.
+#[inline(always)]
+fn block<S: Tiling, E: Stored>(
     simd: S,
     values: Block<'_>,
     mut weights: Table<'_>,
@@ -37,7 +52,7 @@ pub(super) fn block<S: Tiling, E: Stored>(
 
 /// [`block`] by way of the stage, one panel of columns at a time.
 #[inline(always)]
-pub(super) fn widened<S: Tiling, E: Stored>(
+fn widened<S: Tiling, E: Stored>(
     simd: S,
     values: Block<'_>,
     mut weights: Table<'_>,

@@ -31,9 +31,15 @@ trait Tiling: Simd {
     const BLEND_ROWS: usize;
     /// The chunks of sums that a tile may keep in registers.
     const BLEND_CHUNKS: usize;
-    /// From this many queries on, cache rows are widened once for all their tiles. That also takes
+    /// Whether f16 rows and Q8_0 levels gain by the stage, as f32 rows do on every tier.
+    const STAGES_NARROW_TYPES: bool = true;
+
+    /// For many queries, cache rows are loaded into the stage once for all their tiles. That also takes
     /// them out of the few sets of L1 that rows a power of two apart would fight over.
-    const WIDEN_FROM_ROWS: usize = 8;
+    #[inline(always)]
+    fn stages<E: Stored>(queries: usize) -> bool {
+        (Self::STAGES_NARROW_TYPES || size_of::<E>() == size_of::<f32>()) && queries >= 8
+    }
 
     /// See [`RowLoops::gather`](super::loops::RowLoops::gather).
     #[inline(always)]
@@ -175,14 +181,10 @@ impl<S: Tiling> ProductLoops for S {
         }
 
         fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, stage: &mut [f32]) {
-            let many = S::WIDEN_FROM_ROWS < usize::MAX && weights.rows >= S::WIDEN_FROM_ROWS;
             match values.element {
-                Element::F16 if many => blend::widened::<S, u16>(*self, values, weights, sums, stage),
-                Element::F32 if many => blend::widened::<S, f32>(*self, values, weights, sums, stage),
-                Element::Q8_0 if many => blend::widened::<S, i8>(*self, values, weights, sums, stage),
-                Element::F16 => blend::block::<S, u16>(*self, values, weights, sums),
-                Element::F32 => blend::block::<S, f32>(*self, values, weights, sums),
-                Element::Q8_0 => blend::block::<S, i8>(*self, values, weights, sums),
+                Element::F16 => blend::any::<S, u16>(*self, values, weights, sums, stage),
+                Element::F32 => blend::any::<S, f32>(*self, values, weights, sums, stage),
+                Element::Q8_0 => blend::any::<S, i8>(*self, values, weights, sums, stage),
                 _ => unreachable!("the other types are expanded"),
             }
         }

@@ -20,7 +20,7 @@ macro_rules! tiling {
             const BLEND_ROWS: usize = 4;
             const BLEND_CHUNKS: usize = 4;
             /// Loading four floats takes longer than loading and converting four halves.
-            const WIDEN_FROM_ROWS: usize = usize::MAX;
+            const STAGES_NARROW_TYPES: bool = false;
 
             #[inline(always)]
             unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {

@@ -20,8 +20,7 @@ pub(super) fn block<S: Tiling, E: Key>(
     let query_stride = queries.stride;
     let queries = queries.start(keys.head_size.next_multiple_of(CHUNK)).cast_const();
     let scores = scores.start(keys.count.next_multiple_of(width));
-    let many = S::WIDEN_FROM_ROWS < usize::MAX && rows >= S::WIDEN_FROM_ROWS;
-    let is_staged = many && keys.head_size.is_multiple_of(DOT_LANES);
+    let is_staged = S::stages::<E>(rows) && keys.head_size.is_multiple_of(DOT_LANES);
     let stage = is_staged.then(|| stage[..width * keys.head_size].as_mut_ptr());
     for first in (0..keys.count).step_by(width) {
         let mut starts = [[core::ptr::null::<E>(); 4]; 2];

@@ -14,7 +14,7 @@ constexpr size_t LEAST_BAND = 24;
 struct Plane {
     const Weights &weights;
     const lowbit_matrix &matrix;
-    const ggml_tensor &op;
+    const Tensor &op;
     const float *input;
     size_t batch, first_output;
 
@@ -68,7 +68,7 @@ void multiply_by_tokens(const Plane &plane, const Thread &thread) {
 }
 
 void multiply(const Plane &plane, const Thread &thread) {
-    const ggml_tensor &weights = plane.weights.tensor;
+    const Tensor &weights = plane.weights.tensor;
     if (thread.count == 1 || (plane.batch == 1 && weights.nb[2] < SMALL_BYTES * thread.count)) {
         multiply_apart(plane, thread);
     } else if (plane.batch < LEAST_BAND * thread.count) {
@@ -79,28 +79,29 @@ void multiply(const Plane &plane, const Thread &thread) {
 }
 
 // Whether one matrix meets all the tokens, and these are evenly spaced.
-bool is_one_plane(const ggml_tensor &op) {
-    const ggml_tensor &input = *op.src[1];
+bool is_one_plane(const Tensor &op) {
+    const Tensor &input = *op.src[1];
     return op.src[0]->ne[2] * op.src[0]->ne[3] == 1 &&
            (input.ne[2] == 1 || input.nb[2] == input.nb[1] * input.ne[1]) &&
            (input.ne[3] == 1 || input.nb[3] == input.nb[1] * input.ne[1] * input.ne[2]);
 }
 
-bool takes_product(const ggml_tensor &op) {
-    return is_float_rows(*op.src[1]) && op.type == GGML_TYPE_F32 && ggml_is_contiguous(&op);
+bool takes_product(const Tensor &op) {
+    return has_known_params(op, 2) && is_float_rows(*op.src[1]) && op.type == TYPE_F32 &&
+           ggml.is_contiguous(&op);
 }
 
-size_t product_bytes(const ggml_tensor &op, size_t threads) {
+size_t product_bytes(const Tensor &op, size_t threads) {
     // This also holds a batch that is shared by rows, which has less than a band for each thread.
-    return threads * own_bytes(*weights_under(op.src[0]), is_one_plane(op) ? ggml_nrows(&op) : op.ne[1]);
+    return threads * own_bytes(*weights_under(op.src[0]), is_one_plane(op) ? ggml.nrows(&op) : op.ne[1]);
 }
 
-void run_product(const ggml_tensor &op, const Thread &thread) {
-    const ggml_tensor &stack = *op.src[0], &input = *op.src[1];
+void run_product(const Tensor &op, const Thread &thread) {
+    const Tensor &stack = *op.src[0], &input = *op.src[1];
     const Weights &weights = *weights_under(&stack);
     if (is_one_plane(op)) {
         return multiply(
-            {weights, weights.matrix, op, at<float>(input, 0), static_cast<size_t>(ggml_nrows(&op)), 0},
+            {weights, weights.matrix, op, at<float>(input, 0), static_cast<size_t>(ggml.nrows(&op)), 0},
             thread);
     }
     const size_t batch = op.ne[1];

@@ -1,22 +1,24 @@
 // GET_ROWS: the lookup of embeddings, which lets a tied one share its packed copy with the head.
 
-#include "buffer.h"
+#include "../weights/buffer.h"
 #include "operators.h"
 
 namespace lowbit {
 namespace {
 
-bool takes_lookup(const ggml_tensor &op) { return op.src[1]->type == GGML_TYPE_I32 && is_float_rows(op); }
+bool takes_lookup(const Tensor &op) {
+    return has_no_more_than(op, 2, 0) && op.src[1]->type == TYPE_I32 && is_float_rows(op);
+}
 
-void look_up(const ggml_tensor &op, const Thread &thread) {
-    const ggml_tensor &table = *op.src[0], &ids = *op.src[1];
+void look_up(const Tensor &op, const Thread &thread) {
+    const Tensor &table = *op.src[0], &ids = *op.src[1];
     const lowbit_matrix &matrix = weights_under(&table)->matrix;
-    const size_t count = ggml_nelements(&ids), across = ids.ne[0], down = ids.ne[1];
+    const size_t count = ggml.nelements(&ids), across = ids.ne[0], down = ids.ne[1];
     for (size_t index = count * thread.index / thread.count;
          index < count * (thread.index + 1) / thread.count; index++) {
         const size_t i0 = index % across, i1 = index / across % down, i2 = index / across / down;
         const int32_t id = *at<int32_t>(ids, i0, i1, i2);
-        GGML_ASSERT(id >= 0 && id < table.ne[1]);
+        if (id < 0 || id >= table.ne[1]) fail(std::string(table.name) + " has no row " + std::to_string(id));
         const size_t row = (i2 * table.ne[2] + i1) * table.ne[1] + id;
         must(lowbit_matrix_dequantize_row(&matrix, row, at<float>(op, 0, i0, i1, i2), table.ne[0]));
     }
@@ -24,6 +26,6 @@ void look_up(const ggml_tensor &op, const Thread &thread) {
 
 }  // namespace
 
-const Operator get_rows = {takes_lookup, [](const ggml_tensor &, size_t) -> size_t { return 0; }, look_up};
+const Operator get_rows = {takes_lookup, [](const Tensor &, size_t) -> size_t { return 0; }, look_up};
 
 }  // namespace lowbit

@@ -17,32 +17,33 @@ struct Routes {
     uint32_t *starts;
     uint32_t *input_rows, *output_rows;
 
-    static size_t bytes(const ggml_tensor &op) {
-        return GGML_PAD((op.src[0]->ne[2] + 2 + 2 * ggml_nrows(&op)) * sizeof(uint32_t), LINE);
+    static size_t bytes(const Tensor &op) {
+        return round_up((op.src[0]->ne[2] + 2 + 2 * ggml.nrows(&op)) * sizeof(uint32_t), LINE);
     }
 
-    Routes(const ggml_tensor &op, char *work)
+    Routes(const Tensor &op, char *work)
         : starts(reinterpret_cast<uint32_t *>(work)),
           input_rows(starts + op.src[0]->ne[2] + 2),
-          output_rows(input_rows + ggml_nrows(&op)) {}
+          output_rows(input_rows + ggml.nrows(&op)) {}
 };
 
 // The input has one row for each token, or one for each slot.
-size_t input_stride(const ggml_tensor &input) {
+size_t input_stride(const Tensor &input) {
     return input.ne[1] == 1 && input.ne[2] > 1 ? input.nb[2] : input.nb[1];
 }
 
-int32_t expert_of(const ggml_tensor &op, size_t token, size_t slot) {
+int32_t expert_of(const Tensor &op, size_t token, size_t slot) {
     const int32_t expert = *at<int32_t>(*op.src[2], slot, token);
-    GGML_ASSERT(expert >= NO_EXPERT && expert < op.src[0]->ne[2]);
+    if (expert < NO_EXPERT || expert >= op.src[0]->ne[2])
+        fail("there is no expert " + std::to_string(expert));
     return expert;
 }
 
-void clear_row(const ggml_tensor &op, size_t row) { std::memset(at<float>(op, 0, row), 0, op.nb[1]); }
+void clear_row(const Tensor &op, size_t row) { std::memset(at<float>(op, 0, row), 0, op.nb[1]); }
 
 // A counting sort, which keeps each expert's output rows ascending.
-void sort_slots(const ggml_tensor &op, const Routes &routes) {
-    const ggml_tensor &input = *op.src[1];
+void sort_slots(const Tensor &op, const Routes &routes) {
+    const Tensor &input = *op.src[1];
     const size_t experts = op.src[0]->ne[2], slots = op.ne[1], tokens = op.ne[2];
     const size_t rows_per_token = input.nb[2] / input_stride(input), inputs = input.ne[1];
     // Two places on, the sums are the ends. One place on they are the starts, which filling moves to the
@@ -69,14 +70,14 @@ void sort_slots(const ggml_tensor &op, const Routes &routes) {
     }
 }
 
-size_t buffer_bytes(const ggml_tensor &op) {
+size_t buffer_bytes(const Tensor &op) {
     const Weights &weights = *weights_under(op.src[0]);
     return weights.activation_bytes(std::min<size_t>(op.ne[2], band_tokens(weights)));
 }
 
 // Each thread has a fixed run of the slots' rows, so none waits for another.
-void multiply_one_token(const ggml_tensor &op, const Thread &thread, char *buffer) {
-    const ggml_tensor &input = *op.src[1];
+void multiply_one_token(const Tensor &op, const Thread &thread, char *buffer) {
+    const Tensor &input = *op.src[1];
     const Weights &weights = *weights_under(op.src[0]);
     const size_t slots = op.ne[1], parts = thread.count / std::gcd(slots, thread.count);
     const size_t items = slots * parts / thread.count;
@@ -101,12 +102,12 @@ void multiply_one_token(const ggml_tensor &op, const Thread &thread, char *buffe
 }
 
 // Each expert is read once for all its tokens, by whichever thread is free.
-void multiply_batch(const ggml_tensor &op, const Thread &thread, char *buffer) {
-    const ggml_tensor &input = *op.src[1];
+void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
+    const Tensor &input = *op.src[1];
     const Weights &weights = *weights_under(op.src[0]);
     const Routes routes(op, thread.work);
     if (thread.index == 0) sort_slots(op, routes);
-    const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml_nrows(&op));
+    const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml.nrows(&op));
     const size_t parts = thread.count == 1 ? 1 : (thread.count * PIECES_PER_THREAD + busy - 1) / busy;
     thread.share(experts * parts, [&](size_t item) {
         const size_t expert = item / parts, first = routes.starts[expert],
@@ -120,21 +121,21 @@ void multiply_batch(const ggml_tensor &op, const Thread &thread, char *buffer) {
     });
 }
 
-bool takes_experts(const ggml_tensor &op) {
-    const ggml_tensor &input = *op.src[1];
+bool takes_experts(const Tensor &op) {
+    const Tensor &input = *op.src[1];
     const size_t stride = input_stride(input);
     // Every row of the input is a whole number of strides from the first, and has a 32-bit index.
-    return is_float_rows(input) && stride >= input.ne[0] * sizeof(float) &&
-           (op.ne[2] == 1 || input.nb[2] % stride == 0) && ggml_nbytes(&input) / stride < INT32_MAX &&
-           ggml_nrows(&op) < INT32_MAX && op.src[2]->type == GGML_TYPE_I32 && op.type == GGML_TYPE_F32 &&
-           ggml_is_contiguous(&op);
+    return has_known_params(op, 3) && is_float_rows(input) && stride >= input.ne[0] * sizeof(float) &&
+           (op.ne[2] == 1 || input.nb[2] % stride == 0) && ggml.nbytes(&input) / stride < INT32_MAX &&
+           ggml.nrows(&op) < INT32_MAX && op.src[2]->type == TYPE_I32 && op.type == TYPE_F32 &&
+           ggml.is_contiguous(&op);
 }
 
-size_t experts_bytes(const ggml_tensor &op, size_t threads) {
+size_t experts_bytes(const Tensor &op, size_t threads) {
     return Routes::bytes(op) + threads * buffer_bytes(op);
 }
 
-void run_experts(const ggml_tensor &op, const Thread &thread) {
+void run_experts(const Tensor &op, const Thread &thread) {
     char *buffer = thread.work + Routes::bytes(op) + thread.index * buffer_bytes(op);
     (op.ne[2] == 1 ? multiply_one_token : multiply_batch)(op, thread, buffer);
 }

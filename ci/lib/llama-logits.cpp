@@ -1,0 +1,58 @@
+// usage: llama-logits quantize MODEL.gguf OUTPUT.gguf
+//        llama-logits write|compare|compare-unmapped MODEL.gguf LOGITS
+//
+// Makes a model of Q8_0 weights. Or computes its logits for a prompt and one more token, and writes them to a
+// file or prints their normalized squared error against that file.
+
+#include <llama.h>
+
+#include <cstdio>
+#include <fstream>
+#include <string>
+#include <vector>
+
+int main(int count, char **arguments) {
+    if (count != 4) return 2;
+    const std::string mode = arguments[1];
+    llama_backend_init();
+    if (mode == "quantize") {
+        llama_model_quantize_params params = llama_model_quantize_default_params();
+        params.ftype = LLAMA_FTYPE_MOSTLY_Q8_0;
+        return llama_model_quantize(arguments[2], arguments[3], &params) != 0;
+    }
+    llama_model_params loading = llama_model_default_params();
+    if (mode == "compare-unmapped") loading.load_mode = LLAMA_LOAD_MODE_NONE;
+    llama_model *model = llama_model_load_from_file(arguments[2], loading);
+    llama_context_params settings = llama_context_default_params();
+    settings.n_threads = settings.n_threads_batch = 2;
+    settings.kv_unified = true;
+    settings.n_seq_max = 2;
+    llama_context *context = model ? llama_init_from_model(model, settings) : nullptr;
+    if (!context) return 1;
+
+    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    std::vector<float> logits;
+    for (const int batch : {20, 1}) {
+        std::vector<llama_token> tokens(batch);
+        for (int index = 0; index < batch; index++) tokens[index] = (7 * index + 3) % vocabulary;
+        const bool is_done = llama_decode(context, llama_batch_get_one(tokens.data(), batch)) == 0;
+        const float *last = is_done ? llama_get_logits_ith(context, -1) : nullptr;
+        if (!last) return 1;
+        logits.insert(logits.end(), last, last + vocabulary);
+    }
+    llama_free(context);
+    llama_model_free(model);
+
+    const auto bytes = static_cast<std::streamsize>(logits.size() * sizeof(float));
+    if (mode == "write")
+        return !std::ofstream(arguments[3]).write(reinterpret_cast<char *>(logits.data()), bytes);
+    std::vector<float> expected(logits.size());
+    if (!std::ifstream(arguments[3]).read(reinterpret_cast<char *>(expected.data()), bytes)) return 1;
+    double misses = 0, energy = 0;
+    for (size_t index = 0; index < logits.size(); index++) {
+        if (logits[index] != expected[index])
+            misses += (logits[index] - expected[index]) * (logits[index] - expected[index]);
+        if (expected[index] > -1e30F) energy += expected[index] * expected[index];
+    }
+    std::printf("%g\n", misses / energy);
+}

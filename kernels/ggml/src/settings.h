@@ -1,0 +1,28 @@
+// What the environment and the CPU allow.
+#pragma once
+
+#include <lowbit.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lowbit {
+
+// Written once, before ggml can call the plug-in.
+struct Settings {
+    lowbit_cpu cpu;
+    // The most bytes of weights to pack, over all models, if the user has said.
+    std::optional<uint64_t> max_bytes;
+    bool attention;
+    uint32_t pruning;
+    float pruning_share;
+};
+extern Settings settings;
+
+std::string lower_case(std::string text);
+
+// Fills `settings`. If the plug-in is to stay out, says why.
+bool read_settings();
+
+}  // namespace lowbit

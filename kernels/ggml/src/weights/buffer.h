@@ -1,0 +1,62 @@
+// The buffer type that holds the plug-in's weights.
+//
+// A buffer has no memory of its own at first. Weights that come from a mapped file stay there until the
+// first graph that uses the buffer is planned. By then the program has allocated its cache and its graph,
+// and has shown which weights it views, so `settle` knows what may be packed and what should be.
+#pragma once
+
+#include <deque>
+
+#include "memory.h"
+#include "offers.h"
+#include "weights.h"
+
+namespace lowbit {
+
+class Buffer {
+  public:
+    explicit Buffer(size_t bytes);
+    ~Buffer();
+    Buffer(const Buffer &) = delete;
+    Buffer &operator=(const Buffer &) = delete;
+
+    // Packs what is to be packed, and says so. Only the first call does anything.
+    void settle();
+
+    // Gives weights their private memory, unless they have it.
+    void make_private(Weights &it);
+
+    std::deque<Weights> weights;
+
+  private:
+    bool is_only_looked_up(const Weights &it) const;
+    bool is_worth_packing(const Weights &it) const;
+    std::vector<Weights *> within_budget();
+    void pack_weights();
+    void lock_weights();
+    void announce() const;
+
+    const size_t size;
+    const std::optional<Offers> offers;
+    std::once_flag settled;
+    // Memory at the places that ggml has chosen, and that for the weights which `settle` reads from a file.
+    std::optional<Pages> written, from_file;
+    uint64_t packed_bytes = 0;
+};
+
+// Makes the buffer type, once.
+BufferType *buffer_type(Device *cpu, ExtraBufferType *hook);
+
+bool is_ours(BackendBuffer *buffer);
+
+// The weights of the plug-in's that `tensor` is, or is a view of; null for any other.
+inline Weights *weights_under(const Tensor *tensor) {
+    if (tensor && tensor->view_src) tensor = tensor->view_src;
+    return tensor && tensor->extra && is_ours(tensor->buffer) ? static_cast<Weights *>(tensor->extra)
+                                                              : nullptr;
+}
+
+// The line for a model that has loaded: how many of the bytes that were offered are packed.
+void announce_share(uint64_t packed, uint64_t offered, const std::string &remarks = "");
+
+}  // namespace lowbit

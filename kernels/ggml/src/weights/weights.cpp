@@ -1,0 +1,124 @@
+#include "weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "../report.h"
+#include "../settings.h"
+
+namespace lowbit {
+namespace {
+
+// A copy of a row or two is no second copy of a tensor.
+constexpr size_t SMALL_COPY_BYTES = 256 << 10;
+
+bool lay_out(const Tensor &tensor, lowbit_layout &layout) {
+    const char *kernel = lowbit_kernel_for_type(tensor.type);
+    lowbit_kernel_info info{};
+    info.struct_size = sizeof info;
+    if (!kernel || lowbit_kernel_describe(kernel, &info) != LOWBIT_OK) return false;
+    // Forks of ggml have given the same type ids to other blocks.
+    const bool same_blocks =
+        std::string(kernel).rfind(lower_case(ggml.type_name(tensor.type)) + ".", 0) == 0 &&
+        info.block_len == static_cast<size_t>(ggml.blck_size(tensor.type)) &&
+        info.block_bytes == ggml.type_size(tensor.type);
+    return same_blocks && !ggml.is_empty(&tensor) && ggml.is_contiguous(&tensor) &&
+           lowbit_layout_init(&layout, &settings.cpu, kernel, ggml.nrows(&tensor), tensor.ne[0]) == LOWBIT_OK;
+}
+
+lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
+    lowbit_sizes sizes{};
+    sizes.struct_size = sizeof sizes;
+    must(lowbit_layout_sizes(&layout, batch, &sizes));
+    return sizes;
+}
+
+}  // namespace
+
+size_t Weights::packed_bytes(const Tensor &tensor) {
+    lowbit_layout layout;
+    return lay_out(tensor, layout) ? sizes_of(layout, 0).packed_bytes : 0;
+}
+
+size_t Weights::memory_bytes(const Tensor &tensor) {
+    return std::max(packed_bytes(tensor), ggml.nbytes(&tensor));
+}
+
+bool Weights::refer_to_file(const void *data, size_t offset, size_t bytes) {
+    if (memory || file || offset > 0 || bytes < ggml.nbytes(&tensor)) return false;
+    file = FileRange::behind(data, bytes);
+    return file != nullptr;
+}
+
+void Weights::move_to(char *private_memory) {
+    memory = private_memory;
+    if (file) file->read(memory, 0, ggml.nbytes(&tensor));
+}
+
+void Weights::pack() {
+    if (!lay_out(tensor, layout)) return;
+    const lowbit_sizes sizes = sizes_of(layout, 0);
+    std::vector<char> scratch(sizes.scratch_bytes);
+    must(lowbit_matrix_pack_in_place(&matrix, &layout, memory, sizes.packed_bytes, scratch.data(),
+                                     scratch.size()));
+    spare_bytes = sizes.activation_bytes;
+    token_bytes = sizes_of(layout, 1).activation_bytes - spare_bytes;
+    is_packed = true;
+}
+
+void Weights::write(const void *data, size_t offset, size_t bytes) {
+    file.reset();
+    copies.clear();
+    if (!is_packed) {
+        std::memcpy(memory + offset, data, bytes);
+        return;
+    }
+    const size_t row_bytes = tensor.nb[1];
+    std::vector<char> blocks(row_bytes);
+    for (size_t done = 0; done < bytes;) {
+        const size_t row = (offset + done) / row_bytes, within = (offset + done) % row_bytes,
+                     taken = std::min(bytes - done, row_bytes - within);
+        must(lowbit_matrix_read_row(&matrix, row, blocks.data(), row_bytes));
+        std::memcpy(&blocks[within], static_cast<const char *>(data) + done, taken);
+        must(lowbit_matrix_set_rows(&matrix, row, blocks.data(), row_bytes));
+        done += taken;
+    }
+}
+
+void Weights::read(void *data, size_t offset, size_t bytes) const {
+    if (!memory && file) return file->read(data, offset, bytes);
+    if (!is_packed) {
+        memory ? std::memcpy(data, memory + offset, bytes) : std::memset(data, 0, bytes);
+        return;
+    }
+    const size_t row_bytes = tensor.nb[1];
+    std::vector<char> blocks(row_bytes);
+    for (size_t done = 0; done < bytes;) {
+        const size_t within = (offset + done) % row_bytes, taken = std::min(bytes - done, row_bytes - within);
+        must(lowbit_matrix_read_row(&matrix, (offset + done) / row_bytes, blocks.data(), row_bytes));
+        std::memcpy(static_cast<char *>(data) + done, &blocks[within], taken);
+        done += taken;
+    }
+}
+
+const char *Weights::in_ggml_layout(size_t offset, size_t bytes) {
+    if (memory && !is_packed) return memory + offset;
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (file) return file->map() + offset;
+    std::vector<char> &copy = copies[{offset, bytes}];
+    if (copy.empty()) {
+        if (bytes > SMALL_COPY_BYTES) {
+            say("ggml needs " + mebibytes(bytes) + " MiB of " + tensor.name +
+                " in its own layout, which takes a copy because the model's file is not mapped");
+        }
+        copy.resize(bytes);
+        read(copy.data(), offset, bytes);
+    }
+    return copy.data();
+}
+
+void Weights::note_read_by_ggml(size_t bytes) {
+    if (bytes > SMALL_COPY_BYTES) is_needed_by_ggml.store(true, std::memory_order_relaxed);
+}
+
+}  // namespace lowbit

@@ -1,0 +1,77 @@
+// One tensor in the plug-in's buffer.
+#pragma once
+
+#include <lowbit.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "../abi/ggml.h"
+#include "mapping.h"
+
+namespace lowbit {
+
+class Buffer;
+
+// Sizes in a buffer, and in the work buffer, are multiples of this, so that threads seldom share a cache
+// line.
+constexpr size_t LINE = 64;
+
+// The bytes are in the model's file, in private memory, or both. In memory they start in ggml's layout, and
+// may then be packed where they lie: all rows, those of every expert included, as one matrix.
+class Weights {
+  public:
+    // The bytes that the packed form takes, or 0 if there is none.
+    static size_t packed_bytes(const Tensor &tensor);
+    // Room for either layout.
+    static size_t memory_bytes(const Tensor &tensor);
+
+    Weights(Tensor &tensor, Buffer &buffer, size_t place) : tensor(tensor), buffer(buffer), place(place) {}
+
+    // If this is the first write, is of the whole tensor and comes from a mapped file, notes where it lies
+    // there in place of copying it, and returns true.
+    bool refer_to_file(const void *data, size_t offset, size_t bytes);
+    // Gives it `memory_bytes` of zeros, and reads the file into them.
+    void move_to(char *private_memory);
+    // It must have its memory.
+    void pack();
+
+    // Copy bytes in ggml's layout in and out. To be written, it must have its memory.
+    void write(const void *data, size_t offset, size_t bytes);
+    void read(void *data, size_t offset, size_t bytes) const;
+
+    // Some bytes in ggml's layout, for an operation that ggml computes. They stay there until the next write.
+    // It must have a file or its memory.
+    const char *in_ggml_layout(size_t offset, size_t bytes);
+
+    // Notes before the weights are packed that ggml will read so many of their bytes.
+    void note_read_by_ggml(size_t bytes);
+
+    size_t activation_bytes(size_t batch) const { return round_up(spare_bytes + batch * token_bytes, LINE); }
+
+    Tensor &tensor;
+    Buffer &buffer;
+    // Where ggml has put it in the buffer.
+    const size_t place;
+    std::unique_ptr<FileRange> file;
+    char *memory = nullptr;
+    // Whether ggml reads so much of it that a packed form would be a second copy.
+    std::atomic<bool> is_needed_by_ggml{false};
+    // Whether a graph has been seen to multiply by it.
+    std::atomic<bool> is_multiplied{false};
+
+    bool is_packed = false;
+    lowbit_layout layout{};
+    lowbit_matrix matrix{};
+    size_t token_bytes = 0;
+
+  private:
+    size_t spare_bytes = 0;
+    std::mutex mutex;
+    // Parts of packed weights that have no file, in ggml's layout, by their offset and their size.
+    std::map<std::pair<size_t, size_t>, std::vector<char>> copies;
+};
+
+}  // namespace lowbit
