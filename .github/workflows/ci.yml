@@ -5,6 +5,8 @@ on:
     branches: [main]
     tags: ["v*"]
   pull_request:
+  schedule:
+    - cron: "17 4 * * 1"
 
 permissions:
   contents: read
@@ -35,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, fit, install, lto, musl, oldest-rust]
+        check: [candle, fit, install, llama, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -44,7 +46,68 @@ jobs:
           # cargo cannot fetch from a shallow clone.
           fetch-depth: 0
       - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - if: matrix.check == 'llama'
+        uses: mamba-org/setup-micromamba@v2
       - run: ci/extra/${{ matrix.check }}
+
+  # Once a week, to learn of a change in ggml before users do.
+  upstream:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - name: Check the plug-in in the newest llama.cpp
+        run: |
+          git clone --depth 1 https://github.com/ggml-org/llama.cpp "$RUNNER_TEMP/llama.cpp"
+          cmake -S "$RUNNER_TEMP/llama.cpp" -B "$RUNNER_TEMP/build" -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF
+          ci/extra/llama "$RUNNER_TEMP/llama.cpp" "$RUNNER_TEMP/build"
+
+  # The plug-in and its launcher, for releases. An older system gives files that more systems can load.
+  plugin:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { runner: ubuntu-22.04, name: x86_64-linux }
+          - { runner: ubuntu-22.04-arm, name: aarch64-linux }
+          - { runner: macos-15, name: aarch64-macos }
+          - { runner: ubuntu-24.04, name: aarch64-android }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    env:
+      NAME: ${{ matrix.name }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - name: Build for Android
+        if: matrix.name == 'aarch64-android'
+        run: |
+          rustup target add aarch64-linux-android
+          kernels/ggml/install dist -DCMAKE_TOOLCHAIN_FILE="$ANDROID_NDK_HOME/build/cmake/android.toolchain.cmake" \
+            -DANDROID_ABI=arm64-v8a -DANDROID_PLATFORM=24 -DLOWBIT_RUST_TARGET=aarch64-linux-android
+      - uses: actions/setup-python@v6
+        if: matrix.name != 'aarch64-android'
+        with:
+          python-version: "3.12"
+      - name: Build, and run the pinned llama.cpp through the launcher
+        if: matrix.name != 'aarch64-android'
+        shell: bash
+        run: |
+          kernels/ggml/install dist
+          plugin=$(kernels/ggml/build)
+          cargo run --locked -p lowbit-harness --example tiny_models -- "$RUNNER_TEMP"
+          dist/bin/with-lowbit "${plugin%/lowbit/*}/bin/llama-completion" -m "$RUNNER_TEMP/scripted.gguf" \
+            --device none -no-cnv --temp 0 -n 8 -p '<|start|>' 2>&1 </dev/null | tee said
+          grep -a 'lowbit: .* takes 9' said
+          grep -a 'Olé!' said
+      - run: tar -czf "lowbit-plugin-$NAME.tar.gz" LICENSE-* -C dist bin lib
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lowbit-plugin-${{ matrix.name }}
+          path: lowbit-plugin-*.tar.gz
+          if-no-files-found: error
 
   # The only place where detection on Apple's systems and on Windows is run.
   vectors:
@@ -103,7 +166,7 @@ jobs:
 
   release:
     if: github.ref_type == 'tag'
-    needs: [test, extra, vectors, old-bash, binaries]
+    needs: [test, extra, vectors, old-bash, binaries, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -32,14 +32,23 @@ int main(int count, char **arguments) {
 
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     std::vector<float> logits;
-    for (const int batch : {20, 1}) {
-        std::vector<llama_token> tokens(batch);
-        for (int index = 0; index < batch; index++) tokens[index] = (7 * index + 3) % vocabulary;
-        const bool is_done = llama_decode(context, llama_batch_get_one(tokens.data(), batch)) == 0;
+    llama_batch_ext *batch = llama_batch_ext_init(context);
+    llama_pos position = 0;
+    for (const int tokens : {20, 1}) {
+        llama_batch_ext_clear(batch);
+        for (int index = 0; index < tokens; index++, position++) {
+            // Some models have a position on each of four axes.
+            const llama_pos axes[] = {position, position, position, 0};
+            llama_batch_ext_add_token(batch, 0, (7 * position + 3) % vocabulary);
+            llama_batch_ext_set_pos(batch, index, axes);
+        }
+        llama_batch_ext_set_output_logits(batch, tokens - 1, true);
+        const bool is_done = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
         const float *last = is_done ? llama_get_logits_ith(context, -1) : nullptr;
         if (!last) return 1;
         logits.insert(logits.end(), last, last + vocabulary);
     }
+    llama_batch_ext_free(batch);
     llama_free(context);
     llama_model_free(model);
 

@@ -1,4 +1,4 @@
-// Runs ggml's CPU backend on the lowbit kernels, for a program that links the `ggml-lowbit` CMake target.
+// Runs ggml's CPU backend on the lowbit kernels, for a program that links the plug-in or loads it itself.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 #pragma once
 
@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-// Call this before the first model is loaded. Returns whether lowbit is in use; if not, ggml's log says
+// Call this before the first model is loaded. Returns whether lowbit is in use; if not, a line says
 // why, and ggml runs as it would have. Later calls change nothing and give the same answer.
 bool ggml_lowbit_init(void);
 
