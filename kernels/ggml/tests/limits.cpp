@@ -18,7 +18,7 @@ using Files = std::vector<std::pair<const char *, std::string>>;
 std::string in_bytes(uint64_t mebibytes) { return std::to_string(mebibytes << 20) + "\n"; }
 
 // In MiB, on a machine with 1,000 available, for a process that has touched all its memory.
-uint64_t room_with(const Files &changes) {
+uint64_t room_with(const Files &changes, uint64_t locked = 0) {
     char root[] = "/tmp/lowbit-limits.XXXXXX";
     CHECK(mkdtemp(root) != nullptr);
     Files files = {{"/proc/meminfo", "MemTotal: 9000000 kB\nMemAvailable: 1024000 kB\n"},
@@ -29,7 +29,7 @@ uint64_t room_with(const Files &changes) {
         std::filesystem::create_directories(path.parent_path());
         std::ofstream(path) << text;
     }
-    const uint64_t room = lowbit::room_for_weights(root);
+    const uint64_t room = lowbit::room_for_weights(locked << 20, root);
     std::filesystem::remove_all(root);
     return room >> 20;
 }
@@ -38,6 +38,7 @@ uint64_t room_with(const Files &changes) {
 
 void test_memory_limits() {
     CHECK(room_with({}) == 750);
+    CHECK(room_with({}, 3000) == 3000);
     // A graph of 200 MiB that has not run yet, and then a reservation that never will be touched.
     CHECK(room_with({{"/proc/self/status", "VmData: 307200 kB\nRssAnon: 102400 kB\n"}}) == 600);
     CHECK(room_with({{"/proc/self/status", "VmData: 99999999 kB\nRssAnon: 102400 kB\n"}}) == 375);

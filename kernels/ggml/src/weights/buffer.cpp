@@ -44,10 +44,10 @@ bool Buffer::is_worth_packing(const Weights &it) const {
 }
 
 // Those in the file that are to be packed. Dense weights come before experts, as every token reads them.
-std::vector<Weights *> Buffer::within_budget() {
+std::vector<Weights *> Buffer::within_budget(uint64_t locked) {
     uint64_t left = settings.max_bytes
                         ? *settings.max_bytes - std::min<uint64_t>(*settings.max_bytes, packed_by_all)
-                        : room_for_weights();
+                        : room_for_weights(locked);
     std::vector<Weights *> chosen;
     for (const bool dense : {true, false}) {
         for (Weights &it : weights) {
@@ -60,11 +60,11 @@ std::vector<Weights *> Buffer::within_budget() {
     return chosen;
 }
 
-void Buffer::pack_weights() {
+void Buffer::pack_weights(uint64_t locked) {
     for (Weights &it : weights) {
         if (!it.file) make_private(it);
     }
-    std::vector<Weights *> chosen = within_budget();
+    std::vector<Weights *> chosen = within_budget(locked);
     size_t bytes = 0;
     for (const Weights *it : chosen) bytes += room_of(*it);
     char *next = bytes > 0 ? from_file.emplace(bytes).commit(0, bytes) : nullptr;
@@ -125,10 +125,10 @@ void Buffer::settle() {
     std::call_once(settled, [this] {
         const std::lock_guard<std::mutex> lock(settling);
         // llama.cpp does not tell a buffer that it is to be locked, but it has then locked its own.
-        const bool is_to_be_locked = offers && locked_bytes() > offers->locked_before;
-        pack_weights();
+        const uint64_t now = locked_bytes(), locked = offers ? now - std::min(now, offers->locked_before) : 0;
+        pack_weights(locked);
         if (offers) announce();
-        if (is_to_be_locked) lock_weights();
+        if (locked > 0) lock_weights();
     });
 }
 

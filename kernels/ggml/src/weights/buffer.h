@@ -31,8 +31,9 @@ class Buffer {
   private:
     bool is_only_looked_up(const Weights &it) const;
     bool is_worth_packing(const Weights &it) const;
-    std::vector<Weights *> within_budget();
-    void pack_weights();
+    // `locked` is what the loader has locked.
+    std::vector<Weights *> within_budget(uint64_t locked);
+    void pack_weights(uint64_t locked);
     void lock_weights();
     void announce() const;
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #ifdef __APPLE__
-#include <mach/mach.h>
+#include "apple.h"
 #endif
 
 #include <algorithm>
@@ -56,19 +56,11 @@ void FileRange::leave_loader(const Mappings &now) const {
 
 // A mapping that can never be made writable is a shared one of a file that was opened for reading.
 Mappings::Mappings() {
-    vm_size_t size = 0;
-    for (vm_address_t address = 0;; address += size) {
-        vm_region_basic_info_data_64_t region;
-        mach_msg_type_number_t count = VM_REGION_BASIC_INFO_COUNT_64;
-        mach_port_t unused;
-        if (vm_region_64(mach_task_self(), &address, &size, VM_REGION_BASIC_INFO_64,
-                         reinterpret_cast<vm_region_info_t>(&region), &count, &unused) != KERN_SUCCESS) {
-            return;
-        }
-        if (region.protection != VM_PROT_READ || (region.max_protection & VM_PROT_WRITE) != 0) continue;
-        if (list.empty() || list.back().end != address) list.push_back({address, address, 0, 0, ""});
+    each_region([this](uintptr_t start, size_t size, const auto &region) {
+        if (region.protection != VM_PROT_READ || (region.max_protection & VM_PROT_WRITE) != 0) return;
+        if (list.empty() || list.back().end != start) list.push_back({start, start, 0, 0, ""});
         list.back().end += size;
-    }
+    });
 }
 
 // These systems can map the same pages again without the file.

@@ -5,7 +5,8 @@
 #include <unistd.h>
 #ifdef __APPLE__
 #include <TargetConditionals.h>
-#include <mach/mach.h>
+
+#include "apple.h"
 #if TARGET_OS_IPHONE
 #include <os/proc.h>
 #endif
@@ -107,7 +108,7 @@ uint64_t share_of_limit(uint64_t limit, uint64_t used) {
 #ifdef __APPLE__
 
 // These systems enforce no resource limit on memory, and compress what is not in use.
-uint64_t room_for_weights(const std::string &) {
+uint64_t room_for_weights(uint64_t, const std::string &) {
 #if TARGET_OS_IPHONE
     // An app is ended at a limit of its own. Outside an app this is zero.
     if (const size_t left = os_proc_available_memory()) return share_of_memory(left);
@@ -120,29 +121,21 @@ uint64_t room_for_weights(const std::string &) {
 
 uint64_t locked_bytes() {
     uint64_t total = 0;
-    vm_size_t size = 0;
-    for (vm_address_t address = 0;; address += size) {
-        vm_region_basic_info_data_64_t region;
-        mach_msg_type_number_t count = VM_REGION_BASIC_INFO_COUNT_64;
-        mach_port_t unused;
-        if (vm_region_64(mach_task_self(), &address, &size, VM_REGION_BASIC_INFO_64,
-                         reinterpret_cast<vm_region_info_t>(&region), &count, &unused) != KERN_SUCCESS) {
-            return total;
-        }
-        if (region.user_wired_count > 0) total += size;
-    }
+    each_region(
+        [&](uintptr_t, size_t size, const auto &region) { total += region.user_wired_count > 0 ? size : 0; });
+    return total;
 }
 
 #else
 
-uint64_t room_for_weights(const std::string &root) {
+uint64_t room_for_weights(uint64_t locked, const std::string &root) {
     const uint64_t data = status_bytes(root, "VmData:");
     const auto available = number_in(root + "/proc/meminfo", "MemAvailable:");
     const uint64_t free = std::min(available ? *available * 1024 : physical_bytes(), left_in_cgroups(root));
     // The graph has its addresses but no pages yet. Some programs reserve far more than they will ever touch.
     const uint64_t untouched = less(data, status_bytes(root, "RssAnon:") + status_bytes(root, "VmSwap:"));
     const uint64_t addresses = std::min(limit_on(RLIMIT_AS), sizeof(void *) == 4 ? 3072 * MIB : UNLIMITED);
-    return std::min({share_of_memory(free - std::min(untouched, free / 2)),
+    return std::min({share_of_memory(locked + free - std::min(untouched, free / 2)),
                      share_of_limit(limit_on(RLIMIT_DATA), data),
                      share_of_limit(addresses, mapped_bytes(root))});
 }

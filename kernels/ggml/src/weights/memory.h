@@ -8,8 +8,9 @@
 namespace lowbit {
 
 // The bytes of weights that may be moved from their file to private memory, now that the program has
-// allocated its cache and its graph. `root` is where /proc and /sys are found.
-uint64_t room_for_weights(const std::string &root = "");
+// allocated its cache and its graph. `locked` bytes of that file are locked, and become free as they are
+// packed. `root` is where /proc and /sys are found.
+uint64_t room_for_weights(uint64_t locked, const std::string &root = "");
 
 // Whether a second mapping of a model's file might exhaust the address space.
 bool is_address_space_scarce();
