@@ -90,7 +90,25 @@ void add_shapes(std::vector<Case> &cases) {
     }
     add("a stacked lookup", By::LOWBIT_EXACTLY, [](Graph &graph) { return lookup(graph, TYPE, 2); });
 
-    add("a view of rows", By::GGML, [](Graph &graph) {
+    add("a view of whole rows", By::LOWBIT, [](Graph &graph) {
+        ggml_tensor *all = graph.weights(TYPE, COLS, ROWS);
+        ggml_tensor *some = ggml_view_2d(graph.context(), all, COLS, 37, all->nb[1], 3 * all->nb[1]);
+        return ggml_mul_mat(graph.context(), some, graph.input(COLS, 2));
+    });
+    add("a matrix reshaped to a stack", By::LOWBIT, [](Graph &graph) {
+        ggml_tensor *stack = ggml_reshape_4d(graph.context(), graph.weights(TYPE, COLS, ROWS), COLS, 7, 5, 2);
+        return ggml_mul_mat(graph.context(), stack, graph.input(COLS, 2, 5, 2));
+    });
+    add("the second half of each expert", By::LOWBIT, [](Graph &graph) {
+        ggml_tensor *all = graph.weights(TYPE, 256, 66, EXPERTS);
+        ggml_tensor *halves =
+            ggml_view_3d(graph.context(), all, 256, 33, EXPERTS, all->nb[1], all->nb[2], 33 * all->nb[1]);
+        const std::vector<int32_t> ids = {4, 0, 2, 4};
+        return ggml_mul_mat_id(
+            graph.context(), halves, graph.input(256, 1, 2),
+            graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_I32, 2, 2), bytes_of(ids)));
+    });
+    add("a view of parts of rows", By::GGML, [](Graph &graph) {
         ggml_tensor *all = graph.weights(TYPE, COLS, ROWS);
         ggml_tensor *some = ggml_view_2d(graph.context(), all, 256, 9, 2 * all->nb[1], 3 * all->nb[1]);
         return ggml_mul_mat(graph.context(), some, graph.input(256, 2));

@@ -60,17 +60,24 @@ void weigh(ggml_backend_buffer_type_t type, bool mapped) {
     offer_a_large_model(model);
     model.load(mapped);
     model.run();
-    // A later graph views most of a packed matrix.
-    if (mapped) {
+    // Later graphs view most rows of a matrix, and its two halves, which only ggml can multiply.
+    for (const char *name : {"a", "b", "c", "d"}) {
         Graph graph;
-        ggml_tensor *all = model.weights["a"];
-        ggml_tensor *most = ggml_view_2d(graph.context(), all, 1024, 8185, all->nb[1], 7 * all->nb[1]);
-        ggml_tensor *input = graph.input(1024);
-        ggml_tensor *viewed = ggml_mul_mat(graph.context(), most, input),
-                    *whole = ggml_mul_mat(graph.context(), all, input);
+        ggml_context *context = graph.context();
+        ggml_tensor *all = model.weights[name], *input = graph.input(1024);
+        ggml_tensor *whole = ggml_mul_mat(context, all, input);
+        ggml_tensor *rows =
+            ggml_mul_mat(context, ggml_view_2d(context, all, 1024, 8185, all->nb[1], 7 * all->nb[1]), input);
+        const auto half = [&](size_t index) {
+            return ggml_mul_mat(context,
+                                ggml_view_2d(context, all, 512, 8192, all->nb[1], index * all->nb[1] / 2),
+                                ggml_view_1d(context, input, 512, index * input->nb[1] / 2));
+        };
+        ggml_tensor *halves = ggml_add(context, half(0), half(1));
         graph.load(type);
-        const Floats rows = compute(whole);
-        CHECK(error_of(compute(viewed), Floats(rows.begin() + 7, rows.end())) <= MAX_ERROR);
+        const Floats expected = compute(whole);
+        CHECK(compute(rows) == Floats(expected.begin() + 7, expected.end()));
+        if (mapped && name[0] == 'a') CHECK(error_of(compute(halves), expected) <= MAX_ERROR);
     }
     const auto added = [](int64_t bytes) {
         return 17 * std::lround(static_cast<double>(bytes) / (17 * MIB) - 0.2);

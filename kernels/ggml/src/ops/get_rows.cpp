@@ -12,15 +12,15 @@ bool takes_lookup(const Tensor &op) {
 
 void look_up(const Tensor &op, const Thread &thread) {
     const Tensor &table = *op.src[0], &ids = *op.src[1];
-    const lowbit_matrix &matrix = weights_under(&table)->matrix;
+    const Weights &weights = *weights_under(&table);
     const size_t count = ggml.nelements(&ids), across = ids.ne[0], down = ids.ne[1];
     for (size_t index = count * thread.index / thread.count;
          index < count * (thread.index + 1) / thread.count; index++) {
         const size_t i0 = index % across, i1 = index / across % down, i2 = index / across / down;
         const int32_t id = *at<int32_t>(ids, i0, i1, i2);
         if (id < 0 || id >= table.ne[1]) fail(std::string(table.name) + " has no row " + std::to_string(id));
-        const size_t row = (i2 * table.ne[2] + i1) * table.ne[1] + id;
-        must(lowbit_matrix_dequantize_row(&matrix, row, at<float>(op, 0, i0, i1, i2), table.ne[0]));
+        const lowbit_matrix matrix = weights.matrix_of(table, i1, i2);
+        must(lowbit_matrix_dequantize_row(&matrix, id, at<float>(op, 0, i0, i1, i2), table.ne[0]));
     }
 }
 

@@ -68,8 +68,9 @@ void multiply_by_tokens(const Plane &plane, const Thread &thread) {
 }
 
 void multiply(const Plane &plane, const Thread &thread) {
-    const Tensor &weights = plane.weights.tensor;
-    if (thread.count == 1 || (plane.batch == 1 && weights.nb[2] < SMALL_BYTES * thread.count)) {
+    const Tensor &weights = *plane.op.src[0];
+    if (thread.count == 1 ||
+        (plane.batch == 1 && weights.ne[1] * weights.nb[1] < SMALL_BYTES * thread.count)) {
         multiply_apart(plane, thread);
     } else if (plane.batch < LEAST_BAND * thread.count) {
         multiply_by_rows(plane, thread);
@@ -100,9 +101,9 @@ void run_product(const Tensor &op, const Thread &thread) {
     const Tensor &stack = *op.src[0], &input = *op.src[1];
     const Weights &weights = *weights_under(&stack);
     if (is_one_plane(op)) {
-        return multiply(
-            {weights, weights.matrix, op, at<float>(input, 0), static_cast<size_t>(ggml.nrows(&op)), 0},
-            thread);
+        return multiply({weights, weights.matrix_of(stack), op, at<float>(input, 0),
+                         static_cast<size_t>(ggml.nrows(&op)), 0},
+                        thread);
     }
     const size_t batch = op.ne[1];
     for (int64_t plane = 0; plane < op.ne[2] * op.ne[3]; plane++) {
@@ -110,7 +111,7 @@ void run_product(const Tensor &op, const Thread &thread) {
         if (plane > 0) thread.barrier();
         const int64_t i2 = plane % op.ne[2], i3 = plane / op.ne[2];
         const lowbit_matrix matrix =
-            matrix_of(weights, i3 / (op.ne[3] / stack.ne[3]) * stack.ne[2] + i2 / (op.ne[2] / stack.ne[2]));
+            weights.matrix_of(stack, i2 / (op.ne[2] / stack.ne[2]), i3 / (op.ne[3] / stack.ne[3]));
         multiply(
             {weights, matrix, op, at<float>(input, 0, 0, i2, i3), batch, static_cast<size_t>(plane) * batch},
             thread);

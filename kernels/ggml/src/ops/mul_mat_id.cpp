@@ -95,7 +95,7 @@ void multiply_one_token(const Tensor &op, const Thread &thread, char *buffer) {
             must(lowbit_prepare_part(&activations, &weights.layout, &token, buffer, buffer_bytes(op), 0, 1));
             prepared = row;
         }
-        const lowbit_matrix matrix = matrix_of(weights, expert);
+        const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
         const lowbit_outputs outputs = outputs_of(op, slot);
         must(lowbit_mul_into(&matrix, &activations, &outputs, part, parts));
     }
@@ -113,7 +113,7 @@ void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
         const size_t expert = item / parts, first = routes.starts[expert],
                      batch = routes.starts[expert + 1] - first;
         if (batch == 0) return;
-        const lowbit_matrix matrix = matrix_of(weights, expert);
+        const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
         const lowbit_tokens tokens =
             tokens_of(input, at<float>(input, 0), input_stride(input), batch, routes.input_rows + first);
         const lowbit_outputs outputs = outputs_of(op, 0, routes.output_rows + first);

@@ -13,7 +13,8 @@ const Operator *operator_on_weights(const Tensor &op) {
                             : kind == Op::MUL_MAT_ID ? &mul_mat_id
                             : kind == Op::GET_ROWS   ? &get_rows
                                                      : nullptr;
-    return found && !op.src[0]->view_src && weights_under(op.src[0]) && found->takes(op) ? found : nullptr;
+    const Weights *weights = found ? weights_under(op.src[0]) : nullptr;
+    return weights && weights->has_matrices_of(*op.src[0]) && found->takes(op) ? found : nullptr;
 }
 
 const Operator *operator_for(const Tensor &op) {

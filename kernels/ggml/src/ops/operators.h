@@ -46,7 +46,7 @@ struct Operator {
     void (*run)(const Tensor &op, const Thread &thread);
 };
 
-// The first source of these is a whole tensor of packed weights.
+// The first source of these is packed weights, or a view of whole rows of them.
 extern const Operator mul_mat, mul_mat_id, get_rows;
 extern const Operator flash_attention;
 

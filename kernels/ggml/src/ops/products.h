@@ -34,12 +34,4 @@ inline lowbit_outputs outputs_of(const Tensor &op, size_t first, const uint32_t 
     return {sizeof(lowbit_outputs), at<float>(op, 0, first), left, stride, listed};
 }
 
-// One of the matrices that are stacked in the weights.
-inline lowbit_matrix matrix_of(const Weights &weights, size_t index) {
-    lowbit_matrix slice;
-    const size_t rows = weights.tensor.ne[1];
-    must(lowbit_matrix_slice(&slice, &weights.matrix, index * rows, rows));
-    return slice;
-}
-
 }  // namespace lowbit

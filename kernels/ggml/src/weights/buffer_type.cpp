@@ -24,7 +24,10 @@ int init_tensor(BackendBuffer *buffer, Tensor *tensor) {
         tensor->extra =
             &owner.weights.emplace_back(*tensor, owner, reinterpret_cast<uintptr_t>(tensor->data) - BASE);
     } else if (Weights *weights = weights_under(tensor)) {
-        weights->note_read_by_ggml(ggml.nbytes(tensor));
+        // It is not known yet which operation reads the view. If lowbit cannot take that after all, ggml can
+        // read the file, where there is one.
+        if (!weights->file || !weights->has_matrices_of(*tensor))
+            weights->note_read_by_ggml(ggml.nbytes(tensor));
     }
     return STATUS_SUCCESS;
 }

@@ -117,6 +117,21 @@ const char *Weights::in_ggml_layout(size_t offset, size_t bytes) {
     return copy.data();
 }
 
+bool Weights::has_matrices_of(const Tensor &part) const {
+    if (&part == &tensor) return true;
+    const size_t row_bytes = tensor.nb[1];
+    return part.type == tensor.type && part.ne[0] == tensor.ne[0] && part.nb[0] == tensor.nb[0] &&
+           part.nb[1] == row_bytes && part.view_offs % row_bytes == 0 && part.nb[2] % row_bytes == 0 &&
+           part.nb[3] % row_bytes == 0;
+}
+
+lowbit_matrix Weights::matrix_of(const Tensor &part, size_t i2, size_t i3) const {
+    lowbit_matrix slice;
+    const size_t offset = part.view_offs + i2 * part.nb[2] + i3 * part.nb[3];
+    must(lowbit_matrix_slice(&slice, &matrix, offset / tensor.nb[1], part.ne[1]));
+    return slice;
+}
+
 void Weights::note_read_by_ggml(size_t bytes) {
     if (bytes > SMALL_COPY_BYTES) is_needed_by_ggml.store(true, std::memory_order_relaxed);
 }

@@ -46,6 +46,11 @@ class Weights {
     // It must have a file or its memory.
     const char *in_ggml_layout(size_t offset, size_t bytes);
 
+    // Whether `part`, which is the tensor or a view of it, is matrices of neighbouring whole rows.
+    bool has_matrices_of(const Tensor &part) const;
+    // One of those matrices. The weights must be packed.
+    lowbit_matrix matrix_of(const Tensor &part, size_t i2 = 0, size_t i3 = 0) const;
+
     // Notes before the weights are packed that ggml will read so many of their bytes.
     void note_read_by_ggml(size_t bytes);
 
@@ -64,10 +69,10 @@ class Weights {
 
     bool is_packed = false;
     lowbit_layout layout{};
-    lowbit_matrix matrix{};
     size_t token_bytes = 0;
 
   private:
+    lowbit_matrix matrix{};
     size_t spare_bytes = 0;
     std::mutex mutex;
     // Parts of packed weights that have no file, in ggml's layout, by their offset and their size.
