@@ -38,7 +38,7 @@ uint64_t room_with(const Files &changes, uint64_t locked = 0) {
 
 void test_memory_limits() {
     CHECK(room_with({}) == 750);
-    CHECK(room_with({}, 3000) == 3000);
+    CHECK(room_with({}, 200) == 900);
     // A graph of 200 MiB that has not run yet, and then a reservation that never will be touched.
     CHECK(room_with({{"/proc/self/status", "VmData: 307200 kB\nRssAnon: 102400 kB\n"}}) == 600);
     CHECK(room_with({{"/proc/self/status", "VmData: 99999999 kB\nRssAnon: 102400 kB\n"}}) == 375);
