@@ -25,7 +25,8 @@ pub enum Element {
     Q5_0,
     /// As for `Q4_0`.
     Iq4Nl,
-    /// It gives the bits of an f16 cache that holds its values, rounded to nearest.
+    /// It gives the bits of an f16 cache that holds its values, rounded to nearest with ties away from
+    /// zero.
     Q4_1,
     /// As for `Q4_1`.
     Q5_1,

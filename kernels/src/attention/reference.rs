@@ -257,7 +257,8 @@ fn floats(element: Element, row: &[u8]) -> impl Iterator<Item = f32> {
         _ => {
             let value =
                 f16_at(block, 0) * f32::from(quant(element, block, column)) + f16_at(block, 2);
-            f16::from_f32_const(value).to_f32_const()
+            // With its lowest bit set, a value that was halfway between two f16 rounds away from zero.
+            f16::from_f32_const(f32::from_bits(value.to_bits() | 1)).to_f32_const()
         }
     })
 }

@@ -45,8 +45,12 @@ impl Rows for Stored<Guard> {
                 values
             }
         };
-        if ty.behaves_as == Element::F16 {
-            values.iter_mut().for_each(|value| *value = half::f16::from_f32(*value).to_f32());
+        if matches!(self.element, Element::Q4_1 | Element::Q5_1) {
+            // Ties go away from zero.
+            let nudged = |value: f32| f32::from_bits(value.to_bits() | 1);
+            values
+                .iter_mut()
+                .for_each(|value| *value = half::f16::from_f32(nudged(*value)).to_f32());
         }
         values.into_iter()
     }

@@ -175,7 +175,7 @@ static void attending(void) {
      lowbit_attention_run(&attention, &inputs, output, HEAD, buffer, bytes, 0, 1, NULL))
     REFUSED(POINTER, "keys", ATTEND(inputs.keys.data = NULL));
     REFUSED(SIZE, "values", ATTEND(inputs.values.data_bytes--));
-    REFUSED(UNSUPPORTED, "cache type", ATTEND(inputs.keys.ggml_type = 2));
+    REFUSED(UNSUPPORTED, "cache type", ATTEND(inputs.keys.ggml_type = 12));
     const size_t ranges[] = {0, 2, 2};
     const uint16_t zeros[2] = {0};
     REFUSED(SIZE, "even", ATTEND((inputs.visible = LOWBIT_VISIBLE_RANGES, inputs.ranges = ranges, inputs.ranges_len = 3)));
@@ -193,7 +193,11 @@ static void attending(void) {
     CHECK(output[0] == 0);
     OK(ATTEND(inputs.positions = 1));
     CHECK(output[HEAD - 1] == 1);
-    REFUSED(SIZE, "struct_size", ATTEND(inputs.struct_size--));
+    REFUSED(SIZE, "struct_size", ATTEND(inputs.struct_size = offsetof(lowbit_attention_inputs, rows) - 1));
+    // The rows may be left out of the struct, and are then not read.
+    const int32_t beyond[] = {0, 2};
+    REFUSED(SIZE, "keys", ATTEND((inputs.rows = beyond, inputs.rows_len = 2)));
+    OK(ATTEND((inputs.rows = beyond, inputs.struct_size = offsetof(lowbit_attention_inputs, rows))));
 
     uint16_t halves[32];
     REFUSED(SIZE, "data", lowbit_cache_write(&cpu, LOWBIT_TYPE_F16, ones, 32, halves, 63));

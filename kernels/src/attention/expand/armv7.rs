@@ -86,6 +86,9 @@ impl Steps for Armv7 {
                 .irp four, q8, q9, q10, q11, q12, q13, q14, q15
                     vadd.f32 \\four, \\four, q1
                 .endr
+                .irp four, q8, q9, q10, q11, q12, q13, q14, q15
+                    vorr.i32 \\four, #1
+                .endr
                 vstmia {values}, {{d16-d31}}"],
                 quants = in(reg) quants.as_ptr(),
                 scale = in(reg) scale,

@@ -34,7 +34,8 @@ trait Steps: Token {
     /// Each quant is `table[nibble]`, plus 16 if its bit of `fifth_bits` is set.
     fn quants(self, nibbles: &[u8; 16], fifth_bits: Option<u32>, table: &[i8; 16]) -> Quants;
     /// Writes `scale × quant + min` as f16. The product is exact in f32. The sum is rounded to f32, and
-    /// then to f16.
+    /// gets its lowest bit set before it is rounded to f16. That sends ties away from zero, whatever the
+    /// conversion would do with them: Bochs, which tests the `avx512` tier, does not round them to even.
     fn scaled(self, quants: &Quants, scale: u16, min: u16, halves: &mut [u8; 2 * Q8_0_LEN]);
     fn bf16_to_f32(self, from: &[u8; 2 * CHUNK], to: &mut [u8; 4 * CHUNK]);
     fn e4m3_to_f16(self, from: &[u8; CHUNK], to: &mut [u8; 2 * CHUNK]);

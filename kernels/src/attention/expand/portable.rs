@@ -32,6 +32,7 @@ impl<S: Lookup> Steps for S {
         let (scale, min) = (self.load_halves(&[scale; CHUNK]), self.load_halves(&[min; CHUNK]));
         for (quants, halves) in quants.as_chunks().0.iter().zip(halves.as_chunks_mut::<32>().0) {
             let values = min.add_exact_product(scale, self.load_bytes(quants));
+            let values = values.or_bits(values.all_bits(1));
             // SAFETY: there are two bytes for each lane, and the store needs no alignment.
             unsafe { values.store_f16(halves.as_mut_ptr().cast()) };
         }
