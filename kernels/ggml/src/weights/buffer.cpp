@@ -124,7 +124,8 @@ void Buffer::announce() const {
 void Buffer::settle() {
     std::call_once(settled, [this] {
         const std::lock_guard<std::mutex> lock(settling);
-        // llama.cpp does not tell a buffer that it is to be locked, but it has then locked its own.
+        // llama.cpp locks only host buffers, and tells ours nothing. So the sign that the user asked for
+        // mlock is that the process's locked memory has grown since the load began.
         const uint64_t now = locked_bytes(), locked = offers ? now - std::min(now, offers->locked_before) : 0;
         pack_weights(locked);
         if (offers) announce();

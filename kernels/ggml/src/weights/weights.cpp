@@ -9,7 +9,8 @@
 namespace lowbit {
 namespace {
 
-// A copy of a row or two is no second copy of a tensor.
+// If ggml needs no more than this of a tensor, such as one row, the tensor is still packed and that part is
+// copied for it without a message.
 constexpr size_t SMALL_COPY_BYTES = 256 << 10;
 
 bool lay_out(const Tensor &tensor, lowbit_layout &layout) {
@@ -31,6 +32,25 @@ lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
     sizes.struct_size = sizeof sizes;
     must(lowbit_layout_sizes(&layout, batch, &sizes));
     return sizes;
+}
+
+// The part of a range of bytes that lies in one row.
+struct Piece {
+    size_t row, offset_in_row, offset_in_range, bytes;
+};
+
+// Calls `visit(piece, blocks)` for each row that the range touches, with that row in ggml's layout.
+template <class Visit>
+void unpack_rows(const lowbit_matrix &matrix, size_t row_bytes, size_t offset, size_t bytes, Visit visit) {
+    std::vector<char> blocks(row_bytes);
+    for (size_t done = 0; done < bytes;) {
+        const size_t within = (offset + done) % row_bytes;
+        const Piece piece{(offset + done) / row_bytes, within, done,
+                          std::min(bytes - done, row_bytes - within)};
+        must(lowbit_matrix_read_row(&matrix, piece.row, blocks.data(), row_bytes));
+        visit(piece, blocks.data());
+        done += piece.bytes;
+    }
 }
 
 }  // namespace
@@ -73,31 +93,26 @@ void Weights::write(const void *data, size_t offset, size_t bytes) {
         std::memcpy(memory + offset, data, bytes);
         return;
     }
-    const size_t row_bytes = tensor.nb[1];
-    std::vector<char> blocks(row_bytes);
-    for (size_t done = 0; done < bytes;) {
-        const size_t row = (offset + done) / row_bytes, within = (offset + done) % row_bytes,
-                     taken = std::min(bytes - done, row_bytes - within);
-        must(lowbit_matrix_read_row(&matrix, row, blocks.data(), row_bytes));
-        std::memcpy(&blocks[within], static_cast<const char *>(data) + done, taken);
-        must(lowbit_matrix_set_rows(&matrix, row, blocks.data(), row_bytes));
-        done += taken;
-    }
+    unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const Piece &piece, char *blocks) {
+        std::memcpy(blocks + piece.offset_in_row, static_cast<const char *>(data) + piece.offset_in_range,
+                    piece.bytes);
+        must(lowbit_matrix_set_rows(&matrix, piece.row, blocks, tensor.nb[1]));
+    });
 }
 
 void Weights::read(void *data, size_t offset, size_t bytes) const {
-    if (!memory && file) return file->read(data, offset, bytes);
-    if (!is_packed) {
-        memory ? std::memcpy(data, memory + offset, bytes) : std::memset(data, 0, bytes);
-        return;
-    }
-    const size_t row_bytes = tensor.nb[1];
-    std::vector<char> blocks(row_bytes);
-    for (size_t done = 0; done < bytes;) {
-        const size_t within = (offset + done) % row_bytes, taken = std::min(bytes - done, row_bytes - within);
-        must(lowbit_matrix_read_row(&matrix, (offset + done) / row_bytes, blocks.data(), row_bytes));
-        std::memcpy(static_cast<char *>(data) + done, &blocks[within], taken);
-        done += taken;
+    if (is_packed) {
+        unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const Piece &piece, const char *blocks) {
+            std::memcpy(static_cast<char *>(data) + piece.offset_in_range, blocks + piece.offset_in_row,
+                        piece.bytes);
+        });
+    } else if (memory) {
+        std::memcpy(data, memory + offset, bytes);
+    } else if (file) {
+        file->read(data, offset, bytes);
+    } else {
+        // Weights that were never written are zeros.
+        std::memset(data, 0, bytes);
     }
 }
 
