@@ -380,6 +380,11 @@ typedef struct lowbit_placement {
     size_t slot;
 } lowbit_placement;
 
+// How often the guesses of each rank at one layer's choices were wrong. It starts as zeros.
+typedef struct lowbit_guess_record {
+    uint16_t wrong_shares[16];
+} lowbit_guess_record;
+
 #define LOWBIT_OK 0
 
 // A pointer is null, or is not aligned for its type.
@@ -797,6 +802,11 @@ lowbit_status lowbit_slot_cache_record(struct lowbit_slot_cache *cache,
                                        size_t choices_len,
                                        size_t *outside);
 
+// Sets `is_resident` to 1 if `expert` is in the resident set, else to 0.
+lowbit_status lowbit_slot_cache_is_resident(const struct lowbit_slot_cache *cache,
+                                            uint32_t expert,
+                                            uint32_t *is_resident);
+
 // Holds a slot for `expert` until it is released. LOWBIT_SLOT_NONE means that every slot is held or
 // being read: release or finish one, and ask again.
 lowbit_status lowbit_slot_cache_acquire(struct lowbit_slot_cache *cache,
@@ -817,6 +827,16 @@ lowbit_status lowbit_slot_cache_finish_read(struct lowbit_slot_cache *cache,
 
 // Ends one hold on `slot`.
 lowbit_status lowbit_slot_cache_release(struct lowbit_slot_cache *cache, size_t slot);
+
+// Compares what was `guessed` for one token, best first, with what was then `chosen`. `trusted` gets the
+// number of the best guesses that are worth an early read: those whose ranks have lately been right 19
+// times in 20, and at most 16.
+lowbit_status lowbit_guess_record_update(struct lowbit_guess_record *record,
+                                         const struct lowbit_choice *guessed,
+                                         size_t guessed_len,
+                                         const struct lowbit_choice *chosen,
+                                         size_t chosen_len,
+                                         size_t *trusted);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use lowbit::experts::{Content, SlotCache};
+use lowbit::experts::{Content, GuessRecord, SlotCache};
 
 use crate::arguments::{pointer, slice};
 use crate::handle::{Handle, Slot, load};
@@ -107,6 +107,20 @@ pub unsafe extern "C" fn lowbit_slot_cache_record(
     })
 }
 
+/// Sets `is_resident` to 1 if `expert` is in the resident set, else to 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_slot_cache_is_resident(
+    cache: *const lowbit_slot_cache,
+    expert: u32,
+    is_resident: *mut u32,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        pointer("is_resident", is_resident)?.write(load(cache)?.is_resident(expert).into());
+        Ok(())
+    })
+}
+
 /// Holds a slot for `expert` until it is released. LOWBIT_SLOT_NONE means that every slot is held or
 /// being read: release or finish one, and ask again.
 #[unsafe(no_mangle)]
@@ -170,4 +184,36 @@ pub unsafe extern "C" fn lowbit_slot_cache_release(
 ) -> lowbit_status {
     // SAFETY: the header's rules.
     guard(|| unsafe { Ok(load(cache)?.release(slot)?) })
+}
+
+/// How often the guesses of each rank at one layer's choices were wrong. It starts as zeros.
+#[repr(C)]
+pub struct lowbit_guess_record {
+    wrong_shares: [u16; 16],
+}
+
+const _: () = assert!(size_of::<lowbit_guess_record>() == size_of::<GuessRecord>());
+
+/// Compares what was `guessed` for one token, best first, with what was then `chosen`. `trusted` gets the
+/// number of the best guesses that are worth an early read: those whose ranks have lately been right 19
+/// times in 20, and at most 16.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_guess_record_update(
+    record: *mut lowbit_guess_record,
+    guessed: *const lowbit_choice,
+    guessed_len: usize,
+    chosen: *const lowbit_choice,
+    chosen_len: usize,
+    trusted: *mut usize,
+) -> lowbit_status {
+    // SAFETY: as in `lowbit_slot_cache_record`. Both kinds of record are the same array, in which any
+    // numbers are valid.
+    guard(|| unsafe {
+        let record = pointer("record", record.cast::<GuessRecord>())?.as_mut();
+        let trusted = pointer("trusted", trusted)?;
+        let guessed = slice("guessed", guessed.cast(), guessed_len)?;
+        record.update(guessed, slice("chosen", chosen.cast(), chosen_len)?);
+        trusted.write(record.trusted());
+        Ok(())
+    })
 }

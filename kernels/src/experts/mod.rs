@@ -6,6 +6,7 @@
 //! | Choose a token's experts | [`Router`] |
 //! | Decide what to read, and into which slot | [`SlotCache`] |
 //! | Visit a batch expert by expert | [`group`] |
+//! | Decide which guesses are worth an early read | [`GuessRecord`] |
 //!
 //! The caller owns the slots' memory, does the reads and owns the threads. No result depends on when a
 //! read ends.
@@ -45,12 +46,14 @@
 
 mod floats;
 mod grouping;
+mod guesses;
 pub mod reference;
 mod router;
 mod slots;
 
 pub use floats::{FloatMatrix, FloatProduct, FloatType};
 pub use grouping::group;
+pub use guesses::GuessRecord;
 pub use router::{Choice, Router, Scoring};
 pub use slots::{Content, Lease, Prefetch, SlotCache};
 

@@ -315,7 +315,7 @@ impl<B> SlotCache<B> {
     }
 }
 
-fn names(choices: &[Choice], expert: u32) -> bool {
+pub(super) fn names(choices: &[Choice], expert: u32) -> bool {
     choices.iter().any(|choice| choice.expert == expert)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use lowbit::experts::{Choice, Content, SlotCache, group};
+use lowbit::experts::{Choice, Content, GuessRecord, SlotCache, group};
 use lowbit_vectors::Rng;
 
 use crate::support::{assert_refused, drawn, for_all};
@@ -171,4 +171,25 @@ fn misuse_is_refused() {
     assert_refused!(group(&stray, Some(cache.view()), &mut [0; 2]), OutOfRange);
     assert_refused!(group(&stray, None, &mut [0; 3]), Length);
     assert_eq!(residents(&cache), []);
+}
+
+#[test]
+fn a_guess_is_trusted_only_while_its_rank_is_nearly_always_right() {
+    let choices = |experts: [u32; 3]| experts.map(|expert| Choice { expert, weight: 0.0 });
+    // The tokens, of 1,000, for which the second guess is trusted, if it is wrong once in each `period`.
+    let trusted_tokens = |record: &mut GuessRecord, period: u32| {
+        let is_trusted = |token: &u32| {
+            let second = if token.is_multiple_of(period) { 9 } else { 1 };
+            record.update(&choices([0, second, 2]), &choices([2, 1, 0]));
+            assert!(record.trusted() >= 1);
+            record.trusted() > 1
+        };
+        (0..1000).filter(is_trusted).count()
+    };
+    let record = &mut GuessRecord::default();
+    assert_eq!(trusted_tokens(record, 40), 1000);
+    assert!(trusted_tokens(record, 10) < 20);
+    assert_eq!(trusted_tokens(record, 10), 0);
+    assert_eq!(trusted_tokens(record, 1), 0);
+    assert!(trusted_tokens(record, 100) > 850);
 }

@@ -109,7 +109,7 @@ impl<'a> Mixture<'a> {
         profile.record("routing", None, start);
 
         let cache = self.pager.as_mut().map(|pager| {
-            pager.settle(layer, profile);
+            pager.settle(layer, &self.choices, profile);
             pager.cache(layer).view()
         });
         self.order.resize(self.choices.len(), 0);
@@ -129,7 +129,7 @@ impl<'a> Mixture<'a> {
             }
             (Experts::Paged(_), pager) => {
                 let pager = pager.as_mut().context("the experts have no slots")?;
-                pager.run(layer, tasks, &likely, &mut batch, &mut self.traffic, profile)?;
+                pager.run(layer, tasks, likely, &mut batch, &mut self.traffic, profile)?;
             }
         }
 

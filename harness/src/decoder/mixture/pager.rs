@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use lowbit::experts::{Choice, Content, Lease, SlotCache};
+use lowbit::experts::{Choice, Content, GuessRecord, Lease, SlotCache};
 
 use super::Traffic;
 use super::readers::{Pending, Readers, Request};
@@ -29,6 +29,9 @@ struct Slots {
     experts: Arc<PagedExperts>,
     cache: SlotCache<Vec<u8>>,
     slots: Vec<Slot>,
+    /// What the layer before guessed that this one would choose, until it has chosen.
+    guessed: Vec<Choice>,
+    record: GuessRecord,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +61,8 @@ impl Pager {
                 slots: (0..count)
                     .map(|_| experts.new_slot().map(Slot::Empty))
                     .collect::<Result<_>>()?,
+                guessed: Vec::new(),
+                record: GuessRecord::default(),
             })
         };
         Ok(Self { layers: paged.map(slots).collect::<Result<_>>()?, readers: Readers::new()? })
@@ -67,21 +72,23 @@ impl Pager {
         &mut self.layers[layer].cache
     }
 
-    /// Waits for a layer's prefetches, so that the slots of wrong guesses can be used again. One that
-    /// failed is no error yet: if its expert is needed, it is read a second time.
-    pub fn settle(&mut self, layer: usize, profile: &mut Profile) {
+    /// Compares a layer's guesses with what it has `chosen`, and waits for their reads, so that the slots
+    /// of wrong ones can be used again. A read that failed is no error yet: if its expert is needed, it
+    /// is read a second time.
+    pub fn settle(&mut self, layer: usize, chosen: &[Choice], profile: &mut Profile) {
         let (start, slots) = (Instant::now(), &mut self.layers[layer]);
+        slots.record.update(&std::mem::take(&mut slots.guessed), chosen);
         (0..slots.slots.len()).for_each(|slot| drop(slots.wait(slot)));
         profile.record("expert reads", None, start);
     }
 
     /// Runs a settled layer's `tasks` while their experts arrive. Once all their reads have begun, it
-    /// begins those of the experts that the next layer is `likely` to choose.
+    /// begins those of the surest experts that the next layer is `likely` to choose.
     pub fn run(
         &mut self,
         layer: usize,
         tasks: Vec<Task<'_>>,
-        mut likely: &[Choice],
+        mut likely: Vec<Choice>,
         batch: &mut Batch<'_>,
         traffic: &mut Traffic,
         profile: &mut Profile,
@@ -102,7 +109,7 @@ impl Pager {
                 }
             }
             let are_all_held = tasks.peek().is_none();
-            if let Some(next) = later.first_mut().filter(|_| are_all_held) {
+            if let Some(next) = later.first_mut().filter(|_| are_all_held && !likely.is_empty()) {
                 next.prefetch(std::mem::take(&mut likely), &self.readers, traffic)?;
             }
             if held.is_empty() {
@@ -148,11 +155,16 @@ impl Slots {
 
     fn prefetch(
         &mut self,
-        likely: &[Choice],
+        likely: Vec<Choice>,
         readers: &Readers,
         traffic: &mut Traffic,
     ) -> Result<()> {
-        while let Some(read) = self.cache.hint(likely)? {
+        // A doubtful guess is not worth a read, but naming a resident one keeps it in its slot.
+        let (sure, doubtful) = likely.split_at(self.record.trusted().min(likely.len()));
+        let kept = doubtful.iter().filter(|choice| self.cache.is_resident(choice.expert));
+        let hinted = Vec::from_iter(sure.iter().chain(kept).copied());
+        self.guessed = likely;
+        while let Some(read) = self.cache.hint(&hinted)? {
             traffic.prefetches += 1;
             self.begin_read(read.expert, read.slot, readers, traffic)?;
         }

@@ -13,6 +13,10 @@ static void page_a_batch(void) {
     CHECK(outside == 2);
     OK(lowbit_slot_cache_record(&cache, choices + 2, 2, &outside));
     CHECK(outside == 1);
+    for (uint32_t expert = 0, is_resident; expert < EXPERTS; expert++) {
+        OK(lowbit_slot_cache_is_resident(&cache, expert, &is_resident));
+        CHECK(is_resident == (expert < 2));
+    }
     uint32_t order[COUNT(choices)];
     OK(lowbit_group(choices, COUNT(choices), &cache, order, COUNT(order)));
     CHECK(memcmp(order, (uint32_t[]){1, 2, 0, 3}, sizeof order) == 0);
@@ -44,6 +48,17 @@ static void page_a_batch(void) {
     REFUSED(POINTER, "placement", lowbit_slot_cache_acquire(&cache, 0, NULL));
 }
 
+static void judge_guesses(void) {
+    const lowbit_choice guessed[] = {{1, 1}, {2, 1}}, chosen[] = {{3, 1}, {1, 1}};
+    lowbit_guess_record record = {{0}};
+    size_t trusted;
+    OK(lowbit_guess_record_update(&record, guessed, 2, chosen, 2, &trusted));
+    CHECK(trusted == 16);
+    REFUSED(POINTER, "trusted", lowbit_guess_record_update(&record, guessed, 2, chosen, 2, NULL));
+    OK(lowbit_guess_record_update(&record, guessed, 2, chosen, 2, &trusted));
+    CHECK(trusted == 1);
+}
+
 static void route_with_defaults(void) {
     lowbit_cpu cpu;
     OK(lowbit_cpu_detect(&cpu));
@@ -73,6 +88,7 @@ int main(void) {
     REFUSED(SIZE, "storage", lowbit_slot_cache_init(&cache, EXPERTS, SLOTS, storage, bytes - 1));
     OK(lowbit_slot_cache_init(&cache, EXPERTS, SLOTS, storage, bytes));
     page_a_batch();
+    judge_guesses();
     route_with_defaults();
     free(storage);
     puts("slots: passed");
