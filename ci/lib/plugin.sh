@@ -7,7 +7,7 @@ source "$root/kernels/ggml/pinned.sh"
 cd "$root" || exit
 need c++:g++ cmake:cmake make:make jq:jq
 python3 -m pip --version >/dev/null 2>&1 || need /usr/bin/pip3:python3-pip
-unset LOWBIT_TIER LOWBIT_ATTENTION LOWBIT_MAX_MIB GGML_BACKEND_PATH
+unset LOWBIT_TIER LOWBIT_ATTENTION LOWBIT_HEAD LOWBIT_MAX_MIB GGML_BACKEND_PATH
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

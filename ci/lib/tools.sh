@@ -30,6 +30,13 @@ from_pypi() {
     --root-user-action ignore --target "$cache/$1" "${@:2}"
 }
 
+# Sets $zig to zig, which compiles C and C++ for any musl target.
+# shellcheck disable=SC2034
+use_zig() {
+  zig=$(from_pypi zig-0.15.2 ziglang==0.15.2)/ziglang/zig
+  export ZIG_GLOBAL_CACHE_DIR=$cache/zig-cache
+}
+
 # Puts the oldest Rust that the crates promise to build with first on the path.
 use_oldest_rust() {
   local version prefix

@@ -10,8 +10,9 @@ set(LOWBIT_LIBRARY "" CACHE FILEPATH "A static liblowbit that is already built; 
 
 get_filename_component(lowbit_root "${CMAKE_CURRENT_SOURCE_DIR}/../.." ABSOLUTE)
 set(sources
-    join report settings abi/ggml abi/probe
-    ops/attention ops/fallbacks ops/get_rows ops/mul_mat ops/mul_mat_id ops/operators
+    join report settings abi/ggml abi/probe head/ids head/pruned
+    ops/attention ops/fallbacks ops/get_rows ops/mul_mat ops/mul_mat_id ops/operators ops/pruned_head
+    paging/guesser paging/pager paging/readers paging/slots
     weights/buffer weights/buffer_type weights/mapping weights/memory weights/offers weights/weights)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.cpp")
 

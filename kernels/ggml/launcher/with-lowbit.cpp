@@ -29,7 +29,8 @@ Runs a program of llama.cpp's, or one that loads it, on the lowbit kernels.
 
 LOWBIT_TIER        the highest tier to use, or off
 LOWBIT_ATTENTION   off, full, threshold:EPS or mass:DELTA
-LOWBIT_MAX_MIB     the most weights to pack; the rest stay in the file
+LOWBIT_HEAD        full, shortlist:N or subset:FILE
+LOWBIT_MAX_MIB     the most memory for weights; the rest stay in the file, and experts are paged
 )";
 
 // The statuses with which `env` reports the same failures.

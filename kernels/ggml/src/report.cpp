@@ -8,7 +8,9 @@
 
 namespace lowbit {
 
-void (*print_line)(const char *line) = [](const char *line) { std::fputs(line, stderr); };
+void print_to_stderr(const char *line) { std::fputs(line, stderr); }
+
+void (*print_line)(const char *line) = print_to_stderr;
 
 void say(const std::string &text) { print_line(("lowbit: " + text + "\n").c_str()); }
 

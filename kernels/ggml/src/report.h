@@ -10,6 +10,7 @@ namespace lowbit {
 // Where whole lines go. By default that is stderr, as a program that knows nothing of the plug-in may have
 // silenced ggml's log.
 extern void (*print_line)(const char *line);
+void print_to_stderr(const char *line);
 
 void say(const std::string &text);
 

@@ -1,11 +1,13 @@
 #include "settings.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <locale>
 #include <sstream>
 
+#include "head/ids.h"
 #include "report.h"
 
 namespace lowbit {
@@ -74,8 +76,26 @@ bool read_attention() {
     return true;
 }
 
+bool read_head() {
+    const std::string text = variable("LOWBIT_HEAD"), kind = text.substr(0, text.find(':'));
+    if (text.empty() || text == "full") return true;
+    // A path keeps its letter case.
+    const std::string argument = kind == text ? "" : std::getenv("LOWBIT_HEAD") + kind.size() + 1;
+    if (kind == "subset" && !argument.empty()) {
+        settings.head = Settings::SUBSET;
+        const std::string problem = read_ids(argument, settings.subset);
+        return problem.empty() || stay_out("LOWBIT_HEAD names " + argument + ": " + problem);
+    }
+    double count = 0;
+    if (kind != "shortlist" || !read_number(argument, count) || count < 1 || count != std::floor(count))
+        return stay_out("LOWBIT_HEAD must be full, subset:FILE, or shortlist:N with a whole N of at least 1");
+    settings.head = Settings::SHORTLIST;
+    settings.candidates = static_cast<size_t>(std::min(count, 1e9));
+    return true;
+}
+
 }  // namespace
 
-bool read_settings() { return read_tier() && read_memory() && read_attention(); }
+bool read_settings() { return read_tier() && read_memory() && read_attention() && read_head(); }
 
 }  // namespace lowbit

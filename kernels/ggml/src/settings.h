@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace lowbit {
 
@@ -17,6 +18,10 @@ struct Settings {
     bool attention;
     uint32_t pruning;
     float pruning_share;
+    enum { FULL, SHORTLIST, SUBSET } head;
+    // The length of a shortlist, and the ascending ids of a subset.
+    size_t candidates;
+    std::vector<uint32_t> subset;
 };
 extern Settings settings;
 

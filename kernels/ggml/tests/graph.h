@@ -165,3 +165,5 @@ void test_memory_limits();
 void test_loading(ggml_backend_buffer_type_t type);
 // Loads a model as llama.cpp does, and computes with it. The scenes are listed in main.cpp.
 void act(const std::string &scene, ggml_backend_buffer_type_t type);
+void act_paged(const std::string &scene, ggml_backend_buffer_type_t type);
+void act_pruned(const std::string &scene, ggml_backend_buffer_type_t type);

@@ -11,6 +11,8 @@
 class Model {
   public:
     explicit Model(ggml_backend_buffer_type_t type) : type(type) {}
+    Model(const Model &) = delete;
+    ~Model() { close(file); }
 
     // Offers weights of 1,024 columns for an operation. A name that was offered before is the same tensor.
     void offer(const char *name, ggml_op op, ggml_type format, int64_t rows, int64_t stacked = 1) {
@@ -30,19 +32,19 @@ class Model {
     // Afterwards, only the part of the mapping that the CPU's own buffer uses is still there.
     void load(bool mapped, bool locked = false) {
         char path[] = "/tmp/lowbit-model.XXXXXX";
-        const int file = mkstemp(path);
+        file = mkstemp(path);
         size_t bytes = 0;
-        std::map<ggml_tensor *, size_t> places;
+        Graph source;
         for (const auto &[name, tensor] : weights) {
-            const Bytes row = Graph().blocks(tensor->type, 1024 * 7);
+            // A prime number of rows is repeated, so that no two experts are alike.
+            const Bytes rows = source.blocks(tensor->type, 1024 * 37);
             places[tensor] = bytes;
-            for (size_t done = 0; done < ggml_nbytes(tensor); done += row.size()) {
-                const size_t count = std::min(row.size(), ggml_nbytes(tensor) - done);
-                CHECK(write(file, row.data(), count) == static_cast<ssize_t>(count));
+            for (size_t done = 0; done < ggml_nbytes(tensor); done += rows.size()) {
+                const size_t count = std::min(rows.size(), ggml_nbytes(tensor) - done);
+                CHECK(write(file, rows.data(), count) == static_cast<ssize_t>(count));
             }
             bytes += ggml_nbytes(tensor);
         }
-        close(file);
         std::FILE *reading = std::fopen(path, "rb");
         const int kind = mapped ? MAP_SHARED : MAP_PRIVATE;
         auto *start =
@@ -90,6 +92,9 @@ class Model {
     std::map<std::string, ggml_tensor *> weights;
     // The names of those that the plug-in took, each after a space.
     std::string taken;
+    // The model's file, open for writing, and where each tensor starts in it.
+    int file = -1;
+    std::map<ggml_tensor *, size_t> places;
 
   private:
     static ggml_tensor *use(ggml_context *context, ggml_op op, ggml_tensor *weights, int64_t tokens) {

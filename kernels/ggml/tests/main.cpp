@@ -10,6 +10,9 @@
 //   mapped, read                the memory of a large model, with and without a shared mapping
 //   data-limit, address-limit   that model under a resource limit that ggml alone just meets
 //   mlock, mmap+mlock           the memory that is locked
+//   paged logits, paged reads   a mixture beyond LOWBIT_MAX_MIB: its results, and what it reads
+//   paged FAULT                 its file is unreadable, overwritten or shortened, or gets a chmod
+//   pruned KIND                 a head under LOWBIT_HEAD: tied, untied, unmapped, q6_k, q2_k or f16
 
 #include <cstring>
 #include <filesystem>
@@ -65,6 +68,10 @@ int main(int count, char **arguments) {
     if (!cpu_device())
         ggml_backend_load((std::filesystem::path(arguments[0]).parent_path() / "libggml-cpu.so").c_str());
 #endif
+    if (count > 2) {
+        (std::strcmp(arguments[1], "paged") == 0 ? act_paged : act_pruned)(arguments[2], plug_in());
+        return 0;
+    }
     if (count > 1) {
         if (std::strcmp(arguments[1], "late") == 0) listed_type();
         act(arguments[1], plug_in());

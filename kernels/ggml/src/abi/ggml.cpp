@@ -15,6 +15,8 @@ Op op_named(std::string_view name) {
     for (const char *view : {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"}) {
         if (name == view) return Op::VIEW;
     }
+    if (name == "MUL") return Op::MUL;
+    if (name == "UNARY") return Op::UNARY;
     if (name == "MUL_MAT") return Op::MUL_MAT;
     if (name == "MUL_MAT_ID") return Op::MUL_MAT_ID;
     if (name == "GET_ROWS") return Op::GET_ROWS;

@@ -44,6 +44,12 @@ struct Tensor {
     char padding[8];
 };
 
+template <class Element>
+Element *at(const Tensor &tensor, size_t i0, size_t i1 = 0, size_t i2 = 0, size_t i3 = 0) {
+    const size_t offset = i0 * tensor.nb[0] + i1 * tensor.nb[1] + i2 * tensor.nb[2] + i3 * tensor.nb[3];
+    return reinterpret_cast<Element *>(static_cast<char *>(tensor.data) + offset);
+}
+
 // struct ggml_init_params
 struct ContextParams {
     size_t bytes;
@@ -91,6 +97,7 @@ struct ExtraBufferType {
     X(const char *, version, ())                                                                    \
     X(void, abort, (const char *, int, const char *, ...))                                          \
     X(const char *, op_name, (int))                                                                 \
+    X(const char *, op_desc, (const Tensor *))                                                      \
     X(const char *, type_name, (int))                                                               \
     X(size_t, type_size, (int))                                                                     \
     X(int64_t, blck_size, (int))                                                                    \
@@ -128,6 +135,7 @@ struct ExtraBufferType {
     X(BufferType *, backend_buffer_get_type, (BackendBuffer *))                                     \
     X(size_t, backend_buffer_get_size, (BackendBuffer *))                                           \
     X(int, backend_buffer_get_usage, (BackendBuffer *))                                             \
+    X(bool, backend_buffer_is_host, (BackendBuffer *))                                              \
     X(void *, backend_buffer_get_base, (BackendBuffer *))                                           \
     X(int, backend_buffer_init_tensor, (BackendBuffer *, Tensor *))                                 \
     X(void, backend_buffer_clear, (BackendBuffer *, uint8_t))                                       \
@@ -160,7 +168,17 @@ struct Ggml {
 extern Ggml ggml;
 
 // The operations that the plug-in tells apart. VIEW stands for all that compute nothing.
-enum class Op : uint8_t { OTHER = 1, VIEW, MUL_MAT, MUL_MAT_ID, GET_ROWS, FLASH_ATTN_EXT, SOFT_MAX };
+enum class Op : uint8_t {
+    OTHER = 1,
+    VIEW,
+    MUL,
+    MUL_MAT,
+    MUL_MAT_ID,
+    GET_ROWS,
+    FLASH_ATTN_EXT,
+    SOFT_MAX,
+    UNARY
+};
 Op op_of(const Tensor &tensor);
 
 // ggml's structs of callbacks are handled as arrays of words, since their fields move between versions.

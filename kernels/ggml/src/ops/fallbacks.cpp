@@ -25,9 +25,10 @@ struct Cause {
 
 const char *why_not_product(const Tensor &op) {
     const Tensor &weights = op.src[0]->view_src ? *op.src[0]->view_src : *op.src[0];
-    // The line of the load has named those of ours that are not packed.
+    // The line of the load has named those of ours that are neither packed nor paged.
     if (const Weights *ours = weights_under(&weights))
-        return ours->is_packed ? "the operation has a form that lowbit does not know" : nullptr;
+        return ours->is_packed || ours->pager ? "the operation has a form that lowbit does not know"
+                                              : nullptr;
     if (!weights.buffer || ggml.backend_buffer_get_usage(weights.buffer) != USAGE_WEIGHTS) return nullptr;
     if (!lowbit_kernel_for_type(weights.type)) return "lowbit has no kernel for that type";
     if (!suits_shape(weights, op_of(op))) return "they have few rows, or are a stack that is not of experts";

@@ -1,4 +1,5 @@
-// MUL_MAT_ID. Each token has a few slots, each slot names an expert, and each gives one row of the result.
+// MUL_MAT_ID. Each token has a few choices, each of which names an expert and gives one row of the result.
+// The row of a choice of NO_EXPERT is zeros.
 
 #include <cstring>
 #include <numeric>
@@ -8,12 +9,14 @@
 namespace lowbit {
 namespace {
 
-// A slot with this id gives zeros.
-constexpr int32_t NO_EXPERT = -1;
+// The input has one row for each token, or one for each choice.
+size_t input_stride(const Tensor &input) {
+    return input.ne[1] == 1 && input.ne[2] > 1 ? input.nb[2] : input.nb[1];
+}
 
-// The slots of a batch sorted by expert, at the start of the work buffer.
+// The choices of a batch sorted by expert, at the start of the work buffer.
 struct Routes {
-    // Where each expert's slots start in the next two lists, and then where the last one's end.
+    // Where each expert's choices start in the next two lists, and then where the last one's end.
     uint32_t *starts;
     uint32_t *input_rows, *output_rows;
 
@@ -25,15 +28,21 @@ struct Routes {
         : starts(reinterpret_cast<uint32_t *>(work)),
           input_rows(starts + op.src[0]->ne[2] + 2),
           output_rows(input_rows + ggml.nrows(&op)) {}
+
+    size_t batch_of(size_t expert) const { return starts[expert + 1] - starts[expert]; }
+
+    // The tokens of one expert, and where its results go.
+    std::pair<lowbit_tokens, lowbit_outputs> operands(const Tensor &op, size_t expert) const {
+        const Tensor &input = *op.src[1];
+        const size_t first = starts[expert];
+        return {
+            tokens_of(input, at<float>(input, 0), input_stride(input), batch_of(expert), input_rows + first),
+            outputs_of(op, 0, output_rows + first)};
+    }
 };
 
-// The input has one row for each token, or one for each slot.
-size_t input_stride(const Tensor &input) {
-    return input.ne[1] == 1 && input.ne[2] > 1 ? input.nb[2] : input.nb[1];
-}
-
-int32_t expert_of(const Tensor &op, size_t token, size_t slot) {
-    const int32_t expert = *at<int32_t>(*op.src[2], slot, token);
+int32_t expert_of(const Tensor &op, size_t token, size_t choice) {
+    const int32_t expert = *at<int32_t>(*op.src[2], choice, token);
     if (expert < NO_EXPERT || expert >= op.src[0]->ne[2])
         fail("there is no expert " + std::to_string(expert));
     return expert;
@@ -42,30 +51,30 @@ int32_t expert_of(const Tensor &op, size_t token, size_t slot) {
 void clear_row(const Tensor &op, size_t row) { std::memset(at<float>(op, 0, row), 0, op.nb[1]); }
 
 // A counting sort, which keeps each expert's output rows ascending.
-void sort_slots(const Tensor &op, const Routes &routes) {
+void sort_choices(const Tensor &op, const Routes &routes) {
     const Tensor &input = *op.src[1];
-    const size_t experts = op.src[0]->ne[2], slots = op.ne[1], tokens = op.ne[2];
+    const size_t experts = op.src[0]->ne[2], choices = op.ne[1], tokens = op.ne[2];
     const size_t rows_per_token = input.nb[2] / input_stride(input), inputs = input.ne[1];
     // Two places on, the sums are the ends. One place on they are the starts, which filling moves to the
     // ends.
     std::fill_n(routes.starts, experts + 2, 0);
     for (size_t token = 0; token < tokens; token++) {
-        for (size_t slot = 0; slot < slots; slot++) {
-            const int32_t expert = expert_of(op, token, slot);
+        for (size_t choice = 0; choice < choices; choice++) {
+            const int32_t expert = expert_of(op, token, choice);
             if (expert != NO_EXPERT) routes.starts[expert + 2]++;
         }
     }
     std::partial_sum(routes.starts, routes.starts + experts + 2, routes.starts);
     for (size_t token = 0; token < tokens; token++) {
-        for (size_t slot = 0; slot < slots; slot++) {
-            const int32_t expert = expert_of(op, token, slot);
+        for (size_t choice = 0; choice < choices; choice++) {
+            const int32_t expert = expert_of(op, token, choice);
             if (expert == NO_EXPERT) {
-                clear_row(op, token * slots + slot);
+                clear_row(op, token * choices + choice);
                 continue;
             }
             const uint32_t place = routes.starts[expert + 1]++;
-            routes.input_rows[place] = token * rows_per_token + slot % inputs;
-            routes.output_rows[place] = token * slots + slot;
+            routes.input_rows[place] = token * rows_per_token + choice % inputs;
+            routes.output_rows[place] = token * choices + choice;
         }
     }
 }
@@ -75,49 +84,62 @@ size_t buffer_bytes(const Tensor &op) {
     return weights.activation_bytes(std::min<size_t>(op.ne[2], band_tokens(weights)));
 }
 
-// Each thread has a fixed run of the slots' rows, so none waits for another.
+// Each thread has a fixed run of the choices' rows, so none waits for another.
 void multiply_one_token(const Tensor &op, const Thread &thread, char *buffer) {
     const Tensor &input = *op.src[1];
     const Weights &weights = *weights_under(op.src[0]);
-    const size_t slots = op.ne[1], parts = thread.count / std::gcd(slots, thread.count);
-    const size_t items = slots * parts / thread.count;
+    const size_t choices = op.ne[1], parts = thread.count / std::gcd(choices, thread.count);
+    const size_t items = choices * parts / thread.count;
     const float *prepared = nullptr;
     lowbit_activations activations;
     for (size_t item = thread.index * items; item < (thread.index + 1) * items; item++) {
-        const size_t slot = item / parts, part = item % parts;
-        const int32_t expert = expert_of(op, 0, slot);
+        const size_t choice = item / parts, part = item % parts;
+        const int32_t expert = expert_of(op, 0, choice);
         if (expert == NO_EXPERT) {
-            if (part == 0) clear_row(op, slot);
+            if (part == 0) clear_row(op, choice);
             continue;
         }
-        if (const float *row = at<float>(input, 0, slot % input.ne[1]); row != prepared) {
+        if (const float *row = at<float>(input, 0, choice % input.ne[1]); row != prepared) {
             const lowbit_tokens token = tokens_of(input, row, input.nb[1], 1);
             must(lowbit_prepare_part(&activations, &weights.layout, &token, buffer, buffer_bytes(op), 0, 1));
             prepared = row;
         }
         const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
-        const lowbit_outputs outputs = outputs_of(op, slot);
+        const lowbit_outputs outputs = outputs_of(op, choice);
         must(lowbit_mul_into(&matrix, &activations, &outputs, part, parts));
     }
 }
 
 // Each expert is read once for all its tokens, by whichever thread is free.
 void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
-    const Tensor &input = *op.src[1];
     const Weights &weights = *weights_under(op.src[0]);
     const Routes routes(op, thread.work);
-    if (thread.index == 0) sort_slots(op, routes);
+    if (thread.index == 0) sort_choices(op, routes);
     const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml.nrows(&op));
     const size_t parts = thread.count == 1 ? 1 : (thread.count * PIECES_PER_THREAD + busy - 1) / busy;
     thread.share(experts * parts, [&](size_t item) {
-        const size_t expert = item / parts, first = routes.starts[expert],
-                     batch = routes.starts[expert + 1] - first;
-        if (batch == 0) return;
+        const size_t expert = item / parts;
+        if (routes.batch_of(expert) == 0) return;
         const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
-        const lowbit_tokens tokens =
-            tokens_of(input, at<float>(input, 0), input_stride(input), batch, routes.input_rows + first);
-        const lowbit_outputs outputs = outputs_of(op, 0, routes.output_rows + first);
+        const auto [tokens, outputs] = routes.operands(op, expert);
         must(lowbit_mul_tokens(&matrix, &tokens, &outputs, buffer, buffer_bytes(op), item % parts, parts));
+    });
+}
+
+// The same, in the order in which the pager has the experts.
+void multiply_paged(const Tensor &op, const Thread &thread, char *buffer) {
+    const Weights &weights = *weights_under(op.src[0]);
+    const Routes routes(op, thread.work);
+    const auto begin = [&] {
+        sort_choices(op, routes);
+        std::vector<uint32_t> chosen;
+        for (uint32_t expert = 0; expert < op.src[0]->ne[2]; expert++) {
+            if (routes.batch_of(expert) > 0) chosen.push_back(expert);
+        }
+        return weights.pager->begin_experts(weights, op, chosen);
+    };
+    PagedProduct(weights, buffer, buffer_bytes(op)).run(thread, begin, [&](const Piece &piece) {
+        return routes.operands(op, piece.expert);
     });
 }
 
@@ -132,11 +154,14 @@ bool takes_experts(const Tensor &op) {
 }
 
 size_t experts_bytes(const Tensor &op, size_t threads) {
-    return Routes::bytes(op) + threads * buffer_bytes(op);
+    return Routes::bytes(op) +
+           threads * PagedProduct::thread_bytes(*weights_under(op.src[0]), buffer_bytes(op));
 }
 
 void run_experts(const Tensor &op, const Thread &thread) {
-    char *buffer = thread.work + Routes::bytes(op) + thread.index * buffer_bytes(op);
+    // A thread's buffer comes after those of the threads before it.
+    char *buffer = thread.work + experts_bytes(op, thread.index);
+    if (weights_under(op.src[0])->pager) return multiply_paged(op, thread, buffer);
     (op.ne[2] == 1 ? multiply_one_token : multiply_batch)(op, thread, buffer);
 }
 

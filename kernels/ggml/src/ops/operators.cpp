@@ -19,8 +19,12 @@ const Operator *operator_on_weights(const Tensor &op) {
 
 const Operator *operator_for(const Tensor &op) {
     if (op_of(op) == Op::FLASH_ATTN_EXT) return flash_attention.takes(op) ? &flash_attention : nullptr;
+    if (op_of(op) == Op::UNARY) return pruned_soft_cap.takes(op) ? &pruned_soft_cap : nullptr;
     const Operator *found = operator_on_weights(op);
-    return found && weights_under(op.src[0])->is_packed ? found : nullptr;
+    if (!found) return nullptr;
+    const Weights &weights = *weights_under(op.src[0]);
+    if (weights.head && pruned_head.takes(op)) return &pruned_head;
+    return weights.is_packed || (weights.pager && found != &get_rows) ? found : nullptr;
 }
 
 bool computes_nothing(const Tensor &op) { return op_of(op) == Op::VIEW || ggml.is_empty(&op); }
@@ -61,6 +65,7 @@ const Operator *prepare(const Tensor &op) {
         expose(const_cast<Tensor &>(op), *written);
     }
     const Operator *ours = operator_for(op);
+    if (Pager *pager = ours == &mul_mat_id ? weights_under(op.src[0])->pager : nullptr) pager->plan(op);
     for (size_t index = ours && ours != &flash_attention ? 1 : 0; index < MAX_SOURCES; index++) {
         if (Weights *weights = weights_under(op.src[index])) expose(*op.src[index], *weights);
     }

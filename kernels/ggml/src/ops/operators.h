@@ -46,9 +46,10 @@ struct Operator {
     void (*run)(const Tensor &op, const Thread &thread);
 };
 
-// The first source of these is packed weights, or a view of whole rows of them.
-extern const Operator mul_mat, mul_mat_id, get_rows;
-extern const Operator flash_attention;
+// The first source of these is weights of the plug-in's, or a view of whole rows of them. They are packed or,
+// for a product, paged.
+extern const Operator mul_mat, mul_mat_id, get_rows, pruned_head;
+extern const Operator flash_attention, pruned_soft_cap;
 
 // Why `flash_attention` does not take an operation, or null if it does.
 const char *why_not_attention(const Tensor &op);
@@ -78,12 +79,6 @@ inline bool is_float_rows(const Tensor &tensor) {
     return tensor.type == TYPE_F32 && tensor.nb[0] == sizeof(float) && is_whole(tensor.view_offs) &&
            is_whole(tensor.nb[1]) && is_whole(tensor.nb[2]) && is_whole(tensor.nb[3]) &&
            tensor.nb[1] >= tensor.ne[0] * sizeof(float);
-}
-
-template <class Element>
-Element *at(const Tensor &tensor, size_t i0, size_t i1 = 0, size_t i2 = 0, size_t i3 = 0) {
-    const size_t offset = i0 * tensor.nb[0] + i1 * tensor.nb[1] + i2 * tensor.nb[2] + i3 * tensor.nb[3];
-    return reinterpret_cast<Element *>(static_cast<char *>(tensor.data) + offset);
 }
 
 }  // namespace lowbit

@@ -34,4 +34,52 @@ inline lowbit_outputs outputs_of(const Tensor &op, size_t first, const uint32_t 
     return {sizeof(lowbit_outputs), at<float>(op, 0, first), left, stride, listed};
 }
 
+// One thread's part in a product with paged weights.
+class PagedProduct {
+  public:
+    // The work buffer of a thread whose activations take so many bytes.
+    static size_t thread_bytes(const Weights &weights, size_t activation_bytes) {
+        return activation_bytes + (weights.pager ? Pager::thread_bytes(weights) : 0);
+    }
+
+    PagedProduct(const Weights &weights, char *own, size_t activation_bytes)
+        : weights(weights), buffer(own), bytes(activation_bytes) {}
+
+    // `begin` is called on one thread, and returns the pager's turn. `operands` gives the tokens of a piece,
+    // and the outputs of its whole matrix.
+    template <class Begin, class Operands>
+    void run(const Thread &thread, Begin begin, Operands operands) {
+        const Pager::Turn turn = thread.index == 0 ? begin() : Pager::Turn();
+        thread.barrier();
+        weights.pager->share(buffer + bytes, [&](const Piece &piece, const lowbit_matrix &matrix) {
+            auto [tokens, outputs] = operands(piece);
+            outputs.output += piece.first_row;
+            outputs.output_len -= piece.first_row;
+            multiply(matrix, tokens, outputs);
+        });
+        thread.barrier();
+    }
+
+  private:
+    // Pieces often have the same tokens as the one before, which are then not prepared again.
+    void multiply(const lowbit_matrix &matrix, const lowbit_tokens &tokens, const lowbit_outputs &outputs) {
+        if (weights.activation_bytes(tokens.batch) > bytes) {
+            prepared = {};
+            return must(lowbit_mul_tokens(&matrix, &tokens, &outputs, buffer, bytes, 0, 1));
+        }
+        if (prepared.batch != tokens.batch ||
+            (tokens.rows && !std::equal(tokens.rows, tokens.rows + tokens.batch, prepared.rows))) {
+            must(lowbit_prepare_part(&activations, &weights.layout, &tokens, buffer, bytes, 0, 1));
+            prepared = tokens;
+        }
+        must(lowbit_mul_into(&matrix, &activations, &outputs, 0, 1));
+    }
+
+    const Weights &weights;
+    char *const buffer;
+    const size_t bytes;
+    lowbit_tokens prepared{};
+    lowbit_activations activations{};
+};
+
 }  // namespace lowbit

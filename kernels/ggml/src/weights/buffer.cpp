@@ -1,4 +1,4 @@
-// Where a buffer's weights end up: packed in private memory, or in their file.
+// Where a buffer's weights end up: packed in private memory, paged from their file, or left there to ggml.
 
 #include "buffer.h"
 
@@ -16,7 +16,7 @@ namespace {
 
 // Models settle one at a time, so that each sees the memory that the one before it has taken.
 std::mutex settling;
-std::atomic<uint64_t> packed_by_all;
+std::atomic<uint64_t> private_bytes_of_all;
 
 size_t room_of(const Weights &it) { return round_up(Weights::memory_bytes(it.tensor), LINE); }
 
@@ -24,10 +24,11 @@ size_t room_of(const Weights &it) { return round_up(Weights::memory_bytes(it.ten
 
 Buffer::Buffer(size_t bytes) : size(bytes), offers(take_offers()) {}
 
-Buffer::~Buffer() { packed_by_all -= packed_bytes; }
+Buffer::~Buffer() { private_bytes_of_all -= private_bytes; }
 
 void Buffer::make_private(Weights &it) {
     if (it.memory) return;
+    if (it.pager) it.pager->forget(it);
     if (!written) written.emplace(size);
     char *memory = written->commit(it.place, Weights::memory_bytes(it.tensor));
     if (!memory) fail(std::string("there is no memory for ") + it.tensor.name);
@@ -43,82 +44,160 @@ bool Buffer::is_worth_packing(const Weights &it) const {
     return Weights::packed_bytes(it.tensor) > 0 && !it.is_needed_by_ggml && !is_only_looked_up(it);
 }
 
-// Those in the file that are to be packed. Dense weights come before experts, as every token reads them.
-std::vector<Weights *> Buffer::within_budget(uint64_t locked) {
-    uint64_t left = settings.max_bytes
-                        ? *settings.max_bytes - std::min<uint64_t>(*settings.max_bytes, packed_by_all)
-                        : room_for_weights(locked);
-    std::vector<Weights *> chosen;
-    for (const bool dense : {true, false}) {
+// The head, if the user wants it pruned and it can be.
+Weights *Buffer::head_to_prune() {
+    if (settings.head == Settings::FULL) return nullptr;
+    why_not_pruned = "lowbit does not multiply it";
+    for (const char *name : {OUTPUT, EMBEDDING}) {
         for (Weights &it : weights) {
-            if (it.memory || (it.tensor.ne[2] == 1) != dense || !is_worth_packing(it) || room_of(it) > left)
-                continue;
-            left -= room_of(it);
-            chosen.push_back(&it);
+            if (std::strcmp(it.tensor.name, name) != 0 || it.is_stack() || !is_worth_packing(it)) continue;
+            why_not_pruned = PrunedHead::why_not(it.tensor);
+            return why_not_pruned.empty() ? &it : nullptr;
         }
     }
-    return chosen;
+    return nullptr;
 }
 
-void Buffer::pack_weights(uint64_t locked) {
+// Dense weights come before experts, as every token reads them. If a mixture does not fit as a whole, all its
+// experts are paged. So are any dense weights that are left, so that its logits do not depend on the budget.
+Buffer::Plan Buffer::plan_for(uint64_t budget, const Weights *pruned) {
+    Plan plan;
+    plan.bytes_left = budget - std::min<uint64_t>(budget, pruned ? PrunedHead::bytes_for(pruned->tensor) : 0);
+    const auto pack = [&](Weights *it) {
+        plan.packed.push_back(it);
+        plan.packed_bytes += room_of(*it);
+        plan.bytes_left -= room_of(*it);
+    };
+    std::vector<Weights *> stacks, too_large;
+    uint64_t stack_bytes = 0;
+    for (Weights &it : weights) {
+        if (it.memory || !is_worth_packing(it)) continue;
+        if (it.is_stack()) {
+            stacks.push_back(&it);
+            stack_bytes += room_of(it);
+        } else if (&it == pruned && settings.head == Settings::SUBSET) {
+            // A subset has its own rows, and only a large batch needs the others.
+            plan.paged.push_back(&it);
+        } else if (room_of(it) <= plan.bytes_left) {
+            pack(&it);
+        } else {
+            too_large.push_back(&it);
+        }
+    }
+    if (stack_bytes <= plan.bytes_left) {
+        std::for_each(stacks.begin(), stacks.end(), pack);
+    } else {
+        plan.paged.insert(plan.paged.end(), stacks.begin(), stacks.end());
+    }
+    if (!stacks.empty()) plan.paged.insert(plan.paged.end(), too_large.begin(), too_large.end());
+    return plan;
+}
+
+void Buffer::place_weights(uint64_t locked) {
     for (Weights &it : weights) {
         if (!it.file) make_private(it);
     }
-    std::vector<Weights *> chosen = within_budget(locked);
-    size_t bytes = 0;
-    for (const Weights *it : chosen) bytes += room_of(*it);
-    char *next = bytes > 0 ? from_file.emplace(bytes).commit(0, bytes) : nullptr;
-    if (!next) {
+    Weights *pruned = head_to_prune();
+    const uint64_t budget =
+        settings.max_bytes
+            ? *settings.max_bytes - std::min<uint64_t>(*settings.max_bytes, private_bytes_of_all)
+            : room_for_weights(locked);
+    Plan plan = plan_for(budget, pruned);
+    const bool is_addressable = plan.packed_bytes > 0 && plan.packed_bytes <= SIZE_MAX;
+    char *next = is_addressable ? from_file.emplace(plan.packed_bytes).commit(0, plan.packed_bytes) : nullptr;
+    if (!next && plan.packed_bytes > 0) {
         from_file.reset();
-        chosen.clear();
+        plan = plan_for(0, pruned);
     }
 
     // The loader has made the whole file resident. Those pages go before the packed ones come.
     const Mappings now;
     for (Weights &it : weights) {
         if (!it.file) continue;
-        if (std::find(chosen.begin(), chosen.end(), &it) == chosen.end()) it.file->map();
+        const auto is_in = [&](const auto &list) { return std::count(list.begin(), list.end(), &it) > 0; };
+        if (!is_in(plan.packed) && !is_in(plan.paged)) it.file->map();
         it.file->leave_loader(now);
     }
-    for (Weights *it : chosen) {
+    // A shortlist gathers single rows, which is quickest where each lies in one piece.
+    const auto pack = [&](Weights &it) {
+        it.pack(&it == pruned && settings.head == Settings::SHORTLIST);
+        private_bytes += ggml.nbytes(&it.tensor);
+    };
+    for (Weights *it : plan.packed) {
         it->move_to(next);
-        it->pack();
+        pack(*it);
         next += room_of(*it);
     }
     // Weights that were never in a file take no more memory when they are packed, so they need no budget.
     for (Weights &it : weights) {
-        if (!it.file && is_worth_packing(it)) it.pack();
-        if (it.is_packed) packed_bytes += ggml.nbytes(&it.tensor);
+        if (!it.file && is_worth_packing(it)) pack(it);
     }
-    packed_by_all += packed_bytes;
+    if (pruned) prune(*pruned);
+    if (!plan.paged.empty()) private_bytes += pager.emplace(plan.paged, plan.bytes_left).memory().second;
+    private_bytes_of_all += private_bytes;
+}
+
+void Buffer::prune(Weights &it) {
+    if ((it.is_packed || settings.head == Settings::SUBSET) && head.emplace(it).is_built()) {
+        it.head = &*head;
+        private_bytes += head->bytes;
+    } else {
+        head.reset();
+        why_not_pruned = "memory is short";
+    }
 }
 
 void Buffer::lock_weights() {
+    std::vector<std::pair<const char *, size_t>> ranges;
     for (Weights &it : weights) {
-        const size_t bytes = it.memory ? Weights::memory_bytes(it.tensor) : ggml.nbytes(&it.tensor);
-        if (mlock(it.memory ? it.memory : it.file->map(), bytes) == 0) continue;
+        if (it.memory) {
+            ranges.emplace_back(it.memory, Weights::memory_bytes(it.tensor));
+        } else if (!it.pager) {
+            ranges.emplace_back(it.file->map(), ggml.nbytes(&it.tensor));
+        }
+    }
+    if (head) ranges.emplace_back(head->storage, head->bytes);
+    if (pager) ranges.emplace_back(pager->memory());
+    for (const auto &[start, bytes] : ranges) {
+        if (mlock(start, bytes) == 0) continue;
         return say(std::string("could not lock all weights in memory: ") + std::strerror(errno) +
                    "; `ulimit -l` may be too low");
     }
 }
 
 void Buffer::announce() const {
-    uint64_t looked_up = 0, viewed = 0, beyond_budget = 0;
+    uint64_t taken = 0, paged = 0, streamed = 0, looked_up = 0, viewed = 0, beyond_budget = 0;
     for (const Weights &it : weights) {
-        if (it.is_packed || Weights::packed_bytes(it.tensor) == 0) continue;
-        (is_only_looked_up(it)  ? looked_up
-         : it.is_needed_by_ggml ? viewed
-                                : beyond_budget) += ggml.nbytes(&it.tensor);
+        const uint64_t bytes = Weights::packed_bytes(it.tensor) > 0 ? ggml.nbytes(&it.tensor) : 0;
+        if (it.pager && !it.head) (it.is_stack() ? paged : streamed) += bytes;
+        (it.is_packed || it.pager ? taken
+         : is_only_looked_up(it)  ? looked_up
+         : it.is_needed_by_ggml   ? viewed
+                                  : beyond_budget) += bytes;
     }
     std::string remarks;
-    const auto remark = [&](uint64_t bytes, const char *text) {
+    const auto remark = [&](uint64_t bytes, const std::string &text) {
         if (bytes > 0) remarks += "; " + mebibytes(bytes) + " MiB " + text;
     };
+    const std::string cause =
+        settings.max_bytes ? "beyond LOWBIT_MAX_MIB" : "as memory is short (see LOWBIT_MAX_MIB)";
+    if (pager) {
+        const size_t slots = pager->slots();
+        remark(paged, "of experts are paged through " + std::to_string(slots) +
+                          (slots == 1 ? " slot" : " slots") + " a layer, " + cause);
+    }
+    remark(streamed, "are read again for every batch, " + cause);
     remark(looked_up, "are only looked up");
     remark(viewed, "are used in a way that only ggml has");
-    remark(beyond_budget, settings.max_bytes ? "stay in the file, beyond LOWBIT_MAX_MIB"
-                                             : "stay in the file, as memory is short (see LOWBIT_MAX_MIB)");
-    announce_share(packed_bytes, offers->bytes, remarks);
+    remark(beyond_budget, "stay in the file, " + cause);
+    if (head) {
+        const size_t scored =
+            settings.head == Settings::SUBSET ? settings.subset.size() : settings.candidates;
+        remarks += "; the head scores " + std::to_string(scored) + " tokens";
+    } else if (!why_not_pruned.empty()) {
+        remarks += "; the head is not pruned: " + why_not_pruned;
+    }
+    announce_share(taken, offers->bytes, remarks);
 }
 
 void Buffer::settle() {
@@ -127,16 +206,16 @@ void Buffer::settle() {
         // llama.cpp locks only host buffers, and tells ours nothing. So the sign that the user asked for
         // mlock is that the process's locked memory has grown since the load began.
         const uint64_t now = locked_bytes(), locked = offers ? now - std::min(now, offers->locked_before) : 0;
-        pack_weights(locked);
+        place_weights(locked);
         if (offers) announce();
         if (locked > 0) lock_weights();
     });
 }
 
-void announce_share(uint64_t packed, uint64_t offered, const std::string &remarks) {
-    const double share = offered > 0 ? static_cast<double>(packed) / static_cast<double>(offered) : 0;
+void announce_share(uint64_t taken, uint64_t offered, const std::string &remarks) {
+    const double share = offered > 0 ? static_cast<double>(taken) / static_cast<double>(offered) : 0;
     say(std::string(lowbit_cpu_tier(&settings.cpu)) + " takes " + decimal(100 * share) +
-        "% of the CPU's weights (" + mebibytes(packed) + " of " + mebibytes(offered) + " MiB)" + remarks);
+        "% of the CPU's weights (" + mebibytes(taken) + " of " + mebibytes(offered) + " MiB)" + remarks);
 }
 
 }  // namespace lowbit

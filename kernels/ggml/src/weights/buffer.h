@@ -7,6 +7,8 @@
 
 #include <deque>
 
+#include "../head/pruned.h"
+#include "../paging/pager.h"
 #include "memory.h"
 #include "offers.h"
 #include "weights.h"
@@ -31,9 +33,16 @@ class Buffer {
   private:
     bool is_only_looked_up(const Weights &it) const;
     bool is_worth_packing(const Weights &it) const;
+    Weights *head_to_prune();
+    // What becomes of the weights in the file. Those in neither list are left to ggml.
+    struct Plan {
+        std::vector<Weights *> packed, paged;
+        uint64_t packed_bytes = 0, bytes_left = 0;
+    };
+    Plan plan_for(uint64_t budget, const Weights *pruned);
     // `locked` is what the loader has locked.
-    std::vector<Weights *> within_budget(uint64_t locked);
-    void pack_weights(uint64_t locked);
+    void place_weights(uint64_t locked);
+    void prune(Weights &it);
     void lock_weights();
     void announce() const;
 
@@ -42,7 +51,12 @@ class Buffer {
     std::once_flag settled;
     // Memory at the places that ggml has chosen, and that for the weights which `settle` reads from a file.
     std::optional<Pages> written, from_file;
-    uint64_t packed_bytes = 0;
+    std::optional<PrunedHead> head;
+    std::string why_not_pruned;
+    // After the weights, so that its threads end first.
+    std::optional<Pager> pager;
+    // What counts against LOWBIT_MAX_MIB.
+    uint64_t private_bytes = 0;
 };
 
 // Makes the buffer type, once.
@@ -57,7 +71,7 @@ inline Weights *weights_under(const Tensor *tensor) {
                                                               : nullptr;
 }
 
-// The line for a model that has loaded: how many of the bytes that were offered are packed.
-void announce_share(uint64_t packed, uint64_t offered, const std::string &remarks = "");
+// The line for a model that has loaded: how many of the bytes that were offered lowbit multiplies.
+void announce_share(uint64_t taken, uint64_t offered, const std::string &remarks = "");
 
 }  // namespace lowbit

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include "apple.h"
@@ -15,6 +16,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "../report.h"
 #include "memory.h"
@@ -80,7 +82,18 @@ std::unique_ptr<FileRange> FileRange::behind(const void *data, size_t bytes) {
 
 bool FileRange::loader_has_it(const Mappings &now) const { return now.holding(loaders, bytes) != nullptr; }
 
-void FileRange::read(void *to, size_t offset, size_t count) const { std::memcpy(to, mapped + offset, count); }
+void FileRange::read(void *to, size_t offset, size_t count) const {
+    // Without the advice, the pages would be fetched a few at a time.
+    const uintptr_t before = address_of(mapped + offset) % page_bytes();
+    madvise(const_cast<char *>(mapped + offset - before), before + count, MADV_WILLNEED);
+    std::memcpy(to, mapped + offset, count);
+}
+
+bool FileRange::try_read(void *to, size_t offset, size_t count) const {
+    return read(to, offset, count), true;
+}
+
+void FileRange::expect_scattered_reads() const {}
 
 const char *FileRange::map() { return mapped; }
 
@@ -90,9 +103,12 @@ struct FileRange::File {
     std::string path;
     uint64_t inode;
     int descriptor;
+    struct stat opened {};
 
     File(const std::string &path, uint64_t inode)
-        : path(path), inode(inode), descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+        : path(path), inode(inode), descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+        fstat(descriptor, &opened);
+    }
     File(const File &) = delete;
     ~File() {
         if (descriptor >= 0) close(descriptor);
@@ -108,6 +124,24 @@ struct FileRange::File {
             done += std::max<ssize_t>(got, 0);
         }
         return true;
+    }
+
+    // A write sets the file's times before it changes any byte, so a look at them after a read catches every
+    // write that the read could have seen.
+    bool has_changed() const {
+        const auto time = [](const timespec &it) { return std::tuple(it.tv_sec, it.tv_nsec); };
+        const auto identity = [](const struct stat &it) {
+            return std::tuple(it.st_ino, it.st_nlink, it.st_uid, it.st_gid, it.st_mode);
+        };
+        struct stat now {};
+        if (fstat(descriptor, &now) != 0 || now.st_size != opened.st_size ||
+            time(now.st_mtim) != time(opened.st_mtim)) {
+            return true;
+        }
+        // `cp -p` can write a file and give it its old time again, which leaves a trace only in the inode's
+        // own time. A new name, link, owner or mode moves that time too, and does no harm.
+        return time(now.st_ctim) != time(opened.st_ctim) && stat(path.c_str(), &now) == 0 &&
+               identity(now) == identity(opened);
     }
 };
 
@@ -163,10 +197,18 @@ bool FileRange::loader_has_it(const Mappings &now) const {
            mapping->offset + (address_of(loaders) - mapping->start) == position;
 }
 
-void FileRange::read(void *to, size_t offset, size_t count) const {
-    if (file->read(to, position + offset, count)) return;
-    fail("could not read " + file->path + ": " + (errno ? std::strerror(errno) : "it has become shorter"));
+bool FileRange::try_read(void *to, size_t offset, size_t count) const {
+    return file->read(to, position + offset, count) && !file->has_changed();
 }
+
+void FileRange::read(void *to, size_t offset, size_t count) const {
+    if (try_read(to, offset, count)) return;
+    const int cause = errno;
+    if (file->has_changed()) fail(file->path + " changed while it was in use");
+    fail("could not read " + file->path + ": " + (cause ? std::strerror(cause) : "it ends too early"));
+}
+
+void FileRange::expect_scattered_reads() const { posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM); }
 
 const char *FileRange::map() {
     if (mapped) return mapped;

@@ -38,7 +38,13 @@ class FileRange {
     FileRange(const FileRange &) = delete;
     FileRange &operator=(const FileRange &) = delete;
 
+    // A read fails once the file has been written to, since bytes of two versions make no model. The first
+    // of these then ends the program with the cause, and the second returns false.
     void read(void *to, size_t offset, size_t count) const;
+    bool try_read(void *to, size_t offset, size_t count) const;
+
+    // Asks the system to fetch no more of the file than each read names.
+    void expect_scattered_reads() const;
 
     // The bytes in memory. Call it only once the loader has finished.
     const char *map();

@@ -9,6 +9,8 @@ namespace lowbit {
 
 // The token embedding. Most models also multiply by it, and the loader then offers it a second time.
 constexpr char EMBEDDING[] = "token_embd.weight";
+// The head, where it is not the embedding.
+constexpr char OUTPUT[] = "output.weight";
 
 // What a loader has offered of one model.
 struct Offers {

@@ -13,18 +13,20 @@ namespace {
 // copied for it without a message.
 constexpr size_t SMALL_COPY_BYTES = 256 << 10;
 
-bool lay_out(const Tensor &tensor, lowbit_layout &layout) {
+// Whether lowbit has a kernel for the tensor's type, and so describes it.
+bool describe(const Tensor &tensor, lowbit_kernel_info &info) {
     const char *kernel = lowbit_kernel_for_type(tensor.type);
-    lowbit_kernel_info info{};
     info.struct_size = sizeof info;
     if (!kernel || lowbit_kernel_describe(kernel, &info) != LOWBIT_OK) return false;
     // Forks of ggml have given the same type ids to other blocks.
-    const bool same_blocks =
-        std::string(kernel).rfind(lower_case(ggml.type_name(tensor.type)) + ".", 0) == 0 &&
-        info.block_len == static_cast<size_t>(ggml.blck_size(tensor.type)) &&
-        info.block_bytes == ggml.type_size(tensor.type);
-    return same_blocks && !ggml.is_empty(&tensor) && ggml.is_contiguous(&tensor) &&
-           lowbit_layout_init(&layout, &settings.cpu, kernel, ggml.nrows(&tensor), tensor.ne[0]) == LOWBIT_OK;
+    return std::string(kernel).rfind(lower_case(ggml.type_name(tensor.type)) + ".", 0) == 0 &&
+           info.block_len == static_cast<size_t>(ggml.blck_size(tensor.type)) &&
+           info.block_bytes == ggml.type_size(tensor.type);
+}
+
+lowbit_status lay_out(const Tensor &tensor, size_t rows, lowbit_layout &layout) {
+    return lowbit_layout_init(&layout, &settings.cpu, lowbit_kernel_for_type(tensor.type), rows,
+                              tensor.ne[0]);
 }
 
 lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
@@ -35,29 +37,39 @@ lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
 }
 
 // The part of a range of bytes that lies in one row.
-struct Piece {
+struct RowPart {
     size_t row, offset_in_row, offset_in_range, bytes;
 };
 
-// Calls `visit(piece, blocks)` for each row that the range touches, with that row in ggml's layout.
+// Calls `visit(part, blocks)` for each row that the range touches, with that row in ggml's layout.
 template <class Visit>
 void unpack_rows(const lowbit_matrix &matrix, size_t row_bytes, size_t offset, size_t bytes, Visit visit) {
     std::vector<char> blocks(row_bytes);
     for (size_t done = 0; done < bytes;) {
         const size_t within = (offset + done) % row_bytes;
-        const Piece piece{(offset + done) / row_bytes, within, done,
-                          std::min(bytes - done, row_bytes - within)};
-        must(lowbit_matrix_read_row(&matrix, piece.row, blocks.data(), row_bytes));
-        visit(piece, blocks.data());
-        done += piece.bytes;
+        const RowPart part{(offset + done) / row_bytes, within, done,
+                           std::min(bytes - done, row_bytes - within)};
+        must(lowbit_matrix_read_row(&matrix, part.row, blocks.data(), row_bytes));
+        visit(part, blocks.data());
+        done += part.bytes;
     }
 }
 
 }  // namespace
 
 size_t Weights::packed_bytes(const Tensor &tensor) {
+    lowbit_kernel_info info{};
     lowbit_layout layout;
-    return lay_out(tensor, layout) ? sizes_of(layout, 0).packed_bytes : 0;
+    const bool has_layout = describe(tensor, info) && !ggml.is_empty(&tensor) &&
+                            ggml.is_contiguous(&tensor) &&
+                            lay_out(tensor, ggml.nrows(&tensor), layout) == LOWBIT_OK;
+    return has_layout ? sizes_of(layout, 0).packed_bytes : 0;
+}
+
+lowbit_layout Weights::layout_of(const Tensor &tensor, size_t rows) {
+    lowbit_layout layout;
+    must(lay_out(tensor, rows, layout));
+    return layout;
 }
 
 size_t Weights::memory_bytes(const Tensor &tensor) {
@@ -75,36 +87,57 @@ void Weights::move_to(char *private_memory) {
     if (file) file->read(memory, 0, ggml.nbytes(&tensor));
 }
 
-void Weights::pack() {
-    if (!lay_out(tensor, layout)) return;
+void Weights::choose_layout() {
+    layout = layout_of(tensor, ggml.nrows(&tensor));
+    spare_bytes = sizes_of(layout, 0).activation_bytes;
+    token_bytes = sizes_of(layout, 1).activation_bytes - spare_bytes;
+}
+
+void Weights::pack(bool keep_rows) {
+    choose_layout();
+    is_packed = true;
+    if (keep_rows && lowbit_matrix_raw(&matrix, &layout, memory, ggml.nbytes(&tensor)) == LOWBIT_OK) return;
     const lowbit_sizes sizes = sizes_of(layout, 0);
     std::vector<char> scratch(sizes.scratch_bytes);
     must(lowbit_matrix_pack_in_place(&matrix, &layout, memory, sizes.packed_bytes, scratch.data(),
                                      scratch.size()));
-    spare_bytes = sizes.activation_bytes;
-    token_bytes = sizes_of(layout, 1).activation_bytes - spare_bytes;
-    is_packed = true;
+    is_rearranged = true;
+}
+
+void Weights::page_through(Pager &new_pager) {
+    choose_layout();
+    pager = &new_pager;
+    file->expect_scattered_reads();
+}
+
+lowbit_matrix Weights::pack_rows(const char *raw, size_t rows, char *storage) const {
+    const lowbit_layout shape = layout_of(tensor, rows);
+    lowbit_matrix packed;
+    must(lowbit_matrix_pack(&packed, &shape, raw, rows * tensor.nb[1], storage,
+                            sizes_of(shape, 0).packed_bytes));
+    return packed;
 }
 
 void Weights::write(const void *data, size_t offset, size_t bytes) {
     file.reset();
     copies.clear();
-    if (!is_packed) {
+    head = nullptr;
+    if (!is_rearranged) {
         std::memcpy(memory + offset, data, bytes);
         return;
     }
-    unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const Piece &piece, char *blocks) {
-        std::memcpy(blocks + piece.offset_in_row, static_cast<const char *>(data) + piece.offset_in_range,
-                    piece.bytes);
-        must(lowbit_matrix_set_rows(&matrix, piece.row, blocks, tensor.nb[1]));
+    unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const RowPart &part, char *blocks) {
+        std::memcpy(blocks + part.offset_in_row, static_cast<const char *>(data) + part.offset_in_range,
+                    part.bytes);
+        must(lowbit_matrix_set_rows(&matrix, part.row, blocks, tensor.nb[1]));
     });
 }
 
 void Weights::read(void *data, size_t offset, size_t bytes) const {
-    if (is_packed) {
-        unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const Piece &piece, const char *blocks) {
-            std::memcpy(static_cast<char *>(data) + piece.offset_in_range, blocks + piece.offset_in_row,
-                        piece.bytes);
+    if (is_rearranged) {
+        unpack_rows(matrix, tensor.nb[1], offset, bytes, [&](const RowPart &part, const char *blocks) {
+            std::memcpy(static_cast<char *>(data) + part.offset_in_range, blocks + part.offset_in_row,
+                        part.bytes);
         });
     } else if (memory) {
         std::memcpy(data, memory + offset, bytes);
@@ -117,7 +150,7 @@ void Weights::read(void *data, size_t offset, size_t bytes) const {
 }
 
 const char *Weights::in_ggml_layout(size_t offset, size_t bytes) {
-    if (memory && !is_packed) return memory + offset;
+    if (memory && !is_rearranged) return memory + offset;
     const std::lock_guard<std::mutex> lock(mutex);
     if (file) return file->map() + offset;
     std::vector<char> &copy = copies[{offset, bytes}];

@@ -14,17 +14,22 @@
 namespace lowbit {
 
 class Buffer;
+class Pager;
+class PrunedHead;
 
 // Sizes in a buffer, and in the work buffer, are multiples of this, so that threads seldom share a cache
 // line.
 constexpr size_t LINE = 64;
 
 // The bytes are in the model's file, in private memory, or both. In memory they start in ggml's layout, and
-// may then be packed where they lie: all rows, those of every expert included, as one matrix.
+// may then be packed where they lie: all rows, those of every expert included, as one matrix. From the file,
+// they are multiplied by a pager or by ggml.
 class Weights {
   public:
     // The bytes that the packed form takes, or 0 if there is none.
     static size_t packed_bytes(const Tensor &tensor);
+    // The layout of so many rows of the tensor's width and type, which must have a packed form.
+    static lowbit_layout layout_of(const Tensor &tensor, size_t rows);
     // Room for either layout.
     static size_t memory_bytes(const Tensor &tensor);
 
@@ -35,8 +40,15 @@ class Weights {
     bool refer_to_file(const void *data, size_t offset, size_t bytes);
     // Gives it `memory_bytes` of zeros, and reads the file into them.
     void move_to(char *private_memory);
-    // It must have its memory.
-    void pack();
+    // It must have its memory. With `keep_rows`, the rows stay as they are if the kernel can multiply them
+    // so.
+    void pack(bool keep_rows = false);
+    // It must have its file.
+    void page_through(Pager &new_pager);
+
+    // Packs some raw rows of its width and type into `storage`, which has room for the next multiple of 64
+    // rows.
+    lowbit_matrix pack_rows(const char *raw, size_t rows, char *storage) const;
 
     // Copy bytes in ggml's layout in and out. To be written, it must have its memory.
     void write(const void *data, size_t offset, size_t bytes);
@@ -54,6 +66,8 @@ class Weights {
     // Notes before the weights are packed that ggml will read so many of their bytes.
     void note_read_by_ggml(size_t bytes);
 
+    bool is_stack() const { return tensor.ne[2] > 1; }
+
     size_t activation_bytes(size_t batch) const { return round_up(spare_bytes + batch * token_bytes, LINE); }
 
     Tensor &tensor;
@@ -68,11 +82,19 @@ class Weights {
     std::atomic<bool> is_multiplied{false};
 
     bool is_packed = false;
+    Pager *pager = nullptr;
+    // Set if it is the head, and the user wants that pruned.
+    const PrunedHead *head = nullptr;
+    // Of all rows, once it is packed or paged.
     lowbit_layout layout{};
     size_t token_bytes = 0;
 
   private:
+    void choose_layout();
+
     lowbit_matrix matrix{};
+    // Whether the memory has left ggml's layout.
+    bool is_rearranged = false;
     size_t spare_bytes = 0;
     std::mutex mutex;
     // Parts of packed weights that have no file, in ggml's layout, by their offset and their size.

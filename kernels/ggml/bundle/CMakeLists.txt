@@ -1,0 +1,37 @@
+# llama.cpp's programs with the plug-in linked in, from unpatched source. ci/bundle configures this project.
+cmake_minimum_required(VERSION 3.20)
+project(lowbit-bundle C CXX)
+
+set(LLAMA_SOURCE "" CACHE PATH "The folder of llama.cpp's source")
+set(LOWBIT_ROOT "" CACHE PATH "The folder of lowbit's source")
+set(LOWBIT_LINKER "" CACHE FILEPATH "The program that links")
+
+set(BUILD_SHARED_LIBS OFF CACHE BOOL "")
+foreach(part COMMON TOOLS SERVER)
+    set(LLAMA_BUILD_${part} ON CACHE BOOL "")
+endforeach()
+# The first two would fetch or link more. The rest keep ggml to the oldest CPU of the architecture, as only
+# lowbit chooses its instructions when it runs.
+foreach(option LLAMA_OPENSSL LLAMA_USE_PREBUILT_UI GGML_CCACHE GGML_NATIVE GGML_OPENMP
+        GGML_SSE42 GGML_AVX GGML_AVX2 GGML_BMI2 GGML_FMA GGML_F16C)
+    set(${option} OFF CACHE BOOL "")
+endforeach()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "armv7")
+    # These products load half floats, which not every ARMv7 core can.
+    set(GGML_LLAMAFILE OFF CACHE BOOL "")
+endif()
+
+# musl gives a thread 128 KiB of stack unless the program asks for more. llama.cpp expects glibc's megabytes.
+set(CMAKE_CXX_LINK_EXECUTABLE
+    "\"${LOWBIT_LINKER}\" <OBJECTS> -o <TARGET> <LINK_LIBRARIES> -lc++ -static -s -Wl,--gc-sections,-z,stack-size=8388608,--wrap=main")
+
+add_subdirectory("${LLAMA_SOURCE}" llama.cpp EXCLUDE_FROM_ALL)
+add_subdirectory("${LOWBIT_ROOT}/kernels/ggml" lowbit EXCLUDE_FROM_ALL)
+
+add_library(lowbit-start OBJECT "${LOWBIT_ROOT}/kernels/ggml/bundle/start.cpp")
+target_include_directories(lowbit-start PRIVATE "${LOWBIT_ROOT}/kernels/capi/include")
+target_link_libraries(lowbit-start PUBLIC ggml-lowbit)
+target_compile_features(lowbit-start PRIVATE cxx_std_17)
+foreach(program llama-bench llama-cli llama-completion llama-server)
+    target_link_libraries(${program} PRIVATE lowbit-start)
+endforeach()

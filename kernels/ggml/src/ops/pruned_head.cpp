@@ -1,0 +1,83 @@
+// The MUL_MAT of a pruned head, and the soft cap that some models put after it.
+
+#include <cmath>
+#include <cstring>
+
+#include "../head/pruned.h"
+#include "products.h"
+
+namespace lowbit {
+namespace {
+
+// Each row is scored by itself, and with more of them the full product is as fast. llama-server's default
+// is to generate for this many requests at once.
+constexpr int64_t MOST_PRUNED_ROWS = 4;
+// Between a head and its soft cap there may be a scale, a bias and a LoRA adapter.
+constexpr int MOST_STEPS_TO_CAP = 6;
+
+// The work buffer holds a job, its parts, and the head's scratch.
+size_t job_bytes(size_t threads) {
+    return round_up(sizeof(lowbit_head_job) + threads * PIECES_PER_THREAD * sizeof(lowbit_head_part), LINE);
+}
+
+bool takes_head(const Tensor &op) {
+    if (op_of(op) != Op::MUL_MAT || op.src[0]->view_src) return false;
+    const Weights *weights = weights_under(op.src[0]);
+    return weights && weights->head && op.ne[1] <= MOST_PRUNED_ROWS && op.ne[2] * op.ne[3] == 1 &&
+           mul_mat.takes(op);
+}
+
+size_t head_bytes(const Tensor &op, size_t threads) {
+    return job_bytes(threads) + weights_under(op.src[0])->head->scratch_bytes;
+}
+
+void run_head(const Tensor &op, const Thread &thread) {
+    const PrunedHead &head = *weights_under(op.src[0])->head;
+    auto *job = reinterpret_cast<lowbit_head_job *>(thread.work);
+    auto *parts = reinterpret_cast<lowbit_head_part *>(job + 1);
+    const size_t count = thread.count * PIECES_PER_THREAD;
+    for (int64_t row = 0; row < op.ne[1]; row++) {
+        if (thread.index == 0) {
+            lowbit_query query{};
+            query.struct_size = sizeof query;
+            query.hidden = at<float>(*op.src[1], 0, row);
+            query.hidden_len = op.src[1]->ne[0];
+            must(lowbit_head_begin(job, &head.handle, &query, thread.work + job_bytes(thread.count),
+                                   head.scratch_bytes, parts, count));
+        }
+        thread.share(count, [&](size_t part) { must(lowbit_head_run(parts + part)); });
+        thread.barrier();
+        if (thread.index != 0) continue;
+        lowbit_scores scores;
+        must(lowbit_head_finish(&scores, job));
+        must(lowbit_scores_scatter(&scores, at<float>(op, 0, row), op.ne[0]));
+    }
+}
+
+bool takes_cap(const Tensor &op) {
+    if (settings.head == Settings::FULL || std::strcmp(ggml.op_desc(&op), "TANH") != 0) return false;
+    const Tensor *source = op.src[0];
+    if (source->type != TYPE_F32 || op.type != TYPE_F32 || !ggml.is_contiguous(source) ||
+        !ggml.is_contiguous(&op))
+        return false;
+    for (int step = 0; source && step < MOST_STEPS_TO_CAP && op_of(*source) != Op::MUL_MAT; step++)
+        source = source->src[0];
+    return source && takes_head(*source);
+}
+
+// ggml's tanh would turn the -∞ of a token that was not scored into the lowest finite logit.
+void run_cap(const Tensor &op, const Thread &thread) {
+    const float *from = at<float>(*op.src[0], 0);
+    float *to = at<float>(op, 0);
+    const size_t count = ggml.nelements(&op);
+    for (size_t index = count * thread.index / thread.count;
+         index < count * (thread.index + 1) / thread.count; index++)
+        to[index] = from[index] == -INFINITY ? from[index] : std::tanh(from[index]);
+}
+
+}  // namespace
+
+const Operator pruned_head = {takes_head, head_bytes, run_head};
+const Operator pruned_soft_cap = {takes_cap, [](const Tensor &, size_t) -> size_t { return 0; }, run_cap};
+
+}  // namespace lowbit
