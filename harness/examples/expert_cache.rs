@@ -42,7 +42,7 @@ fn main() -> Result<()> {
     ensure!(tokens.len() >= WINDOW, "the text needs {WINDOW} tokens");
     ensure!(SLOTS.iter().all(|slots| (shape.used..=shape.experts).contains(slots)), "change SLOTS");
     let all_bytes =
-        Footprint::of(model, Floats::Kept)?.weights.unwrap_or_default().experts.0 as f64;
+        Footprint::of(model, Floats::Kept, None)?.weights.unwrap_or_default().experts.0 as f64;
     let chosen_mb = all_bytes * shape.used as f64 / shape.experts as f64 / 1e6;
 
     let (unbiased, trace) = run(&checkpoint, &tokens, SLOTS[0], 0.0)?;

@@ -11,16 +11,54 @@ use super::Verdict;
 use super::model_options::Residence;
 use crate::decoder::{CacheType, DEFAULT_BATCH, READERS};
 use crate::io::output::{Table, print_report, warn};
-use crate::model::{Count, F32_BYTES, Footprint, HeadChoice};
+use crate::model::{Count, F32_BYTES, Footprint, HeadChoice, Runtime, WeightBytes};
 
 const DEFAULT_CONTEXT: u64 = 4096;
+const UNPAGED: &str =
+    "this runtime can page only experts that are quantized in a format of lowbit's";
 
-// What `lowbit run` takes beside the model, measured on x86-64 Linux.
-const PROGRAM_BYTES: Count = Saturating(12 << 20);
-/// A token's spelling and logit, and what the allocator keeps of the encoder.
-const TOKEN_BYTES: Count = Saturating(128);
-/// The rows of a batch: about this many as wide as the model, and this many as its feed-forward network.
-const ROWS: [Count; 2] = [Saturating(8), Saturating(3)];
+const MIB: Count = Saturating(1 << 20);
+
+/// What a runtime takes beside the model, measured on x86-64 Linux.
+struct Overhead {
+    program_bytes: Count,
+    /// For each token of the vocabulary: its spelling and logit, and the encoder's tables.
+    token_bytes: Count,
+    /// The most tokens in a batch.
+    batch: u64,
+    /// Each of them has about this many rows of floats that are as wide as the model, and this many as wide
+    /// as its feed-forward network. Each expert that it uses adds the second pair.
+    rows: [[Count; 2]; 2],
+    /// Its threads read at most this much at once.
+    read_bytes: Count,
+}
+
+impl Overhead {
+    fn of(runtime: Runtime) -> Self {
+        let rows = |rows: [[u64; 2]; 2]| rows.map(|pair| pair.map(Saturating));
+        match runtime {
+            Runtime::Run => Self {
+                program_bytes: Saturating(12) * MIB,
+                token_bytes: Saturating(128),
+                batch: DEFAULT_BATCH.get() as u64,
+                rows: rows([[8, 3], [1, 0]]),
+                read_bytes: Saturating(u64::MAX),
+            },
+            Runtime::LlamaCpp => Self {
+                program_bytes: Saturating(24) * MIB,
+                token_bytes: Saturating(256),
+                batch: 512,
+                rows: rows([[8, 3], [2, 3]]),
+                read_bytes: MIB,
+            },
+        }
+    }
+
+    /// The plug-in has as many readers as the decoder.
+    fn buffer_bytes(&self, weights: &WeightBytes) -> Count {
+        Saturating(READERS as u64) * weights.largest_read.min(self.read_bytes)
+    }
+}
 
 /// Say how much memory a model needs, from its header alone
 #[derive(Debug, clap::Args)]
@@ -30,11 +68,15 @@ split one.
 
 Examples:
   lowbit fit --model model.gguf --context 8192 --cache q8_0
+  lowbit fit --model model.gguf --runtime llama.cpp --memory 750M
   lowbit fit --model granite-q4_k_m.gguf --expert-slots 10 --memory 650M")]
 pub struct Args {
     /// A GGUF file or a safetensors folder
     #[arg(short, long, value_name = "F")]
     model: PathBuf,
+    /// What will run it [default: run, if that knows the architecture]
+    #[arg(long, value_name = "R", ignore_case = true, value_enum)]
+    runtime: Option<Runtime>,
     /// Tokens in the KV cache [default: 4096, or the model's most]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroU64>,
@@ -67,6 +109,7 @@ fn size(text: &str) -> Result<u64> {
 /// The fields are the JSON keys, which the manual describes.
 #[derive(Debug, Serialize)]
 struct Report {
+    runtime: Runtime,
     architecture: String,
     context: u64,
     expert_slots: Option<u64>,
@@ -96,41 +139,57 @@ struct Room {
     fits: Option<bool>,
     max_context: Option<u64>,
     max_expert_slots: Option<u64>,
+    /// The value of `LOWBIT_MAX_MIB` that gives the plug-in that many slots.
+    lowbit_max_mib: Option<u64>,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     let loading = args.residence.loading(HeadChoice::Full);
-    let model = Footprint::of(&args.model, loading.floats)?;
+    let model = Footprint::of(&args.model, loading.floats, args.runtime)?;
     let has_experts = model.weights.map_or(model.experts.0 > 0, |weights| weights.experts.0 > 0);
-    let experts = has_experts.then_some(model.experts.0);
+    let can_page = model.weights.map_or(has_experts, |weights| weights.pageable.0 > 0);
+    let experts = can_page.then_some(model.experts.0);
     let slots = loading.expert_slots.map(|slots| {
-        let all = experts.context("--expert-slots needs a mixture of experts: this model is dense");
-        all.map(|all| all.min(slots as u64))
+        ensure!(has_experts, "--expert-slots needs a mixture of experts: this model is dense");
+        let all = experts.context(format!("--expert-slots cannot be used: {UNPAGED}"))?;
+        Ok(all.min(slots as u64))
     });
     let (slots, most) = (slots.transpose()?, model.context.unwrap_or(u32::MAX.into()));
     let context = args.context.map_or(DEFAULT_CONTEXT.min(most), u64::from);
     let mut warnings = doubts(&model);
     warnings
         .extend((context > most).then(|| format!("the model's context holds only {most} tokens")));
+    let is_unpaged = has_experts && !can_page && args.memory.is_some();
+    warnings.extend(is_unpaged.then(|| format!("no slots are offered: {UNPAGED}")));
     warnings.iter().for_each(warn);
 
     let need = |context, slots| need(&model, args.cache, context, slots);
     let room = args.memory.map(|memory| {
         let fits = |context, slots| need(context, slots).total_bytes.map(|total| total <= memory);
         let verdict = fits(context, slots);
+        let max_expert_slots = verdict
+            .and(experts)
+            .map(|all| largest(all, |slots| fits(context, Some(slots)) == Some(true)));
         Room {
             memory_bytes: memory,
             fits: verdict,
             max_context: verdict
                 .map(|_| largest(most, |context| fits(context, slots) == Some(true))),
-            max_expert_slots: verdict
-                .and(experts)
-                .map(|all| largest(all, |slots| fits(context, Some(slots)) == Some(true))),
+            max_expert_slots,
+            lowbit_max_mib: max_expert_slots.and_then(|slots| plugin_budget(&model, slots)),
         }
     });
     let (architecture, need) = (model.architecture.clone(), need(context, slots));
     print_report(
-        &Report { architecture, context, expert_slots: slots, need, room, warnings },
+        &Report {
+            runtime: model.runtime,
+            architecture,
+            context,
+            expert_slots: slots,
+            need,
+            room,
+            warnings,
+        },
         json,
     )?;
     Ok(Verdict::Passed)
@@ -160,8 +219,8 @@ fn doubts(model: &Footprint) -> Vec<String> {
 fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -> Need {
     let (bytes, known) =
         (model.weights.unwrap_or_default(), |bytes: Count| model.weights.map(|_| bytes.0));
-    let held = slots.map(|slots| bytes.experts / model.experts * Saturating(slots));
-    let weights = bytes.shared + held.unwrap_or(bytes.experts);
+    let held = slots.map(|slots| bytes.pageable / model.experts * Saturating(slots));
+    let weights = bytes.shared + bytes.experts - bytes.pageable + held.unwrap_or(bytes.pageable);
     let (block_len, block_bytes) = match cache {
         CacheType::F16 => (1, size_of::<u16>()),
         CacheType::Q8_0 => (lowbit::Format::Q8_0.block_len(), lowbit::Format::Q8_0.block_bytes()),
@@ -169,11 +228,15 @@ fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -
     let blocks = Saturating(model.caches.values(context).0.div_ceil(block_len as u64));
     let cache = blocks * Saturating(block_bytes as u64);
 
-    let row = (ROWS[0] + model.experts_used) * model.width + ROWS[1] * model.ffn_width;
-    let batch = Saturating(context.min(DEFAULT_BATCH.get() as u64)) * F32_BYTES * row;
-    let readers = Saturating(if slots.is_some() { READERS as u64 } else { 0 }) * bytes.largest_read;
+    let overhead = Overhead::of(model.runtime);
+    let [own, each] =
+        overhead.rows.map(|[wide, inner]| wide * model.width + inner * model.ffn_width);
+    let batch =
+        Saturating(context.min(overhead.batch)) * F32_BYTES * (own + model.experts_used * each);
+    let readers = slots.map(|_| overhead.buffer_bytes(&bytes)).unwrap_or_default();
     let state = model.caches.state_values * F32_BYTES;
-    let working = PROGRAM_BYTES + TOKEN_BYTES * model.vocabulary + batch + readers + state;
+    let working =
+        overhead.program_bytes + overhead.token_bytes * model.vocabulary + batch + readers + state;
     Need {
         weights_bytes: known(weights),
         slots_bytes: known(held.unwrap_or_default()),
@@ -182,6 +245,17 @@ fn need(model: &Footprint, cache: CacheType, context: u64, slots: Option<u64>) -
         state_bytes: state.0,
         total_bytes: known(weights + cache + working),
     }
+}
+
+/// The MiB that the plug-in spends on the dense weights, its read buffers and so many slots.
+fn plugin_budget(model: &Footprint, slots: u64) -> Option<u64> {
+    let bytes = model.weights.filter(|_| model.runtime == Runtime::LlamaCpp && slots > 0)?;
+    let buffers = Saturating(READERS as u64) * MIB;
+    Some(
+        (bytes.packable + buffers + bytes.pageable / model.experts * Saturating(slots))
+            .0
+            .div_ceil(MIB.0),
+    )
 }
 
 /// The largest number up to `most` that fits, or zero if not even one does.
@@ -197,7 +271,10 @@ impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (need, mebibytes) =
             (&self.need, |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)));
-        let mut table = Table::new(["part", "MiB"]);
+        let mut table = Table::new([
+            if self.runtime == Runtime::Run { "in lowbit run" } else { "in llama.cpp" },
+            "MiB",
+        ]);
         let mut add = |part: String, bytes: Option<u64>| {
             table.row([part, bytes.map_or("unknown".into(), mebibytes)])
         };
@@ -225,12 +302,19 @@ impl Display for Report {
             0 => writeln!(f, "No context is short enough."),
             tokens => writeln!(f, "The longest context that fits is {tokens} tokens."),
         }?;
-        match room.max_expert_slots {
-            None => Ok(()),
-            Some(0) => writeln!(f, "With {} tokens, not even one expert slot fits.", self.context),
-            Some(slots) => {
-                writeln!(f, "With {} tokens, --expert-slots can be up to {slots}.", self.context)
+        let context = self.context;
+        match (room.max_expert_slots, room.lowbit_max_mib) {
+            (None, _) => Ok(()),
+            (Some(0), _) => writeln!(f, "With {context} tokens, not even one expert slot fits."),
+            (Some(slots), None) => {
+                writeln!(f, "With {context} tokens, --expert-slots can be up to {slots}.")
             }
+            (Some(_), Some(_)) if fits && self.expert_slots.is_none() => Ok(()),
+            (Some(slots), Some(budget)) => writeln!(
+                f,
+                "With {context} tokens, it runs with its experts paged through up to {slots} slots a layer. The \
+                 plug-in chooses a number by itself, and LOWBIT_MAX_MIB={budget} gives it those."
+            ),
         }
     }
 }

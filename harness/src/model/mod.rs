@@ -30,7 +30,7 @@ use hub::open as download;
 pub use checkpoint::Checkpoint;
 pub use config::{Config, MixtureShape};
 pub use experts::{EmptySlot, Experts, FullSlot, PagedExperts};
-pub use footprint::{Count, F32_BYTES, Footprint};
+pub use footprint::{Count, F32_BYTES, Footprint, Runtime, WeightBytes};
 pub use head::{Head, HeadChoice};
 pub use matrix::{Floats, Weights};
 pub use operands::Operand;

@@ -221,6 +221,68 @@ fn the_longest_context_and_the_most_slots_just_fit() {
     assert!(text.contains("total") && text.contains("It does not fit in 1.0 MiB."), "{text}");
 }
 
+/// Two layers of 8 experts of 1,024 rows in the type with this id, beside an embedding and a head of 2,048 rows.
+fn mixture(scratch: &Scratch, architecture: &str, ty: u32) -> String {
+    let numbers = [("block_count", 2), ("expert_count", 8), ("expert_used_count", 2)];
+    let mut writer = header(architecture, &[&TWELVE_LAYERS[1..], &numbers].concat());
+    let mut add = |name: &str, ty: TensorType, dims: &[usize]| {
+        let (weights, bytes) = ty.block().unwrap();
+        writer.tensor(
+            name,
+            ty,
+            dims,
+            &vec![0; dims.iter().product::<usize>() / weights as usize * bytes as usize],
+        );
+    };
+    for name in ["token_embd.weight", "output.weight"] {
+        add(name, TensorType(8), &[1024, 2048]);
+    }
+    for layer in 0..2 {
+        add(&format!("blk.{layer}.ffn_up_exps.weight"), TensorType(ty), &[1024, 1024, 8]);
+    }
+    scratch.write("mixture.gguf", writer.to_bytes())
+}
+
+#[test]
+fn slots_are_offered_only_by_a_runtime_that_can_page_them() {
+    let scratch = Scratch::new();
+    let (f16, q8_0, mxfp4) = (1, 8, 39);
+    for (architecture, ty, options, runtime, can_page) in [
+        ("qwen3moe", q8_0, "", "run", true),
+        ("qwen3moe", f16, "", "run", true),
+        ("qwen3moe", mxfp4, "", "run", false),
+        ("qwen3moe", f16, "--runtime llama.cpp", "llama.cpp", false),
+        ("llama", q8_0, "", "llama.cpp", true),
+        ("olmoe", q8_0, "", "llama.cpp", true),
+        ("olmoe", mxfp4, "", "llama.cpp", false),
+    ] {
+        let model = mixture(&scratch, architecture, ty);
+        let found = fit(&model, &format!("{options} --memory 1G"));
+        let answers = json!([found["runtime"], found["max_expert_slots"]]);
+        assert_eq!(answers, json!([runtime, can_page.then_some(8)]), "{architecture} {ty}");
+        assert_eq!(found["lowbit_max_mib"].is_u64(), can_page && runtime == "llama.cpp");
+        if !can_page {
+            assert_refused(
+                &format!("fit --model {model} {options} --expert-slots 2"),
+                "can page only",
+            );
+        }
+    }
+}
+
+#[test]
+fn llama_cpp_holds_no_table_that_it_only_looks_up_and_is_told_its_budget() {
+    let scratch = Scratch::new();
+    let model = mixture(&scratch, "olmoe", 8);
+    // The head takes as much as one slot in each layer: 2.125 MiB.
+    let paged = fit(&model, "--expert-slots 3");
+    assert_eq!(bytes(&paged, "weights"), 4 * 2048 * 1088);
+    let text = stdout(&format!("fit --model {model} --memory {}", bytes(&paged, "total")), 0);
+    assert!(text.contains("up to 3 slots") && text.contains("LOWBIT_MAX_MIB=13 "), "{text}");
+    assert!(!text.contains("--expert-slots"), "{text}");
+    assert_refused(&format!("fit --model {model} --runtime run"), "try --runtime llama.cpp");
+}
+
 #[test]
 fn what_cannot_be_sized_is_named() {
     let scratch = Scratch::new();

@@ -20,12 +20,26 @@ use crate::gguf::{Gguf, Value};
 use caches::Caches;
 pub use numbers::Count;
 use numbers::Numbers;
-use weights::WeightBytes;
+use weights::Holding;
+pub use weights::WeightBytes;
 
 pub const F32_BYTES: Count = Saturating(size_of::<f32>() as u64);
 
+/// What would run a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+pub enum Runtime {
+    /// `lowbit run`
+    #[serde(rename = "run")]
+    Run,
+    /// llama.cpp with lowbit: the plug-in, or a bundle
+    #[value(name = "llama.cpp")]
+    #[serde(rename = "llama.cpp")]
+    LlamaCpp,
+}
+
 #[derive(Debug)]
 pub struct Footprint {
+    pub runtime: Runtime,
     pub architecture: String,
     /// Absent if too little of a split model is at hand to tell.
     pub weights: Option<WeightBytes>,
@@ -44,18 +58,23 @@ pub struct Footprint {
 
 impl Footprint {
     /// Of a GGUF file of any architecture, which may end after its header, or of a folder that
-    /// [`open`](super::open) takes. Where the decoder runs the architecture, `floats` applies as it does
-    /// there; elsewhere weights count as they are stored, unless a format is named.
-    pub fn of(model: &Path, floats: Floats) -> Result<Self> {
+    /// [`open`](super::open) takes. The runtime is by default the decoder, if that runs the architecture.
+    /// There `floats` applies as it does in a load; in llama.cpp weights count as they are stored, unless
+    /// a format is named.
+    pub fn of(model: &Path, floats: Floats, runtime: Option<Runtime>) -> Result<Self> {
         if !super::is_gguf(model) {
             let name = model.display();
             ensure!(
                 model.exists(),
                 "cannot open {name}: give a GGUF file or a folder on this machine"
             );
+            ensure!(
+                runtime != Some(Runtime::LlamaCpp),
+                "llama.cpp needs a GGUF file, and {name} is none"
+            );
             return Self::of_checkpoint(&super::open(model)?.0, floats);
         }
-        Self::of_gguf(&Gguf::open_header(model)?, floats)
+        Self::of_gguf(&Gguf::open_header(model)?, floats, runtime)
             .with_context(|| model.display().to_string())
     }
 
@@ -69,11 +88,15 @@ impl Footprint {
         let stored = experts.clone().filter_map(|tensor| tensor.bytes_of(tensor.shape[0]).ok());
         let vectors = checkpoint.vectors.values().map(|tensor| count(tensor.shape[0]) * F32_BYTES);
         let matrices = checkpoint.matrices.values().map(bytes);
+        let experts = total(experts.map(bytes))?;
         Ok(Self {
+            runtime: Runtime::Run,
             architecture: format!("{:?}", config.architecture).to_lowercase(),
             weights: Some(WeightBytes {
                 shared: total(vectors.map(Ok).chain(matrices))?,
-                experts: total(experts.map(bytes))?,
+                packable: Saturating(0),
+                experts,
+                pageable: experts,
                 largest_read: Saturating(stored.max().unwrap_or(0)),
             }),
             missing_tensors: 0,
@@ -87,18 +110,30 @@ impl Footprint {
         })
     }
 
-    fn of_gguf(gguf: &Gguf, floats: Floats) -> Result<Self> {
+    fn of_gguf(gguf: &Gguf, floats: Floats, runtime: Option<Runtime>) -> Result<Self> {
         let name = Keys { gguf, prefix: "general" }.required("architecture", Value::as_str)?;
         let numbers = Numbers(Keys { gguf, prefix: name });
-        let is_foreign = name.parse::<Architecture>().is_err() && floats == Floats::Default;
-        let floats = if is_foreign { Floats::Kept } else { floats };
         let (caches, layers) = (Caches::of(&numbers)?, numbers.largest("block_count")?.0);
         let experts = numbers.largest("expert_count")?;
+        let has_experts = experts.0 > 0;
+        let is_known = name.parse::<Architecture>().is_ok_and(|it| it.has_experts() == has_experts);
+        let runtime = runtime.unwrap_or(if is_known { Runtime::Run } else { Runtime::LlamaCpp });
+        ensure!(
+            is_known || runtime != Runtime::Run,
+            "`lowbit run` does not run this kind of {name:?} model; try --runtime llama.cpp"
+        );
+        let is_as_stored = runtime == Runtime::LlamaCpp && floats == Floats::Default;
+        let holding = Holding {
+            runtime,
+            floats: if is_as_stored { Floats::Kept } else { floats },
+            has_experts,
+        };
         let listed = || Some(gguf.get("tokenizer.ggml.tokens")?.as_array()?.len());
         let vocabulary = gguf.tensor("token_embd.weight").map(|table| table.rows()).or_else(listed);
         Ok(Self {
+            runtime,
             architecture: name.to_owned(),
-            weights: WeightBytes::of(gguf, floats, layers, experts.0 > 0)?,
+            weights: WeightBytes::of(gguf, holding, layers)?,
             missing_tensors: gguf.missing_tensors(),
             experts,
             experts_used: numbers.largest("expert_used_count")?,
