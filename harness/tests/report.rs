@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use lowbit_harness::gguf::Writer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -39,6 +40,7 @@ fn sample() -> Value {
 fn report(changes: &[(&str, Value)]) -> (Outcome, Option<String>) {
     let (folder, mut report) = (TempDir::new().unwrap(), sample());
     report["cpu"]["emulator"] = Value::Null;
+    (report["threads"], report["llama_bench"]) = (Value::Null, Value::Null);
     for (pointer, value) in changes {
         *report.pointer_mut(pointer).unwrap() = value.clone();
     }
@@ -85,15 +87,89 @@ fn the_table_and_the_chart_show_the_bandwidth_limit() {
     assert!((bar("width") / (limit("x1") - bar("x")) - 0.25).abs() < 0.005);
 }
 
+/// The changes that give a report its flags and a model's speeds.
+fn with_a_model() -> Vec<(&'static str, Value)> {
+    let results = json!([
+        {"test": "prefill", "threads": 4, "tok_s_without": null, "tok_s_with": 12.0},
+        {"test": "decode", "threads": 2, "tok_s_without": 2.0, "tok_s_with": 8.0},
+    ]);
+    let bench = json!({"model": "a.gguf", "results": results, "warnings": ["it was killed"]});
+    vec![("/threads", json!({"llama_flags": "-t 2 -tb 4"})), ("/llama_bench", bench)]
+}
+
+#[test]
+fn a_model_is_drawn_without_lowbit_and_with_it() {
+    let (outcome, chart) = report(&with_a_model());
+    for line in [
+        "| pi | a.gguf | prefill | 4 | failed | 12.0 |  |",
+        "| pi | a.gguf | decode | 2 | 2.00 | 8.00 | 4.00× |",
+        "Flags for llama.cpp on pi: -t 2 -tb 4",
+        "Warning from pi: it was killed",
+    ] {
+        assert!(outcome.stdout.contains(line), "{}", outcome.stdout);
+    }
+    // The axis is 480 wide, and ends at 12.
+    assert_eq!(last_shape(&chart.unwrap(), "#1f78b4")("width"), 320.0);
+
+    let with = |change| report(&[with_a_model(), vec![change]].concat()).0;
+    let emulated = with(("/cpu/emulator", json!("QEMU"))).stdout;
+    assert!(!emulated.contains("a.gguf") && !emulated.contains("Flags"), "{emulated}");
+    let refusal = with(("/llama_bench/results/1/tok_s_without", json!(0))).stderr;
+    assert!(refusal.contains("a.gguf cannot be measurements"), "{refusal}");
+}
+
+/// The stand-in for llama-bench is as fast as its `-p` and `-n` say, and twice that with lowbit. It has no
+/// memory for a prompt without lowbit.
+#[cfg(unix)]
+#[test]
+fn a_survey_times_a_model_on_the_threads_that_it_found() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = TempDir::new().unwrap();
+    let survey = |model| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_lowbit"));
+        command
+            .args(["survey", "--kernel", "q8_0", "--tier", "scalar", "--json", "--model", model]);
+        command.current_dir(&folder).env("PATH", folder.path()).output().unwrap()
+    };
+    fs::write(folder.path().join("a b.gguf"), Writer::default().to_bytes()).unwrap();
+    for (model, cause) in
+        [("missing.gguf", "cannot open missing.gguf"), ("a b.gguf", "cannot run llama-bench")]
+    {
+        assert!(String::from_utf8(survey(model).stderr).unwrap().contains(cause));
+    }
+
+    let script = r#"#!/bin/sh
+        [ "$2" = 'a b.gguf' ] && echo "-t $8" >>threads || exit
+        case $LOWBIT_TIER:$4 in
+          off:0) echo "[{\"avg_ts\": $6}]" ;;
+          off:*) echo 'out of memory' >&2 && exit 1 ;;
+          *) echo "lowbit: $LOWBIT_TIER takes 99%" >&2 && echo "[{\"avg_ts\": $((2 * ($4 + $6)))}]" ;;
+        esac"#;
+    let program = folder.path().join("llama-bench");
+    fs::write(&program, script).unwrap();
+    fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+    let found: Value = serde_json::from_slice(&survey("a b.gguf").stdout).unwrap();
+    let (bench, flags) = (&found["llama_bench"], found["threads"]["llama_flags"].as_str().unwrap());
+    let speeds = [0, 1].map(|test| {
+        ["tok_s_without", "tok_s_with"].map(|key| bench["results"][test][key].as_f64())
+    });
+    assert_eq!(speeds, [[None, Some(64.0)], [Some(8.0), Some(16.0)]]);
+    assert!(bench["warnings"][0].as_str().unwrap().ends_with("out of memory"), "{bench}");
+    let threads = fs::read_to_string(folder.path().join("threads")).unwrap();
+    assert!(flags.starts_with(&format!("{} -tb ", threads.lines().last().unwrap())), "{flags}");
+}
+
 #[test]
 fn text_from_a_device_stays_text() {
     let hostile = json!("<b>|\n\u{1b}[x](y)&");
     let places = ["/cpu/name", "/cpu/governor", "/version", "/bench/0/warnings/0"];
     let timing = ["/bench/0/results/0/kernel", "/bench/0/results/0/tier"];
-    let changes =
-        Vec::from_iter(places.into_iter().chain(timing).map(|place| (place, hostile.clone())));
-    let (outcome, chart) = report(&changes);
-    assert_eq!(outcome.stdout.matches(r"\<b\>\|  \[x\](y)\&").count(), changes.len());
+    let model = ["/threads/llama_flags", "/llama_bench/model", "/llama_bench/results/0/test"];
+    let all = places.into_iter().chain(timing).chain(model);
+    let changes = Vec::from_iter(all.map(|place| (place, hostile.clone())));
+    let (outcome, chart) = report(&[&with_a_model()[..], &changes].concat());
+    // The model's name is in two rows.
+    assert_eq!(outcome.stdout.matches(r"\<b\>\|  \[x\](y)\&").count(), changes.len() + 1);
     let chart = chart.unwrap();
     assert!(chart.contains("&lt;b&gt;|  [x](y)&amp;") && !chart.contains("<b>"), "{chart}");
 }

@@ -6,7 +6,7 @@ mod memory;
 
 use std::path::{Path, PathBuf};
 
-pub use cores::on_each_core;
+pub use cores::{CAN_PIN, allowed_cores, is_sibling, on_cores, on_each_core};
 pub use features::features;
 pub use memory::{cache_bytes, ensure_room, free_bytes, peak_rss_bytes, share_one_heap};
 

@@ -13,16 +13,18 @@ pub struct Machine {
     pub pool: Pool,
     /// The elements from a cache line to the start of each new buffer.
     pub misalignment: usize,
+    /// With more than one, fast cores do more of a product than slow ones.
+    pub parts_per_thread: usize,
 }
 
 impl Machine {
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: Pool::new(threads)?, misalignment: 0 })
+        Ok(Self { pool: Pool::new(threads)?, misalignment: 0, parts_per_thread: 4 })
     }
 
-    /// How to split a product: into more parts than threads, so that fast cores do more of them.
+    /// How to split a product.
     pub fn parts(&self) -> Option<usize> {
-        (self.threads() > 1).then(|| 4 * self.threads())
+        (self.threads() > 1).then(|| self.parts_per_thread * self.threads())
     }
 }
 

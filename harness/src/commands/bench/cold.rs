@@ -19,7 +19,7 @@ const PROBE_BYTES: usize = 2 << 20;
 
 /// How much to stream: far more than the caches hold, if a quarter of the free memory allows. The
 /// probe takes as much again.
-fn stream_bytes(cache: Option<u64>, free: Option<u64>) -> u64 {
+pub fn stream_bytes(cache: Option<u64>, free: Option<u64>) -> u64 {
     let wanted = cache.map_or(256 * MIB, |cache| (8 * cache).clamp(64 * MIB, 1024 * MIB));
     wanted.min(free.map_or(u64::MAX, |free| free / 4))
 }

@@ -1,6 +1,6 @@
 //! `lowbit bench`: checks each kernel's output, then times it from f32 input to f32 output.
 
-mod cold;
+pub(super) mod cold;
 mod model;
 mod report;
 

@@ -1,6 +1,7 @@
-//! Decoding speed as bars, one panel for each device, with the memory-bandwidth limit drawn in.
+//! Decoding speed as bars, one panel for each device, with the memory-bandwidth limit drawn in. A model that
+//! was timed in llama-bench has a panel of its own.
 
-use super::device::{Device, Timing};
+use super::device::{Device, LlamaBench, Timing};
 use crate::io::chart::{
     Axis, COLD, FAINT, LEFT, LIMIT, LINE_HEIGHT, MARGIN, Page, WARM, shortened,
 };
@@ -10,7 +11,10 @@ pub fn draw(devices: &[Device]) -> String {
     let mut page = Page::default();
     page.title("Decoding speed, in billions of multiply-adds per second (GMAC/s)");
     legend(&mut page);
-    devices.iter().for_each(|device| panel(&mut page, device));
+    for device in devices {
+        panel(&mut page, device);
+        device.llama_bench.iter().for_each(|bench| model_panel(&mut page, device, bench));
+    }
     page.finish()
 }
 
@@ -70,4 +74,30 @@ fn kernel(page: &mut Page, axis: &Axis, timings: &[&Timing]) {
         page.y += LINE_HEIGHT;
     }
     page.y += LINE_HEIGHT / 2.0;
+}
+
+/// Two bars for each test: without lowbit, and with it.
+fn model_panel(page: &mut Page, device: &Device, bench: &LlamaBench) {
+    page.y += LINE_HEIGHT;
+    page.title(&format!("{}: {} in llama-bench", shortened(&device.label.0, 30), bench.model));
+    let Some(largest) = bench.results.iter().flat_map(|timing| timing.speeds()).reduce(f64::max)
+    else {
+        return page.remark(FAINT, "no timings");
+    };
+    let axis = Axis::reaching(largest);
+    page.grid(&axis, 2.0 * bench.results.len() as f64 * LINE_HEIGHT, ["tokens/s", "gain"]);
+    for timing in &bench.results {
+        page.text(MARGIN, "start", "black", &shortened(&timing.test.0, 12));
+        let sides = [
+            ("without lowbit", timing.tok_s_without, FAINT, None),
+            ("with lowbit", timing.tok_s_with, COLD, timing.gain()),
+        ];
+        for (side, speed, colour, gain) in sides {
+            page.text(LEFT - 6.0, "end", FAINT, side);
+            page.bar(LEFT, axis.x(speed.unwrap_or(0.0)) - LEFT, colour);
+            page.figure(0, "black", &speed.map_or("failed".into(), figure));
+            page.figure(1, "black", &gain.unwrap_or_default());
+            page.y += LINE_HEIGHT;
+        }
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::survey::FORMAT;
-use crate::io::output::steers;
+use crate::io::output::{figure, steers};
 use crate::io::text::read_within;
 
 /// A survey of 256 cores is under 2 MB.
@@ -39,6 +39,41 @@ struct Survey {
     cpu: Cpu,
     verify: Verify,
     bench: Vec<Bench>,
+    threads: Option<Threads>,
+    llama_bench: Option<LlamaBench>,
+}
+
+#[derive(Deserialize)]
+struct Threads {
+    llama_flags: Text,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct LlamaBench {
+    pub model: Text,
+    pub results: Vec<ModelTiming>,
+    #[serde(default, skip_serializing)]
+    warnings: Vec<Text>,
+}
+
+/// A speed is absent if its run failed.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct ModelTiming {
+    pub test: Text,
+    pub threads: u32,
+    pub tok_s_without: Option<f64>,
+    pub tok_s_with: Option<f64>,
+}
+
+impl ModelTiming {
+    pub fn speeds(&self) -> impl Iterator<Item = f64> {
+        [self.tok_s_without, self.tok_s_with].into_iter().flatten()
+    }
+
+    /// How many times as fast it is with lowbit.
+    pub fn gain(&self) -> Option<String> {
+        Some(format!("{}×", figure(self.tok_s_with? / self.tok_s_without?)))
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -90,8 +125,12 @@ impl Timing {
 
     fn is_plausible(&self) -> bool {
         let mut figures = [Some(self.gmacs), self.bandwidth_share].into_iter().flatten();
-        figures.all(|figure| (1e-9..1e9).contains(&figure)) && (0.0..1e9).contains(&self.spread)
+        figures.all(is_measurement) && (0.0..1e9).contains(&self.spread)
     }
+}
+
+fn is_measurement(figure: f64) -> bool {
+    (1e-9..1e9).contains(&figure)
 }
 
 #[derive(Debug, Serialize)]
@@ -103,8 +142,10 @@ pub struct Device {
     pub cpu: Cpu,
     pub cases: u64,
     pub mismatches: u64,
-    /// Empty under an emulator, whose times are not speeds.
+    /// This and the next two are empty under an emulator, whose times are not speeds.
     pub results: Vec<Timing>,
+    pub llama_flags: Option<Text>,
+    pub llama_bench: Option<LlamaBench>,
     pub warnings: Vec<Text>,
 }
 
@@ -115,12 +156,18 @@ impl Device {
 
     /// The report in `text`, labelled by `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let Survey { version, cpu, verify, bench } = parse(text)?;
+        let Survey { version, cpu, verify, bench, mut threads, mut llama_bench } = parse(text)?;
 
         let (mut results, mut warnings) = (Vec::new(), Vec::new());
         for run in bench {
             results.extend(run.results);
             warnings.extend(run.warnings);
+        }
+        if let Some(LlamaBench { model, results, warnings: more }) = &mut llama_bench {
+            warnings.append(more);
+            ensure!(results.len() <= MAX_TIMINGS, "a report has at most {MAX_TIMINGS} timings");
+            let is_plausible = results.iter().flat_map(ModelTiming::speeds).all(is_measurement);
+            ensure!(is_plausible, "the figures of {model} cannot be measurements");
         }
         warnings.sort_by(|a, b| a.0.cmp(&b.0));
         warnings.dedup();
@@ -129,7 +176,7 @@ impl Device {
             bail!("the figures of {} cannot be measurements", timing.kernel);
         }
         if cpu.emulator.is_some() {
-            results.clear();
+            (results, threads, llama_bench) = (Vec::new(), None, None);
         }
         let total =
             |count: fn(&Score) -> u32| verify.results.iter().map(count).map(u64::from).sum();
@@ -141,6 +188,8 @@ impl Device {
             cases: total(|score| score.cases),
             mismatches: total(|score| score.mismatches),
             results,
+            llama_flags: threads.map(|threads| threads.llama_flags),
+            llama_bench,
             warnings,
         })
     }

@@ -1,4 +1,4 @@
-//! A table of the devices, a table of their speeds, and their warnings.
+//! A table of the devices, tables of their speeds, and their flags and warnings.
 
 use super::device::{Device, Timing};
 use crate::io::output::{figure, percent};
@@ -25,7 +25,46 @@ pub fn tables(devices: &[Device]) -> String {
         text.extend(device.results.iter().map(|timing| speed_row(device, timing)));
     }
 
+    if devices.iter().any(|device| device.llama_bench.is_some()) {
+        text += "\n";
+        text += &heading(&[
+            "Device",
+            "Model",
+            "Test",
+            "Threads:",
+            "Tokens/s without lowbit:",
+            "With lowbit:",
+            "Gain:",
+        ]);
+    }
+    for (device, bench) in
+        devices.iter().filter_map(|device| Some((device, device.llama_bench.as_ref()?)))
+    {
+        for timing in &bench.results {
+            let [without, with] = [timing.tok_s_without, timing.tok_s_with]
+                .map(|speed| speed.map_or("failed".into(), figure));
+            let [label, model, test] =
+                [&device.label, &bench.model, &timing.test].map(ToString::to_string);
+            text += &row([
+                label,
+                model,
+                test,
+                timing.threads.to_string(),
+                without,
+                with,
+                timing.gain().unwrap_or_default(),
+            ]);
+        }
+    }
+
     for device in devices {
+        if let Some(flags) = &device.llama_flags {
+            text += &format!(
+                "\nFlags for llama.cpp on {}: {}\n",
+                escape(&device.label.0),
+                escape(&flags.0)
+            );
+        }
         for warning in &device.warnings {
             text +=
                 &format!("\nWarning from {}: {}\n", escape(&device.label.0), escape(&warning.0));

@@ -1,9 +1,12 @@
 //! `lowbit survey`: everything about one device, as a report that `lowbit report` reads.
 
+mod llama;
+mod threads;
+
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::FromArgMatches;
 use lowbit::Kernel;
 use serde::Serialize;
@@ -19,10 +22,11 @@ pub const FORMAT: u64 = 1;
 /// The tokens in each call of the prefill benchmark.
 const PREFILL_BATCH: usize = 32;
 
-/// Verify each core and time the best tier, for a report on this device
+/// Verify each core, time the best tier and find the best threads, for a report on this device
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lowbit survey --output pi3.json
+  lowbit survey --model model.gguf
   lowbit survey --tier neon --json")]
 pub struct Args {
     #[command(flatten)]
@@ -30,6 +34,9 @@ pub struct Args {
     /// Also write the JSON report to this file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Also time this GGUF file in llama-bench, without lowbit and with it
+    #[arg(short, long, value_name = "F")]
+    model: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,6 +50,8 @@ struct Survey {
     bench: Vec<bench::Report>,
     /// Decoding from memory with software prefetch and without.
     prefetch: Option<bench::Report>,
+    threads: Option<threads::Report>,
+    llama_bench: Option<llama::Report>,
 }
 
 fn unchecked_cores(verify: &verify::Report) -> Result<Vec<u64>> {
@@ -79,11 +88,8 @@ fn benchmarks(subjects: &[Subject], cores: usize) -> Vec<String> {
 
 /// The options of the `bench` run that settles whether to prefetch. The kernels that read the fewest
 /// and the most bytes for a weight stand for the rest.
-fn prefetch_trial(subjects: &[Subject]) -> Option<String> {
-    let kernels = subjects.iter().filter_map(|subject| match subject {
-        Subject::Matmul(kernel) => Some(*kernel),
-        _ => None,
-    });
+fn prefetch_trial(kernels: &[Kernel]) -> Option<String> {
+    let kernels = kernels.iter().copied();
     let bytes = |kernel: &Kernel| kernel.format().block_bytes() * 256 / kernel.format().block_len();
     let ends = [kernels.clone().min_by_key(bytes)?, kernels.max_by_key(bytes)?];
     Some(repeated("kernel", ends.map(Kernel::name)) + "--cold --prefetch on,off")
@@ -94,16 +100,25 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     let show =
         |table: &dyn Display| if json { Ok(()) } else { output::print(format!("{table}\n")) };
     let subjects = args.selection.subjects();
-    let tiers = Vec::from_iter(args.selection.cpus()?.iter().map(|cpu| cpu.tier().name()));
+    let kernels = Vec::from_iter(subjects.iter().filter_map(|subject| match subject {
+        Subject::Matmul(kernel) => Some(*kernel),
+        _ => None,
+    }));
+    let cpus = args.selection.cpus()?;
+    let tiers = Vec::from_iter(cpus.iter().map(|cpu| cpu.tier().name()));
+    let race = args.model.as_deref().map(llama::Race::new).transpose()?;
+    ensure!(
+        race.is_none() || !kernels.is_empty(),
+        "--model needs a matmul kernel, to choose the threads by"
+    );
     let cpu = cpu::Report::detect();
     show(&cpu)?;
 
-    let can_pin = cfg!(any(target_os = "linux", target_os = "android"));
     let verify = verify::check(&arguments(&format!(
         "{}{}{}",
         repeated("kernel", subjects.iter().copied().map(Subject::name)),
         repeated("tier", tiers.iter().copied()),
-        if can_pin { "--each-core" } else { "" },
+        if host::CAN_PIN { "--each-core" } else { "" },
     ))?)?;
     show(&verify)?;
     let unchecked_cores = unchecked_cores(&verify)?;
@@ -114,6 +129,7 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
     }
 
     let (verdict, mut bench, mut prefetch) = (verify.verdict(), Vec::new(), None);
+    let (mut threads, mut llama_bench) = (None, None);
     // The speed of a wrong answer is of no interest.
     if verdict == Verdict::Passed {
         let first_timed = if args.selection.tiers.is_empty() { tiers.len() - 1 } else { 0 };
@@ -124,12 +140,31 @@ pub fn run(args: &Args, json: bool) -> Result<Verdict> {
         };
         bench =
             benchmarks(&subjects, pool::cores()).into_iter().map(time).collect::<Result<_>>()?;
-        prefetch = prefetch_trial(&subjects).map(time).transpose()?;
+        prefetch = prefetch_trial(&kernels).map(time).transpose()?;
+
+        // Most files that people run are mostly Q4_K.
+        let usual = kernels.iter().find(|&&kernel| kernel == Kernel::Q4_K_DOT).or(kernels.first());
+        if let Some((&kernel, &best)) = usual.zip(cpus.last()) {
+            let found = threads.insert(threads::measure(best, kernel)?);
+            show(found)?;
+            if let Some(race) = race {
+                show(llama_bench.insert(race.run(best.tier(), found)))?;
+            }
+        }
     }
 
     let version = env!("CARGO_PKG_VERSION");
-    let survey =
-        Survey { lowbit_report: FORMAT, version, cpu, verify, unchecked_cores, bench, prefetch };
+    let survey = Survey {
+        lowbit_report: FORMAT,
+        version,
+        cpu,
+        verify,
+        unchecked_cores,
+        bench,
+        prefetch,
+        threads,
+        llama_bench,
+    };
     let text = serde_json::to_string_pretty(&survey)? + "\n";
     if json {
         output::print(&text)?;
