@@ -61,8 +61,8 @@ size_t PrunedHead::bytes_for(const Tensor &tensor) {
     return copy_bytes(tensor) + bytes;
 }
 
-PrunedHead::PrunedHead(const Weights &weights) : bytes(bytes_for(weights.tensor)), pages(bytes) {
-    storage = pages.commit(0, bytes);
+PrunedHead::PrunedHead(const Weights &weights) : bytes(bytes_for(weights.tensor)) {
+    storage = allocate(pages, bytes);
     if (!storage) return;
     const lowbit_matrix matrix =
         is_subset() ? copy_subset(weights, storage) : weights.matrix_of(weights.tensor);

@@ -21,16 +21,14 @@ class PrunedHead {
     // For a shortlist the weights must be packed.
     explicit PrunedHead(const Weights &weights);
 
-    // False if there was no memory for it.
-    bool is_built() const { return storage != nullptr; }
-
     const size_t bytes;
+    // Null if there was no memory for it.
     char *storage = nullptr;
     lowbit_head handle{};
     size_t scratch_bytes = 0;
 
   private:
-    Pages pages;
+    std::optional<Pages> pages;
 };
 
 }  // namespace lowbit

@@ -22,19 +22,19 @@ Pager::Pager(const std::vector<Weights *> &paged, uint64_t budget) {
         most_experts = std::max<uint64_t>(most_experts, it->tensor.ne[2]);
     }
     // The slots come first, but leave the readers one buffer each. What is too little for another slot in
-    // every layer becomes more buffers.
-    const uint64_t spare = budget - std::min(budget, Readers::THREADS * buffer_bytes);
-    if (slot_bytes > 0) slot_count = std::min(spare / slot_bytes, most_experts);
-    size_t buffers =
-        std::min(Readers::THREADS + (spare - slot_count * slot_bytes) / buffer_bytes, MOST_BUFFERS);
-    const uint64_t wanted = buffers * buffer_bytes + slot_count * slot_bytes;
-    if (wanted <= SIZE_MAX) start = pages.emplace(wanted).commit(0, wanted);
-    if (start) {
-        size = wanted;
-    } else {
-        pages.reset();
-        buffers = slot_count = 0;
+    // every layer becomes more buffers. If the system refuses that much, less is asked for, and in the end
+    // nothing.
+    size_t buffers = 0;
+    for (uint64_t spare = budget - std::min(budget, Readers::THREADS * buffer_bytes);;
+         spare = spare / 4 * 3) {
+        slot_count = slot_bytes > 0 ? std::min(spare / slot_bytes, most_experts) : 0;
+        buffers = std::min(Readers::THREADS + (spare - slot_count * slot_bytes) / buffer_bytes, MOST_BUFFERS);
+        const uint64_t wanted = buffers * buffer_bytes + slot_count * slot_bytes;
+        start = allocate(pages, wanted);
+        size = start ? wanted : 0;
+        if (start || spare == 0) break;
     }
+    if (!start) buffers = 0;
 
     readers.emplace(start, buffers, buffer_bytes);
     char *next = start + buffers * buffer_bytes;

@@ -103,12 +103,10 @@ void Buffer::place_weights(uint64_t locked) {
             ? *settings.max_bytes - std::min<uint64_t>(*settings.max_bytes, private_bytes_of_all)
             : room_for_weights(locked);
     Plan plan = plan_for(budget, pruned);
-    const bool is_addressable = plan.packed_bytes > 0 && plan.packed_bytes <= SIZE_MAX;
-    char *next = is_addressable ? from_file.emplace(plan.packed_bytes).commit(0, plan.packed_bytes) : nullptr;
-    if (!next && plan.packed_bytes > 0) {
-        from_file.reset();
-        plan = plan_for(0, pruned);
-    }
+    // A 32-bit address space may have the room, but not in one piece.
+    char *next = nullptr;
+    while (plan.packed_bytes > 0 && !(next = allocate(from_file, plan.packed_bytes)))
+        plan = plan_for(plan.packed_bytes / 4 * 3, pruned);
 
     // The loader has made the whole file resident. Those pages go before the packed ones come.
     const Mappings now;
@@ -138,7 +136,7 @@ void Buffer::place_weights(uint64_t locked) {
 }
 
 void Buffer::prune(Weights &it) {
-    if ((it.is_packed || settings.head == Settings::SUBSET) && head.emplace(it).is_built()) {
+    if ((it.is_packed || settings.head == Settings::SUBSET) && head.emplace(it).storage) {
         it.head = &*head;
         private_bytes += head->bytes;
     } else {
@@ -186,7 +184,7 @@ void Buffer::announce() const {
         remark(paged, "of experts are paged through " + std::to_string(slots) +
                           (slots == 1 ? " slot" : " slots") + " a layer, " + cause);
     }
-    remark(streamed, "are read again for every batch, " + cause);
+    remark(streamed, "of dense weights are read again for every batch");
     remark(looked_up, "are only looked up");
     remark(viewed, "are used in a way that only ggml has");
     remark(beyond_budget, "stay in the file, " + cause);

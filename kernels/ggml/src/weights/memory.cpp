@@ -162,13 +162,20 @@ Pages::~Pages() {
 
 char *Pages::commit(size_t offset, size_t bytes) {
     if (!start) return nullptr;
-    // A large page is only used if all of it is writable when it is first touched.
-    constexpr uintptr_t LARGE = 2 << 20;
-    const auto first = reinterpret_cast<uintptr_t>(start), from = first + offset;
-    const uintptr_t low = std::max(first, from / LARGE * LARGE);
-    const uintptr_t high = std::min(first + size, (from + bytes + LARGE - 1) / LARGE * LARGE);
-    return mprotect(reinterpret_cast<void *>(low), high - low, PROT_READ | PROT_WRITE) == 0 ? start + offset
-                                                                                            : nullptr;
+    // A large page is only used if all of it is writable when it is first touched. Rounding up may pass
+    // the end of a 32-bit address space.
+    constexpr uint64_t LARGE = 2 * MIB;
+    const uint64_t first = reinterpret_cast<uintptr_t>(start), from = first + offset;
+    const uint64_t low = std::max(first, from / LARGE * LARGE);
+    const uint64_t high = std::min(first + size, (from + bytes + LARGE - 1) / LARGE * LARGE);
+    return mprotect(start + (low - first), high - low, PROT_READ | PROT_WRITE) == 0 ? start + offset
+                                                                                    : nullptr;
+}
+
+char *allocate(std::optional<Pages> &pages, uint64_t bytes) {
+    char *start = bytes > 0 && bytes <= SIZE_MAX ? pages.emplace(bytes).commit(0, bytes) : nullptr;
+    if (!start) pages.reset();
+    return start;
 }
 
 }  // namespace lowbit

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace lowbit {
@@ -34,5 +35,8 @@ class Pages {
     char *start = nullptr;
     size_t size;
 };
+
+// Puts so many usable bytes in `pages`, and returns them. Null if there is no memory, or none is asked for.
+char *allocate(std::optional<Pages> &pages, uint64_t bytes);
 
 }  // namespace lowbit
