@@ -29,8 +29,9 @@ struct Overhead {
     /// Each of them has about this many rows of floats that are as wide as the model, and this many as wide
     /// as its feed-forward network. Each expert that it uses adds the second pair.
     rows: [[Count; 2]; 2],
-    /// Its threads read at most this much at once.
+    /// Each of its readers holds at most this much of a matrix, and this many whole matrices beside it.
     read_bytes: Count,
+    guessed_matrices: Count,
 }
 
 impl Overhead {
@@ -43,6 +44,7 @@ impl Overhead {
                 batch: DEFAULT_BATCH.get() as u64,
                 rows: rows([[8, 3], [1, 0]]),
                 read_bytes: Saturating(u64::MAX),
+                guessed_matrices: Saturating(3),
             },
             Runtime::LlamaCpp => Self {
                 program_bytes: Saturating(24) * MIB,
@@ -50,13 +52,15 @@ impl Overhead {
                 batch: 512,
                 rows: rows([[8, 3], [2, 3]]),
                 read_bytes: MIB,
+                guessed_matrices: Saturating(0),
             },
         }
     }
 
     /// The plug-in has as many readers as the decoder.
     fn buffer_bytes(&self, weights: &WeightBytes) -> Count {
-        Saturating(READERS as u64) * weights.largest_read.min(self.read_bytes)
+        let matrix = weights.largest_read;
+        Saturating(READERS as u64) * (matrix.min(self.read_bytes) + self.guessed_matrices * matrix)
     }
 }
 

@@ -85,6 +85,11 @@ impl PagedExperts {
         Ok(EmptySlot([gate?, up?, down?]))
     }
 
+    /// Whether the memory is that of a slot of this layer, or of one with the same formats.
+    pub fn fits(&self, slot: &EmptySlot) -> bool {
+        slot.0.each_ref().map(|part| part.len() as u64) == self.sizes
+    }
+
     /// What [`PagedExperts::read`] takes from the file.
     pub fn stored_bytes(&self, expert: u32) -> Result<u64> {
         let parts = self.experts[expert as usize].iter();

@@ -382,7 +382,7 @@ typedef struct lowbit_placement {
 
 // How often the guesses of each rank at one layer's choices were wrong. It starts as zeros.
 typedef struct lowbit_guess_record {
-    uint16_t wrong_shares[16];
+    int16_t excesses[16];
 } lowbit_guess_record;
 
 #define LOWBIT_OK 0

@@ -189,7 +189,7 @@ pub unsafe extern "C" fn lowbit_slot_cache_release(
 /// How often the guesses of each rank at one layer's choices were wrong. It starts as zeros.
 #[repr(C)]
 pub struct lowbit_guess_record {
-    wrong_shares: [u16; 16],
+    excesses: [i16; 16],
 }
 
 const _: () = assert!(size_of::<lowbit_guess_record>() == size_of::<GuessRecord>());

@@ -6,11 +6,11 @@ use super::slots::names;
 /// Guesses beyond this rank are never trusted.
 const RANKS: usize = 16;
 /// A share of wrong guesses is kept as a fraction of this.
-const ALL: u16 = 1 << 15;
+const ALL: i32 = 1 << 15;
 /// A token makes up one part in this many of a share.
-const MEMORY: u16 = 32;
+const MEMORY: i32 = 32;
 /// A rank is trusted while at most this share of its guesses is wrong.
-const TOLERANCE: u16 = ALL / 20;
+const TOLERANCE: i32 = ALL / 20;
 
 /// How often the best guess at one layer's choices was wrong, how often the second best, and so on.
 ///
@@ -24,30 +24,29 @@ const TOLERANCE: u16 = ALL / 20;
 /// let choices = |experts: [u32; 3]| experts.map(|expert| Choice { expert, weight: 0.0 });
 /// let mut record = GuessRecord::default();
 /// record.update(&choices([5, 1, 7]), &choices([1, 5, 2]));
-/// record.update(&choices([0, 4, 3]), &choices([0, 4, 6]));
-/// assert_eq!(record.trusted(), 2); // The third guess was wrong twice in a row.
+/// assert_eq!(record.trusted(), 2); // The third guess was wrong.
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
 pub struct GuessRecord {
-    wrong_shares: [u16; RANKS],
+    /// Each rank's share of wrong guesses, less the tolerance. So a new record just trusts every rank.
+    excesses: [i16; RANKS],
 }
 
 impl GuessRecord {
     /// Compares what was `guessed` for one token, best first, with what was then `chosen`. Give it all the
     /// guesses, read or not, so that a rank can earn trust again.
     pub fn update(&mut self, guessed: &[Choice], chosen: &[Choice]) {
-        for (share, guess) in self.wrong_shares.iter_mut().zip(guessed) {
-            *share -= share.div_ceil(MEMORY);
-            if !names(chosen, guess.expert) {
-                *share += ALL / MEMORY;
-            }
+        for (excess, guess) in self.excesses.iter_mut().zip(guessed) {
+            let (share, latest) =
+                (i32::from(*excess) + TOLERANCE, if names(chosen, guess.expert) { 0 } else { ALL });
+            *excess += ((latest - share) / MEMORY) as i16;
         }
     }
 
     /// How many of the best guesses to read ahead: those whose ranks have lately been right 19 times in
     /// 20. It is 16 at first, and never more.
     pub fn trusted(&self) -> usize {
-        self.wrong_shares.iter().take_while(|&&share| share <= TOLERANCE).count()
+        self.excesses.iter().take_while(|&&excess| excess <= 0).count()
     }
 }

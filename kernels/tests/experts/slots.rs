@@ -187,6 +187,7 @@ fn a_guess_is_trusted_only_while_its_rank_is_nearly_always_right() {
         (0..1000).filter(is_trusted).count()
     };
     let record = &mut GuessRecord::default();
+    assert!((950..1000).contains(&trusted_tokens(record, 40)));
     assert_eq!(trusted_tokens(record, 40), 1000);
     assert!(trusted_tokens(record, 10) < 20);
     assert_eq!(trusted_tokens(record, 10), 0);

@@ -109,7 +109,7 @@ impl<'a> Mixture<'a> {
         profile.record("routing", None, start);
 
         let cache = self.pager.as_mut().map(|pager| {
-            pager.settle(layer, &self.choices, profile);
+            pager.judge_guesses(layer, &self.choices);
             pager.cache(layer).view()
         });
         self.order.resize(self.choices.len(), 0);

@@ -2,6 +2,10 @@
 //!
 //! It only ever waits for a read, and never asks whether one has ended, so even its counts are the same
 //! in every run.
+//!
+//! An expert that is read on a guess goes to spare memory, and changes places with a slot's memory only once it
+//! is chosen. Read straight into a slot, it would now and then push out an expert that is about to be chosen,
+//! which costs more than the guess can save.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lowbit::experts::{Choice, Content, GuessRecord, Lease, SlotCache};
 
 use super::Traffic;
-use super::readers::{Pending, Readers, Request};
+use super::readers::{Pending, READERS, Readers, Request};
 use super::workers::{Batch, Task};
 use crate::decoder::Profile;
 use crate::host::ensure_room;
@@ -21,6 +25,15 @@ use crate::model::{EmptySlot, Experts, FeedForward, FullSlot, MixtureShape, Mode
 pub struct Pager {
     layers: Vec<Slots>,
     readers: Readers,
+    early: EarlyReads,
+}
+
+/// The experts of one layer that are being read on a guess, at most one for each reader.
+#[derive(Debug, Default)]
+struct EarlyReads {
+    layer: usize,
+    reads: Vec<(u32, Pending)>,
+    spare: Vec<EmptySlot>,
 }
 
 /// One layer's.
@@ -65,24 +78,21 @@ impl Pager {
                 record: GuessRecord::default(),
             })
         };
-        Ok(Self { layers: paged.map(slots).collect::<Result<_>>()?, readers: Readers::new()? })
+        let layers = paged.map(slots).collect::<Result<_>>()?;
+        Ok(Self { layers, readers: Readers::new()?, early: EarlyReads::default() })
     }
 
     pub fn cache(&mut self, layer: usize) -> &mut SlotCache<Vec<u8>> {
         &mut self.layers[layer].cache
     }
 
-    /// Compares a layer's guesses with what it has `chosen`, and waits for their reads, so that the slots
-    /// of wrong ones can be used again. A read that failed is no error yet: if its expert is needed, it
-    /// is read a second time.
-    pub fn settle(&mut self, layer: usize, chosen: &[Choice], profile: &mut Profile) {
-        let (start, slots) = (Instant::now(), &mut self.layers[layer]);
-        slots.record.update(&std::mem::take(&mut slots.guessed), chosen);
-        (0..slots.slots.len()).for_each(|slot| drop(slots.wait(slot)));
-        profile.record("expert reads", None, start);
+    /// Compares what was guessed for a layer with what it has `chosen`.
+    pub fn judge_guesses(&mut self, layer: usize, chosen: &[Choice]) {
+        let Slots { record, guessed, .. } = &mut self.layers[layer];
+        record.update(&std::mem::take(guessed), chosen);
     }
 
-    /// Runs a settled layer's `tasks` while their experts arrive. Once all their reads have begun, it
+    /// Runs a layer's `tasks` while their experts arrive. Once all their reads have begun, it
     /// begins those of the surest experts that the next layer is `likely` to choose.
     pub fn run(
         &mut self,
@@ -101,16 +111,25 @@ impl Pager {
             {
                 let expert = task.expert;
                 held.extend(tasks.next().map(|task| (lease, task)));
-                if lease.content == Content::Missing {
-                    traffic.misses += 1;
-                    own.begin_read(expert, lease.slot, &self.readers, traffic)?;
-                } else {
+                if lease.content != Content::Missing {
                     traffic.hits += 1;
+                } else if let Some(pending) = self.early.take(layer, expert) {
+                    traffic.hits += 1;
+                    self.early.spare.extend(own.vacate(lease.slot));
+                    own.slots[lease.slot] = Slot::Reading(pending);
+                } else {
+                    traffic.misses += 1;
+                    let memory = own.vacate(lease.slot);
+                    let begun = own.begin_read(expert, memory, &self.readers, traffic);
+                    let pending =
+                        begun.inspect_err(|_| _ = own.cache.finish_read(lease.slot, false))?;
+                    own.slots[lease.slot] = Slot::Reading(pending);
                 }
             }
             let are_all_held = tasks.peek().is_none();
             if let Some(next) = later.first_mut().filter(|_| are_all_held && !likely.is_empty()) {
-                next.prefetch(std::mem::take(&mut likely), &self.readers, traffic)?;
+                next.guessed = std::mem::take(&mut likely);
+                self.early.begin(layer + 1, next, &self.readers, traffic)?;
             }
             if held.is_empty() {
                 ensure!(are_all_held, "every slot of layer {layer} is held");
@@ -127,8 +146,38 @@ impl Pager {
             own.run(held.drain(..count).collect(), batch, profile)?;
         };
         let result = serve();
+        // After a failure, the reads that are still under way must end before their slots can be used again.
+        (0..own.slots.len()).for_each(|slot| drop(own.wait(slot)));
         held.iter().try_for_each(|(lease, _)| own.cache.release(lease.slot))?;
         result
+    }
+}
+
+impl EarlyReads {
+    /// Gives up the last guesses, and begins to read those of a layer's that are trusted and not resident.
+    fn begin(
+        &mut self,
+        layer: usize,
+        slots: &Slots,
+        readers: &Readers,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
+        let unused = self.reads.drain(..).filter_map(|(_, pending)| pending.wait().ok());
+        self.spare.extend(unused.map(FullSlot::emptied));
+        self.layer = layer;
+        let trusted = slots.guessed.iter().take(slots.record.trusted()).map(|choice| choice.expert);
+        for expert in trusted.filter(|&expert| !slots.cache.is_resident(expert)).take(READERS) {
+            let fitting = self.spare.iter().position(|memory| slots.experts.fits(memory));
+            let memory = fitting.map(|place| self.spare.swap_remove(place));
+            self.reads.push((expert, slots.begin_read(expert, memory, readers, traffic)?));
+            traffic.prefetches += 1;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, layer: usize, expert: u32) -> Option<Pending> {
+        let place = self.reads.iter().position(|read| (self.layer, read.0) == (layer, expert))?;
+        Some(self.reads.swap_remove(place).1)
     }
 }
 
@@ -153,41 +202,26 @@ impl Slots {
         result
     }
 
-    fn prefetch(
-        &mut self,
-        likely: Vec<Choice>,
-        readers: &Readers,
-        traffic: &mut Traffic,
-    ) -> Result<()> {
-        // A doubtful guess is not worth a read, but naming a resident one keeps it in its slot.
-        let (sure, doubtful) = likely.split_at(self.record.trusted().min(likely.len()));
-        let kept = doubtful.iter().filter(|choice| self.cache.is_resident(choice.expert));
-        let hinted = Vec::from_iter(sure.iter().chain(kept).copied());
-        self.guessed = likely;
-        while let Some(read) = self.cache.hint(&hinted)? {
-            traffic.prefetches += 1;
-            self.begin_read(read.expert, read.slot, readers, traffic)?;
+    /// Takes the memory out of a slot that is to get another expert.
+    fn vacate(&mut self, slot: usize) -> Option<EmptySlot> {
+        match std::mem::take(&mut self.slots[slot]) {
+            Slot::Empty(memory) => Some(memory),
+            Slot::Full(full) => Some(full.emptied()),
+            Slot::Reading(_) | Slot::Lost => None,
         }
-        Ok(())
     }
 
+    /// Reads into new memory if none is given.
     fn begin_read(
-        &mut self,
+        &self,
         expert: u32,
-        slot: usize,
+        memory: Option<EmptySlot>,
         readers: &Readers,
         traffic: &mut Traffic,
-    ) -> Result<()> {
-        let memory = match std::mem::take(&mut self.slots[slot]) {
-            Slot::Empty(memory) => Ok(memory),
-            Slot::Full(full) => Ok(full.emptied()),
-            Slot::Reading(_) | Slot::Lost => self.experts.new_slot(),
-        };
-        let memory = memory.inspect_err(|_| _ = self.cache.finish_read(slot, false))?;
-        let request = Request { experts: Arc::clone(&self.experts), expert, memory };
-        self.slots[slot] = Slot::Reading(readers.begin(request));
+    ) -> Result<Pending> {
+        let memory = memory.map_or_else(|| self.experts.new_slot(), Ok)?;
         traffic.bytes_read += self.experts.stored_bytes(expert)?;
-        Ok(())
+        Ok(readers.begin(Request { experts: Arc::clone(&self.experts), expert, memory }))
     }
 
     /// Waits for the read into `slot`, if there is one.

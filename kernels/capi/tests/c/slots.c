@@ -52,7 +52,7 @@ static void judge_guesses(void) {
     const lowbit_choice guessed[] = {{1, 1}, {2, 1}}, chosen[] = {{3, 1}, {1, 1}};
     lowbit_guess_record record = {{0}};
     size_t trusted;
-    OK(lowbit_guess_record_update(&record, guessed, 2, chosen, 2, &trusted));
+    OK(lowbit_guess_record_update(&record, guessed, 1, chosen, 2, &trusted));
     CHECK(trusted == 16);
     REFUSED(POINTER, "trusted", lowbit_guess_record_update(&record, guessed, 2, chosen, 2, NULL));
     OK(lowbit_guess_record_update(&record, guessed, 2, chosen, 2, &trusted));
