@@ -47,10 +47,10 @@ impl Overhead {
                 guessed_matrices: Saturating(3),
             },
             Runtime::LlamaCpp => Self {
-                program_bytes: Saturating(24) * MIB,
-                token_bytes: Saturating(256),
+                program_bytes: Saturating(20) * MIB,
+                token_bytes: Saturating(192),
                 batch: 512,
-                rows: rows([[8, 3], [2, 3]]),
+                rows: rows([[4, 3], [1, 1]]),
                 read_bytes: MIB,
                 guessed_matrices: Saturating(0),
             },

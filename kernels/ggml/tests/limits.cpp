@@ -42,6 +42,8 @@ void test_memory_limits() {
     // A graph of 200 MiB that has not run yet, and then a reservation that never will be touched.
     CHECK(room_with({{"/proc/self/status", "VmData: 307200 kB\nRssAnon: 102400 kB\n"}}) == 600);
     CHECK(room_with({{"/proc/self/status", "VmData: 99999999 kB\nRssAnon: 102400 kB\n"}}) == 375);
+    // Of that, what the stacks of four more threads take does not count.
+    CHECK(room_with({{"/proc/self/status", "VmData: 307200 kB\nRssAnon: 102400 kB\nThreads: 5\n"}}) > 600);
     // The limit of a parent counts, and pages of files do not.
     CHECK(room_with({{"/proc/self/cgroup", "0::/user/app\n"},
                      {"/sys/fs/cgroup/user/app/memory.max", "max\n"},

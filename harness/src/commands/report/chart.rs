@@ -2,6 +2,7 @@
 //! was timed in llama-bench has a panel of its own.
 
 use super::device::{Device, LlamaBench, Timing};
+use crate::commands::survey::CAVEAT;
 use crate::io::chart::{
     Axis, COLD, FAINT, LEFT, LIMIT, LINE_HEIGHT, MARGIN, Page, WARM, shortened,
 };
@@ -84,6 +85,7 @@ fn model_panel(page: &mut Page, device: &Device, bench: &LlamaBench) {
     else {
         return page.remark(FAINT, "no timings");
     };
+    page.remark(FAINT, CAVEAT);
     let axis = Axis::reaching(largest);
     page.grid(&axis, 2.0 * bench.results.len() as f64 * LINE_HEIGHT, ["tokens/s", "gain"]);
     for timing in &bench.results {

@@ -1,6 +1,7 @@
 //! A table of the devices, tables of their speeds, and their flags and warnings.
 
 use super::device::{Device, Timing};
+use crate::commands::survey::CAVEAT;
 use crate::io::output::{figure, percent};
 
 pub fn tables(devices: &[Device]) -> String {
@@ -26,7 +27,7 @@ pub fn tables(devices: &[Device]) -> String {
     }
 
     if devices.iter().any(|device| device.llama_bench.is_some()) {
-        text += "\n";
+        text += &format!("\n{CAVEAT}\n\n");
         text += &heading(&[
             "Device",
             "Model",

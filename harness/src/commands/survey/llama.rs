@@ -16,6 +16,10 @@ use crate::io::output::{Table, figure, progress, warn};
 const PROMPT: u32 = 32;
 const GENERATED: u32 = 8;
 
+/// Goes wherever the two speeds are shown.
+pub const CAVEAT: &str = "A bundle's ggml is built for the oldest CPU of its kind, so a llama.cpp built for this one may be \
+                          faster without lowbit.";
+
 #[derive(Debug)]
 pub struct Race {
     program: PathBuf,
@@ -130,6 +134,6 @@ impl Display for Report {
                 with,
             ]);
         }
-        table.fmt(f)
+        writeln!(f, "{table}\n{CAVEAT}")
     }
 }

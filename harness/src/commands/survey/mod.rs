@@ -16,6 +16,7 @@ use crate::commands::options::{Selection, Subject};
 use crate::host;
 use crate::io::output;
 use crate::measure::pool;
+pub use llama::CAVEAT;
 
 /// The value of a report's `lowbit_report` key. It changes only if an existing key changes its meaning.
 pub const FORMAT: u64 = 1;

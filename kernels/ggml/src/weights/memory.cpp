@@ -94,11 +94,13 @@ uint64_t left_in_cgroups(const std::string &root) {
     return least;
 }
 
+uint64_t stack_bytes() { return std::min(limit_on(RLIMIT_STACK), 8 * MIB); }
+
 // An allocation beyond a resource limit fails outright, and the program has yet to start its threads and to
 // grow its outputs. So it keeps half of what is left, and at least room for those.
 uint64_t share_of_limit(uint64_t limit, uint64_t used) {
-    const uint64_t left = less(limit, used), stack = std::min(limit_on(RLIMIT_STACK), 8 * MIB);
-    return std::min(left / 2, less(left, 64 * MIB + stack * sysconf(_SC_NPROCESSORS_ONLN)));
+    const uint64_t left = less(limit, used);
+    return std::min(left / 2, less(left, 64 * MIB + stack_bytes() * sysconf(_SC_NPROCESSORS_ONLN)));
 }
 
 #endif
@@ -133,7 +135,11 @@ uint64_t room_for_weights(uint64_t locked, const std::string &root) {
     const auto available = number_in(root + "/proc/meminfo", "MemAvailable:");
     const uint64_t free = std::min(available ? *available * 1024 : physical_bytes(), left_in_cgroups(root));
     // The graph has its addresses but no pages yet. Some programs reserve far more than they will ever touch.
-    const uint64_t untouched = less(data, status_bytes(root, "RssAnon:") + status_bytes(root, "VmSwap:"));
+    // That is certain of the stacks of a server's threads.
+    const uint64_t stacks =
+        less(number_in(root + "/proc/self/status", "Threads:").value_or(0), 1) * stack_bytes();
+    const uint64_t untouched =
+        less(data, status_bytes(root, "RssAnon:") + status_bytes(root, "VmSwap:") + stacks);
     const uint64_t addresses = std::min(limit_on(RLIMIT_AS), sizeof(void *) == 4 ? 3072 * MIB : UNLIMITED);
     return std::min({share_of_memory(locked + free - std::min(untouched, free / 2)),
                      share_of_limit(limit_on(RLIMIT_DATA), data),
