@@ -164,9 +164,61 @@ jobs:
           path: lowbit-*.tar.gz
           if-no-files-found: error
 
+  # The archives for boards, run under QEMU before they are kept.
+  bundles:
+    strategy:
+      fail-fast: false
+      matrix:
+        target:
+          - aarch64-unknown-linux-musl
+          - armv7-unknown-linux-musleabihf
+          - x86_64-unknown-linux-musl
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - run: ci/extra/bundle ${{ matrix.target }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lowbit-bundle-${{ matrix.target }}
+          path: target/${{ matrix.target }}/release/lowbit-bundle-*.tar.gz
+          if-no-files-found: error
+
+  # Times on ARM hardware: a Neoverse N2, which has all three 64-bit tiers. ggml is built for each in turn.
+  arm-speed:
+    strategy:
+      fail-fast: false
+      matrix:
+        tier: [neon, dotprod, i8mm]
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 45
+    env:
+      TIER: ${{ matrix.tier }}
+      # The clang that this runner has.
+      LLVM_VERSION: 18
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - name: Time the tier beside ggml
+        shell: bash
+        run: |
+          harness/compare/run build "$TIER"
+          harness/compare/run time "$TIER" --json 2>&1 >"lowbit-comparison-$TIER.json" | tee table
+          printf '~~~\n%s\n~~~\n' "$(cat table)" >> "$GITHUB_STEP_SUMMARY"
+      - name: Survey the runner as a device
+        run: |
+          cargo run --release --locked --no-default-features -- survey --tier "$TIER" --output "lowbit-survey-$TIER.json"
+          target/release/lowbit report "lowbit-survey-$TIER.json" >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: lowbit-speed-${{ matrix.tier }}
+          path: lowbit-*.json
+          if-no-files-found: error
+
   release:
     if: github.ref_type == 'tag'
-    needs: [test, extra, vectors, old-bash, binaries, plugin]
+    needs: [test, extra, vectors, old-bash, binaries, plugin, bundles, arm-speed]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -174,8 +226,8 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
-      - name: Draft a release with the binaries
-        run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes lowbit-*.tar.gz
+      - name: Draft a release with the binaries and the reports
+        run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes lowbit-*.tar.gz lowbit-*.json
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

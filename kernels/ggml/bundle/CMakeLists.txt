@@ -23,7 +23,7 @@ endif()
 
 # musl gives a thread 128 KiB of stack unless the program asks for more. llama.cpp expects glibc's megabytes.
 set(CMAKE_CXX_LINK_EXECUTABLE
-    "\"${LOWBIT_LINKER}\" <OBJECTS> -o <TARGET> <LINK_LIBRARIES> -lc++ -static -s -Wl,--gc-sections,-z,stack-size=8388608,--wrap=main")
+    "\"${LOWBIT_LINKER}\" <OBJECTS> -o <TARGET> <LINK_LIBRARIES> -lc++ -static -s -Wl,--gc-sections,-z,stack-size=8388608")
 
 add_subdirectory("${LLAMA_SOURCE}" llama.cpp EXCLUDE_FROM_ALL)
 add_subdirectory("${LOWBIT_ROOT}/kernels/ggml" lowbit EXCLUDE_FROM_ALL)
@@ -34,4 +34,6 @@ target_link_libraries(lowbit-start PUBLIC ggml-lowbit)
 target_compile_features(lowbit-start PRIVATE cxx_std_17)
 foreach(program llama-bench llama-cli llama-completion llama-server)
     target_link_libraries(${program} PRIVATE lowbit-start)
+    target_compile_definitions(${program} PRIVATE main=main_of_program)
+    target_compile_options(${program} PRIVATE -Wno-missing-prototypes)
 endforeach()

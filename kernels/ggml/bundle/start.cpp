@@ -1,15 +1,14 @@
-// What a bundle's programs run before their own `main`. The linker's `--wrap=main` gives the two names.
+// The start of each of a bundle's programs.
 
 #include "../src/report.h"
 #include "ggml-lowbit.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" int __real_main(int count, char **arguments);
+// The program's own `main`, which the build renames.
+int main_of_program(int count, char **arguments);
 
-extern "C" int __wrap_main(int count, char **arguments) {
+int main(int count, char **arguments) {
     ggml_lowbit_init();
     // These programs hide ggml's log unless they are asked for it.
     lowbit::print_line = lowbit::print_to_stderr;
-    return __real_main(count, arguments);
+    return main_of_program(count, arguments);
 }
-// NOLINTEND(bugprone-reserved-identifier)
