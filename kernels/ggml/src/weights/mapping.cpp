@@ -180,7 +180,8 @@ std::unique_ptr<FileRange> FileRange::behind(const void *data, size_t bytes) {
         const std::lock_guard<std::mutex> lock(mutex);
         std::weak_ptr<File> &known = files[{mapping->path, mapping->inode}];
         range->file = known.lock();
-        if (!range->file) known = range->file = std::make_shared<File>(mapping->path, mapping->inode);
+        if (!range->file || range->file->has_changed())
+            known = range->file = std::make_shared<File>(mapping->path, mapping->inode);
     }
     // The kernel gives the file's present name. Its inode number differs on some file systems from the one
     // that `fstat` gives, so the bytes are compared instead.
