@@ -39,12 +39,19 @@ harness_for() {
   fi
 }
 
-# emulate TARGET CPU PROGRAM [ARGUMENT...]
-emulate() {
+# emulator TARGET CPU: prints the command that runs a program as that CPU.
+emulator() {
   local qemu
   read -r _ _ qemu <<<"$(linux_tools "$1")"
   # QEMU's Haswell has system features that its emulator lacks, and it would warn of each.
-  "qemu-$qemu" -cpu "${2/#Haswell/Haswell-noTSX,check=off}" "${@:3}"
+  echo "qemu-$qemu -cpu ${2/#Haswell/Haswell-noTSX,check=off}"
+}
+
+# emulate TARGET CPU PROGRAM [ARGUMENT...]
+emulate() {
+  local invocation
+  read -ra invocation <<<"$(emulator "$1" "$2")"
+  "${invocation[@]}" "${@:3}"
 }
 
 # on_each_cpu TARGET FUNCTION [LIST]: calls `FUNCTION TARGET CPU TIER` for each of TARGET's CPUs at

@@ -181,6 +181,13 @@ enum class Op : uint8_t {
 };
 Op op_of(const Tensor &tensor);
 
+// The nearest MUL_MAT that a tensor comes from, by way of first sources and within so many steps; or null.
+inline const Tensor *product_above(const Tensor *tensor, int most_steps) {
+    for (int step = 0; tensor && op_of(*tensor) != Op::MUL_MAT; step++)
+        tensor = step < most_steps ? tensor->src[0] : nullptr;
+    return tensor;
+}
+
 // ggml's structs of callbacks are handled as arrays of words, since their fields move between versions.
 using Word = uintptr_t;
 

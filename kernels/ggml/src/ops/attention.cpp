@@ -136,7 +136,7 @@ void attend(const Tensor &op, const Thread &thread) {
     if (batch < 16 || thread.count == 1) {
         for (size_t sequence = 0; sequence < sequences; sequence++) run(sequence, thread.index, thread.count);
     } else {
-        const size_t parts = thread.count * PIECES_PER_THREAD;
+        const size_t parts = thread.count * PARTS_PER_THREAD;
         thread.share(sequences * parts,
                      [&](size_t item) { run(item / parts, parts - 1 - item % parts, parts); });
     }

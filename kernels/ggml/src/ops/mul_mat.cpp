@@ -45,7 +45,7 @@ void multiply_by_rows(const Plane &plane, const lowbit_matrix &matrix, const Thr
     lowbit_activations activations;
     must(lowbit_prepare_part(&activations, &plane.weights.layout, &tokens, thread.work,
                              plane.weights.activation_bytes(plane.batch), thread.index, thread.count));
-    const size_t parts = thread.count * PIECES_PER_THREAD;
+    const size_t parts = thread.count * PARTS_PER_THREAD;
     thread.share(parts,
                  [&](size_t part) { must(lowbit_mul_into(&matrix, &activations, &outputs, part, parts)); });
 }

@@ -116,7 +116,7 @@ void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
     const Routes routes(op, thread.work);
     if (thread.index == 0) sort_choices(op, routes);
     const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml.nrows(&op));
-    const size_t parts = thread.count == 1 ? 1 : (thread.count * PIECES_PER_THREAD + busy - 1) / busy;
+    const size_t parts = thread.count == 1 ? 1 : (thread.count * PARTS_PER_THREAD + busy - 1) / busy;
     thread.share(experts * parts, [&](size_t item) {
         const size_t expert = item / parts;
         if (routes.batch_of(expert) == 0) return;
@@ -126,7 +126,7 @@ void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
     });
 }
 
-// The same, in the order in which the pager has the experts.
+// Each piece of a chosen expert is multiplied by all that expert's tokens, as soon as the pager has it.
 void multiply_paged(const Tensor &op, const Thread &thread, char *buffer) {
     const Weights &weights = *weights_under(op.src[0]);
     const Routes routes(op, thread.work);

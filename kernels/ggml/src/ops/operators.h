@@ -10,8 +10,8 @@
 
 namespace lowbit {
 
-// With more pieces than threads, a fast core takes work from a slow or busy one.
-constexpr size_t PIECES_PER_THREAD = 4;
+// With more parts than threads, a fast core takes work from a slow or busy one.
+constexpr size_t PARTS_PER_THREAD = 4;
 
 // One thread's view of one operation. Every thread makes the same calls.
 class Thread {

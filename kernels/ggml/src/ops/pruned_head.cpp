@@ -9,15 +9,15 @@
 namespace lowbit {
 namespace {
 
-// Each row is scored by itself, and with more of them the full product is as fast. llama-server's default
-// is to generate for this many requests at once.
+// A pruned head scores one row at a time, while the full product reads its weights once for all rows. So only
+// small batches are pruned, up to the number of requests that llama-server serves at once by default.
 constexpr int64_t MOST_PRUNED_ROWS = 4;
 // Between a head and its soft cap there may be a scale, a bias and a LoRA adapter.
 constexpr int MOST_STEPS_TO_CAP = 6;
 
 // The work buffer holds a job, its parts, and the head's scratch.
 size_t job_bytes(size_t threads) {
-    return round_up(sizeof(lowbit_head_job) + threads * PIECES_PER_THREAD * sizeof(lowbit_head_part), LINE);
+    return round_up(sizeof(lowbit_head_job) + threads * PARTS_PER_THREAD * sizeof(lowbit_head_part), LINE);
 }
 
 bool takes_head(const Tensor &op) {
@@ -35,7 +35,7 @@ void run_head(const Tensor &op, const Thread &thread) {
     const PrunedHead &head = *weights_under(op.src[0])->head;
     auto *job = reinterpret_cast<lowbit_head_job *>(thread.work);
     auto *parts = reinterpret_cast<lowbit_head_part *>(job + 1);
-    const size_t count = thread.count * PIECES_PER_THREAD;
+    const size_t count = thread.count * PARTS_PER_THREAD;
     for (int64_t row = 0; row < op.ne[1]; row++) {
         if (thread.index == 0) {
             lowbit_query query{};
@@ -60,9 +60,8 @@ bool takes_cap(const Tensor &op) {
     if (source->type != TYPE_F32 || op.type != TYPE_F32 || !ggml.is_contiguous(source) ||
         !ggml.is_contiguous(&op))
         return false;
-    for (int step = 0; source && step < MOST_STEPS_TO_CAP && op_of(*source) != Op::MUL_MAT; step++)
-        source = source->src[0];
-    return source && takes_head(*source);
+    const Tensor *product = product_above(source, MOST_STEPS_TO_CAP);
+    return product && takes_head(*product);
 }
 
 // ggml's tanh would turn the -∞ of a token that was not scored into the lowest finite logit.

@@ -22,9 +22,7 @@ bool is_plain_weights(const Tensor *tensor) {
 }  // namespace
 
 Guesser::Guesser(const Tensor &op) {
-    const Tensor *product = op.src[2];
-    for (int step = 0; product && op_of(*product) != Op::MUL_MAT; step++)
-        product = step < MOST_STEPS ? product->src[0] : nullptr;
+    const Tensor *product = product_above(op.src[2], MOST_STEPS);
     if (!product || !is_plain_weights(product->src[0]) || ggml.nrows(product->src[0]) != op.src[0]->ne[2])
         return;
     router = product->src[0];

@@ -134,8 +134,9 @@ uint64_t room_for_weights(uint64_t locked, const std::string &root) {
     const uint64_t data = status_bytes(root, "VmData:");
     const auto available = number_in(root + "/proc/meminfo", "MemAvailable:");
     const uint64_t free = std::min(available ? *available * 1024 : physical_bytes(), left_in_cgroups(root));
-    // The graph has its addresses but no pages yet. Some programs reserve far more than they will ever touch.
-    // That is certain of the stacks of a server's threads.
+    // Memory that is reserved but not yet touched, such as the graph's, will soon be needed. Threads' stacks
+    // are left out, as they stay almost empty. The rest is capped below, since some programs reserve far more
+    // than they will ever touch.
     const uint64_t stacks =
         less(number_in(root + "/proc/self/status", "Threads:").value_or(0), 1) * stack_bytes();
     const uint64_t untouched =

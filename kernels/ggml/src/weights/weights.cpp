@@ -13,9 +13,9 @@ namespace {
 // copied for it without a message.
 constexpr size_t SMALL_COPY_BYTES = 256 << 10;
 
-// Whether lowbit has a kernel for the tensor's type, and so describes it.
-bool describe(const Tensor &tensor, lowbit_kernel_info &info) {
+bool has_kernel(const Tensor &tensor) {
     const char *kernel = lowbit_kernel_for_type(tensor.type);
+    lowbit_kernel_info info{};
     info.struct_size = sizeof info;
     if (!kernel || lowbit_kernel_describe(kernel, &info) != LOWBIT_OK) return false;
     // Forks of ggml have given the same type ids to other blocks.
@@ -58,10 +58,8 @@ void unpack_rows(const lowbit_matrix &matrix, size_t row_bytes, size_t offset, s
 }  // namespace
 
 size_t Weights::packed_bytes(const Tensor &tensor) {
-    lowbit_kernel_info info{};
     lowbit_layout layout;
-    const bool has_layout = describe(tensor, info) && !ggml.is_empty(&tensor) &&
-                            ggml.is_contiguous(&tensor) &&
+    const bool has_layout = has_kernel(tensor) && !ggml.is_empty(&tensor) && ggml.is_contiguous(&tensor) &&
                             lay_out(tensor, ggml.nrows(&tensor), layout) == LOWBIT_OK;
     return has_layout ? sizes_of(layout, 0).packed_bytes : 0;
 }
