@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::Element;
 use crate::error::{Error, Result, at_least, span};
 use crate::math::Q8_0_LEN;
+use crate::simd::arch::IS_X86;
 use crate::simd::{CHUNK, prefetch};
 
 /// The keys or the values of one layer, where the caller keeps them.
@@ -135,7 +136,7 @@ impl<'a> Reader<'a> {
         let &Self { element, head_size, position_bytes: stride, row_bytes, .. } = self;
         let (start, count) = (positions.start * stride + head * self.head_bytes, positions.len());
         let bytes = &self.bytes[start..][..(count - 1) * stride + row_bytes];
-        let next_share = (cfg!(target_arch = "x86_64") && self.is_gapless).then(|| {
+        let next_share = (IS_X86 && self.is_gapless).then(|| {
             let next = self.bytes.as_ptr().wrapping_add(positions.end.wrapping_mul(stride));
             next.wrapping_add(head * count * row_bytes)
         });
@@ -225,7 +226,7 @@ impl<'a> Block<'a> {
     /// suits the x86 cores, which wait for L2 out of order.
     #[inline(always)]
     pub fn stream(&self) -> Option<*const u8> {
-        self.next_share.filter(|_| cfg!(target_arch = "x86_64"))
+        self.next_share.filter(|_| IS_X86)
     }
 
     /// Where a row starts. It may be read if `index < count`.

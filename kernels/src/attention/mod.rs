@@ -27,8 +27,7 @@
 //! # Ok::<(), lowbit::Error>(())
 //! ```
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
+crate::simd::arch::on_armv7! { mod armv7; }
 mod cache;
 mod element;
 mod expand;

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use super::inputs::Call;
 use super::mask::Biases;
 use super::{Attention, Cache, Element, Pruning, Stats, Visible};
-use crate::formats::iq4_nl::codec::LEVELS as IQ4_NL_LEVELS;
+use crate::formats::iq4_nl::codec::VALUES as IQ4_NL_VALUES;
 use crate::math::reference::{exp, floored, reciprocal};
 
 /// The score of a key that is masked or dropped.
@@ -293,7 +293,7 @@ fn quant(element: Element, block: &[u8], column: usize) -> i8 {
         Element::Q4_1 => nibble(),
         Element::Q5_0 => nibble() + 16 * fifth_bit() - 16,
         Element::Q5_1 => nibble() + 16 * fifth_bit(),
-        Element::Iq4Nl => IQ4_NL_LEVELS[nibble() as usize] as i8,
+        Element::Iq4Nl => IQ4_NL_VALUES[nibble() as usize] as i8,
         _ => block[2 + column].cast_signed(),
     }
 }

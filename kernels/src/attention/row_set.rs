@@ -44,8 +44,8 @@ impl<'a> RowSet<'a> {
     #[inline(always)]
     pub fn new(call: &'a Call<'a>) -> Self {
         const EMPTY: Strip = Strip { kv_head: 0, rows: 0..0, span: 0..0, sparse: false };
-        let loops = dispatch!(call.shape.cpu, token {
-            Avx512 | Avx2 | Dotprod | Neon | Armv7 | Scalar => token as &dyn Loops
+        let loops = dispatch!(call.shape.cpu, isa {
+            Portable | Dotprod | Neon | Armv7 | Scalar => isa as &dyn Loops
         });
         Self {
             call,

@@ -5,8 +5,6 @@
 
 use super::Tier;
 
-pub(super) const BEST: Tier = Tier::I8mm;
-
 pub(super) fn detect() -> Tier {
     if !(cfg!(target_feature = "dotprod") || reports(Tier::Dotprod)) {
         Tier::Neon

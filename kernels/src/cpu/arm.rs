@@ -2,8 +2,6 @@
 
 use super::Tier;
 
-pub(super) const BEST: Tier = Tier::Armv7;
-
 pub(super) fn detect() -> Tier {
     if has_neon() { Tier::Armv7 } else { Tier::Scalar }
 }

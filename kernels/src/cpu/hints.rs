@@ -44,7 +44,7 @@ impl Cpu {
     #[must_use]
     #[inline]
     pub fn prefetches(self) -> bool {
-        let by_tier = matches!(self.tier, Tier::Armv7 | Tier::Neon | Tier::Avx2 | Tier::Avx512);
+        let by_tier = matches!(self.tier, Tier::Armv7 | Tier::Neon) || self.is_x86();
         self.hints.prefetch.unwrap_or(by_tier)
     }
 
@@ -57,8 +57,12 @@ impl Cpu {
     /// A thread's share of the next cache. Unless stated, 512 KiB on x86 and 256 KiB elsewhere.
     #[must_use]
     pub fn l2_bytes(self) -> usize {
-        let is_x86 = matches!(self.tier, Tier::Avx2 | Tier::Avx512);
-        stated_or(self.hints.l2_kib, if is_x86 { 512 } else { 256 })
+        stated_or(self.hints.l2_kib, if self.is_x86() { 512 } else { 256 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_x86(self) -> bool {
+        matches!(self.tier, Tier::Ssse3 | Tier::Avx2 | Tier::Avxvnni | Tier::Avx512)
     }
 }
 

@@ -1,44 +1,38 @@
 //! Instruction-set tiers, and the value that proves a CPU runs one.
-//!
-//! Vector code is compiled under three conditions, spelled the same everywhere:
-//!
-//! - `all(target_arch = "x86_64", target_feature = "sse2")`, which leaves out soft-float kernels;
-//! - `all(target_arch = "aarch64", target_feature = "neon", target_endian = "little")`;
-//! - `all(target_arch = "arm", target_has_atomic = "64", target_endian = "little")`. Stable Rust
-//!   does not show the ARM profile, and 64-bit atomics are what tells Cortex-A from Cortex-M.
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-#[path = "aarch64.rs"]
-mod arch;
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-#[path = "arm.rs"]
-mod arch;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-#[path = "x86_64.rs"]
-mod arch;
-#[cfg(not(any(
-    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
-    all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
-    all(target_arch = "x86_64", target_feature = "sse2"),
-)))]
-#[path = "other.rs"]
-mod arch;
-#[cfg(all(
-    any(target_os = "linux", target_os = "android"),
-    target_endian = "little",
-    any(
-        all(target_arch = "aarch64", target_feature = "neon"),
-        all(target_arch = "arm", target_has_atomic = "64"),
-    ),
-))]
-mod auxv;
 mod hints;
 mod tier;
+arch::on_aarch64! { mod aarch64; }
+arch::on_armv7! { mod arm; }
+arch::on_arm! {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    mod auxv;
+}
+arch::on_x86! { mod x86_64; }
 
 pub use tier::Tier;
 
 use crate::error::{Error, Result};
+use crate::simd::arch;
 use hints::Hints;
+use tier::Features;
+
+/// What this build has code for.
+const COMPILED: Features = match (arch::IS_X86, arch::IS_AARCH64, arch::IS_ARM, arch::IS_WASM) {
+    (true, ..) => Tier::Avx512.features().with(Tier::Avxvnni.features()),
+    (_, true, ..) => Tier::I8mm.features(),
+    (_, _, true, _) => Tier::Armv7.features(),
+    (.., true) => Tier::Wasm.features(),
+    _ => Tier::Scalar.features(),
+};
+
+#[allow(unreachable_code, reason = "the other architectures have nothing to detect")]
+fn detect() -> Features {
+    arch::on_x86! { return x86_64::detect(); }
+    arch::on_aarch64! { return aarch64::detect().features(); }
+    arch::on_armv7! { return arm::detect().features(); }
+    COMPILED
+}
 
 /// A tier, with the proof that this CPU runs it.
 ///
@@ -58,6 +52,8 @@ use hints::Hints;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cpu {
     tier: Tier,
+    /// Those of `tier`, and of any slower tier that the CPU has beside it.
+    features: Features,
     hints: Hints,
 }
 
@@ -66,7 +62,7 @@ impl Cpu {
     pub const SCALAR: Self = Self::unhinted(Tier::Scalar);
 
     const fn unhinted(tier: Tier) -> Self {
-        Self { tier, hints: Hints::NONE }
+        Self { tier, features: tier.features(), hints: Hints::NONE }
     }
 
     /// The best tier that the CPU and the operating system support.
@@ -77,7 +73,12 @@ impl Cpu {
     #[must_use]
     pub fn detect() -> Self {
         // Miri runs neither `cpuid` nor assembly.
-        if cfg!(miri) { Self::SCALAR } else { Self::unhinted(arch::detect()) }
+        if cfg!(miri) { Self::SCALAR } else { Self::with_features(detect()) }
+    }
+
+    fn with_features(features: Features) -> Self {
+        let tier = features.tiers().last().unwrap_or(Tier::Scalar);
+        Self { features, ..Self::unhinted(tier) }
     }
 
     /// Takes the caller's word that the CPU runs `tier`, for bare metal.
@@ -90,7 +91,7 @@ impl Cpu {
     ///
     /// Every core that uses the value must have the tier's instructions, and have them enabled.
     pub unsafe fn assume(tier: Tier) -> Result<Self> {
-        Self::unhinted(arch::BEST).with_tier(tier)
+        Self::with_features(COMPILED).with_tier(tier).map(|_| Self::unhinted(tier))
     }
 
     /// The tier that kernels use.
@@ -101,7 +102,7 @@ impl Cpu {
 
     /// The tiers that [`Cpu::with_tier`] accepts, from `scalar` up to [`Cpu::tier`].
     pub fn tiers(self) -> impl Iterator<Item = Tier> + Clone {
-        Tier::ALL.iter().copied().filter(move |&tier| self.tier.includes(tier))
+        self.features.tiers()
     }
 
     /// The same CPU at this tier or a lower one, with any hints that were stated.
@@ -110,16 +111,22 @@ impl Cpu {
     ///
     /// [`Error::TierUnavailable`] if `tier` is not among [`Cpu::tiers`].
     pub fn with_tier(self, tier: Tier) -> Result<Self> {
-        if self.tier.includes(tier) {
-            Ok(Self { tier, ..self })
+        if tier == self.tier {
+            Ok(self)
+        } else if self.features.contain(tier.features()) {
+            Ok(Self { hints: self.hints, ..Self::unhinted(tier) })
         } else {
             Err(Error::TierUnavailable(tier))
         }
     }
 
-    /// Lowers the tier to `cap`. A cap above it, or of another architecture, changes nothing.
+    /// Lowers the tier to the best that the CPU has up to `cap`. A cap above it, or of another
+    /// architecture, changes nothing.
     #[must_use]
     pub fn capped(self, cap: Tier) -> Self {
-        self.with_tier(cap).unwrap_or(self)
+        // An AVX-512 CPU may lack `avxvnni`, and is then held to `avx2`.
+        let lacks =
+            (self.tier, cap) == (Tier::Avx512, Tier::Avxvnni) && self.with_tier(cap).is_err();
+        self.with_tier(if lacks { Tier::Avx2 } else { cap }).unwrap_or(self)
     }
 }

@@ -1,4 +1,4 @@
-//! The tiers and their names.
+//! The tiers, their names, and the features that each needs.
 
 use core::{fmt, str::FromStr};
 
@@ -18,10 +18,16 @@ pub enum Tier {
     Dotprod,
     /// ARMv8.6 with the int8 matrix multiply: Armv9 phones, Apple M2, Graviton 3.
     I8mm,
+    /// x86-64 with SSSE3: from Core 2 and Atom to Ivy Bridge, and Celerons without AVX.
+    Ssse3,
     /// x86-64 with AVX2, FMA and F16C: Haswell and later.
     Avx2,
+    /// AVX2 with AVX-VNNI: N100, and Core from the 12th generation.
+    Avxvnni,
     /// x86-64 with AVX-512 F, BW, DQ, VL, VNNI and VBMI: Ice Lake, Zen 4 and later.
     Avx512,
+    /// WebAssembly with SIMD128, in a build with `-C target-feature=+simd128`.
+    Wasm,
 }
 
 impl Tier {
@@ -32,8 +38,11 @@ impl Tier {
         Self::Neon,
         Self::Dotprod,
         Self::I8mm,
+        Self::Ssse3,
         Self::Avx2,
+        Self::Avxvnni,
         Self::Avx512,
+        Self::Wasm,
     ];
 
     /// The lowercase name, which [`str::parse`] reads back.
@@ -44,26 +53,58 @@ impl Tier {
             Self::Armv7 => "armv7",
             Self::Neon => "neon",
             Self::Dotprod => "dotprod",
-            Self::Avx2 => "avx2",
-            Self::Avx512 => "avx512",
             Self::I8mm => "i8mm",
+            Self::Ssse3 => "ssse3",
+            Self::Avx2 => "avx2",
+            Self::Avxvnni => "avxvnni",
+            Self::Avx512 => "avx512",
+            Self::Wasm => "wasm",
         }
     }
 
-    /// The best other tier that a CPU with this one runs.
-    pub(crate) fn below(self) -> Option<Self> {
+    /// The best other tier that every CPU with this one runs.
+    pub(crate) const fn below(self) -> Option<Self> {
         match self {
             Self::Scalar => None,
-            Self::Armv7 | Self::Neon | Self::Avx2 => Some(Self::Scalar),
+            Self::Armv7 | Self::Neon | Self::Ssse3 | Self::Wasm => Some(Self::Scalar),
             Self::Dotprod => Some(Self::Neon),
             Self::I8mm => Some(Self::Dotprod),
-            Self::Avx512 => Some(Self::Avx2),
+            Self::Avx2 => Some(Self::Ssse3),
+            // Neither implies the other: Ice Lake and Zen 4 have only AVX-512.
+            Self::Avxvnni | Self::Avx512 => Some(Self::Avx2),
         }
     }
 
-    /// Whether a CPU that runs this tier also runs `other`.
+    /// What a CPU needs to run this tier.
+    pub(super) const fn features(self) -> Features {
+        match self.below() {
+            Some(below) => below.features().with(Features(1 << self as u16)),
+            None => Features(0),
+        }
+    }
+
+    /// Whether every CPU that runs this tier also runs `other`.
     pub(crate) fn includes(self, other: Self) -> bool {
-        core::iter::successors(Some(self), |tier| tier.below()).any(|tier| tier == other)
+        self.features().contain(other.features())
+    }
+}
+
+/// A set of extensions to an instruction set. A tier's bit stands for those that it adds to the tier below.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Features(u16);
+
+impl Features {
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn contain(self, other: Self) -> bool {
+        self.with(other) == self
+    }
+
+    /// The tiers that a CPU with these features runs, the slowest first.
+    pub fn tiers(self) -> impl Iterator<Item = Tier> + Clone {
+        Tier::ALL.iter().copied().filter(move |tier| self.contain(tier.features()))
     }
 }
 

@@ -1,10 +1,10 @@
 //! The loops over the state on ARMv7. NEON's `vmla` rounds the product before it adds.
 
-use super::tile::{Channels, LARGE_ENOUGH, TILE_ROWS, Tile};
+use super::loops::{Channels, LARGE_ENOUGH, StateLoops, TILE_ROWS};
 use crate::simd::armv7::{Armv7, neon};
 use crate::simd::{CHUNK, Chunk};
 
-impl Tile for Armv7 {
+impl StateLoops for Armv7 {
     type Floats = Chunk;
 
     /// The registers hold the sums of four lanes, so there are four sweeps.

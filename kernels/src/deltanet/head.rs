@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::Grouping;
 use super::inputs::Call;
-use super::tile::{Channels, LARGE_ENOUGH, TILE_ROWS, Tile};
+use super::loops::{Channels, LARGE_ENOUGH, StateLoops, TILE_ROWS};
 use crate::error::{Result, at_least};
 use crate::math;
 use crate::math::vector::floored;
@@ -51,7 +51,7 @@ impl<'a> Head<'a> {
     }
 
     #[inline(always)]
-    pub fn run<T: Tile>(&mut self, tier: T, channels: &mut [Channels]) {
+    pub fn run<T: StateLoops>(&mut self, tier: T, channels: &mut [Channels]) {
         let Call { shape, inputs, tokens, strides, .. } = *self.call;
         let width = shape.key_size / CHUNK;
         for first in (0..tokens).step_by(TOKENS) {
@@ -107,7 +107,7 @@ impl<'a> Head<'a> {
 
     /// Returns each token's dot product of key and query.
     #[inline(always)]
-    fn prepare_keys<T: Tile>(
+    fn prepare_keys<T: StateLoops>(
         &self,
         _tier: T,
         tokens: Range<usize>,
@@ -149,7 +149,7 @@ impl<'a> Head<'a> {
 /// Takes a band of 16 rows through one token, and returns their outputs. Those are read from the rows
 /// before the key is added, so that both dot products share their loads.
 #[inline(always)]
-fn step<T: Tile>(
+fn step<T: StateLoops>(
     tier: T,
     rows: &mut [Chunk],
     token: &[Channels],

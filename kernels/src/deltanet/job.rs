@@ -7,7 +7,7 @@ use core::slice;
 use super::head::{self, Head};
 use super::inputs::Call;
 use crate::error::Result;
-use crate::simd::{Token, dispatch};
+use crate::simd::{Isa, dispatch};
 
 /// Some or all of the heads of one call, with the right to change their states and write their
 /// outputs. How the work is split never changes a bit.
@@ -66,9 +66,9 @@ impl<'a> Job<'a> {
                     self.output,
                 )
             };
-            dispatch!(shape.cpu, token {
-                Avx512 | Avx2 | Neon | Armv7 | Scalar => {
-                    token.enter(#[inline(always)] || head.run(*token, channels))
+            dispatch!(shape.cpu, isa {
+                Portable | Neon | Armv7 | Scalar => {
+                    isa.enter(#[inline(always)] || head.run(*isa, channels))
                 }
             });
         }

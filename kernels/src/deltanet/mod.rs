@@ -25,13 +25,12 @@
 //! # Ok::<(), lowbit::Error>(())
 //! ```
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
+crate::simd::arch::on_armv7! { mod armv7; }
 mod head;
 mod inputs;
 mod job;
+mod loops;
 mod reference;
-mod tile;
 mod vector;
 
 pub use inputs::{Grouping, Inputs};

@@ -5,21 +5,13 @@ use crate::error::{self, Result};
 use crate::matmul::backend::FormatSpec;
 use crate::names::{self, named_constant};
 
-/// The [`FormatSpec`] of the folder whose `codec` module is in scope: from its constants and the bytes
-/// of its scales, or, after `dot`, from its `Codec`.
+/// The [`FormatSpec`] of the folder whose `codec` module is in scope, given the bytes of its floats.
 macro_rules! format_spec {
-    (dot $name:literal, $ggml_type:expr) => {{
-        use $crate::matmul::dot::{Scheme, reference};
-        let shape = codec::Codec::SHAPE;
-        let scales = const { &codec::Codec::SHAPE.units.ranges() };
-        $crate::formats::format_spec!(@ $name, $ggml_type, shape.block_len, shape.block_bytes(),
-            scales.split_at(1 + shape.has_min() as usize).0, reference::dequantize::<codec::Codec>)
-    }};
     ($name:literal, $ggml_type:expr, [$($scales:expr),+]) => {
-        $crate::formats::format_spec!(@ $name, $ggml_type, codec::BLOCK_LEN, codec::BLOCK_BYTES,
-            &[$($scales),+], codec::dequantize)
+        $crate::formats::format_spec!($name, $ggml_type, codec::BLOCK_LEN, codec::BLOCK_BYTES,
+            &[$($scales),+], codec::quantize, codec::dequantize)
     };
-    (@ $name:expr, $ggml_type:expr, $len:expr, $bytes:expr, $scales:expr, $dequantize:expr) => {{
+    ($name:expr, $ggml_type:expr, $len:expr, $bytes:expr, $scales:expr, $quantize:expr, $dequantize:expr) => {{
         assert!($bytes <= $crate::matmul::backend::MAX_BLOCK_BYTES);
         $crate::matmul::backend::FormatSpec {
             name: $name,
@@ -27,12 +19,37 @@ macro_rules! format_spec {
             block_len: $len,
             block_bytes: $bytes,
             scales: $scales,
-            quantize: codec::quantize,
+            quantize: $quantize,
             dequantize: $dequantize,
         }
     }};
 }
-pub(crate) use format_spec;
+pub(super) use format_spec;
+
+/// Defines the `FORMAT` and the kernel `DOT` of a folder that has a `SHAPE` and a `codec::Codec`. The
+/// last argument names one of the shared quantizers.
+macro_rules! dot_format {
+    ($name:literal, $ggml_type:expr, $quantizer:ident) => {
+        use $crate::matmul::{backend, dot};
+
+        impl dot::shape::DotFormat for codec::Codec {
+            const SHAPE: Shape = SHAPE;
+        }
+
+        pub(super) static FORMAT: backend::FormatSpec = $crate::formats::format_spec!(
+            $name,
+            $ggml_type,
+            SHAPE.block_len,
+            SHAPE.block_bytes(),
+            const { &SHAPE.scale.ranges() }.split_at(1 + SHAPE.scale.has_min as usize).0,
+            |values, block| $crate::formats::quantize::$quantizer(&SHAPE, values, block),
+            dot::reference::dequantize::<codec::Codec>
+        );
+        pub(super) static DOT: backend::KernelSpec =
+            dot::kernel::<codec::Codec>(concat!($name, ".dot"), &FORMAT);
+    };
+}
+pub(super) use dot_format;
 
 /// A block format for weights, byte for byte as GGUF files store it.
 ///

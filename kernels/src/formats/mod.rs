@@ -1,7 +1,6 @@
 //! One folder per weight format, and the list that makes them public.
 
 mod format;
-mod parts;
 mod quantize;
 
 pub(crate) mod int8;
@@ -23,15 +22,14 @@ pub(crate) mod tq1_0;
 pub(crate) mod tq2_0;
 
 pub use format::Format;
-use format::format_spec;
+use format::{dot_format, format_spec};
 
 use crate::Kernel;
 
-/// Names each folder's `FORMAT` and each kernel module's `KERNEL`. A format's first kernel is its
-/// default.
+/// Names each folder's `FORMAT` and its kernels. A format's first kernel is its default.
 macro_rules! formats {
     ($(#[$doc:meta] $format:ident in $folder:ident {
-        $(#[$kernel_doc:meta] $kernel:ident in $module:ident,)*
+        $(#[$kernel_doc:meta] $kernel:ident = $($path:ident)::+,)*
     })+) => {
         impl Format {
             $(#[$doc] pub const $format: Self = Self(&$folder::FORMAT);)+
@@ -41,7 +39,7 @@ macro_rules! formats {
         }
 
         impl Kernel {
-            $($(#[$kernel_doc] pub const $kernel: Self = Self(&$folder::$module::KERNEL);)*)+
+            $($(#[$kernel_doc] pub const $kernel: Self = Self(&$folder::$($path)::+);)*)+
 
             /// Every kernel. Later versions may add more.
             pub const ALL: &[Self] = &[$($(Self::$kernel,)*)+];
@@ -53,88 +51,88 @@ formats! {
     /// 128 signs and an f16 scale in 18 bytes.
     Q1_0 in q1_0 {
         /// `q1_0.lut`: one table lookup for every four weights.
-        Q1_0_LUT in lut,
+        Q1_0_LUT = lut::LUT,
         /// `q1_0.addsub`: masks and adds over the raw blocks, for weights that cannot be packed.
-        Q1_0_ADDSUB in addsub,
+        Q1_0_ADDSUB = ADDSUB,
     }
-    /// 256 two-bit codes, with a scale and a minimum for every 16, in 84 bytes.
+    /// 256 two-bit quants, with a scale and a minimum for every 16, in 84 bytes.
     Q2_K in q2_k {
         /// `q2_k.lut`: one table lookup for every two weights.
-        Q2_K_LUT in lut,
+        Q2_K_LUT = lut::LUT,
     }
-    /// 64 two-bit codes that mean -1, 0, 1 and 2, and an f16 scale, in 18 bytes.
+    /// 64 two-bit quants that mean -1, 0, 1 and 2, and an f16 scale, in 18 bytes.
     Q2_0 in q2_0 {
         /// `q2_0.lut`: one table lookup for every two weights.
-        Q2_0_LUT in lut,
+        Q2_0_LUT = lut::LUT,
     }
-    /// 256 two-bit codes that mean -1, 0, 1 and 2, and an f16 scale, in 66 bytes.
+    /// 256 two-bit quants that mean -1, 0, 1 and 2, and an f16 scale, in 66 bytes.
     TQ2_0 in tq2_0 {
         /// `tq2_0.lut`: one table lookup for every two weights.
-        TQ2_0_LUT in lut,
+        TQ2_0_LUT = lut::LUT,
     }
     /// 32 signed bytes and an f16 scale in 34 bytes.
     Q8_0 in q8_0 {
         /// `q8_0.dot`: exact integer sums over each block, packed or raw.
-        Q8_0_DOT in dot,
+        Q8_0_DOT = DOT,
     }
-    /// 256 four-bit codes, with a scale and a minimum for every 32, in 144 bytes.
+    /// 256 four-bit quants, with a scale and a minimum for every 32, in 144 bytes.
     Q4_K in q4_k {
         /// `q4_k.dot`: exact integer sums over each block.
-        Q4_K_DOT in dot,
+        Q4_K_DOT = DOT,
     }
-    /// 256 six-bit codes, with a scale for every 16, in 210 bytes.
+    /// 256 six-bit quants, with a scale for every 16, in 210 bytes.
     Q6_K in q6_k {
         /// `q6_k.dot`: exact integer sums over each block.
-        Q6_K_DOT in dot,
+        Q6_K_DOT = DOT,
     }
-    /// 32 four-bit codes and an f16 scale in 18 bytes.
+    /// 32 four-bit quants and an f16 scale in 18 bytes.
     Q4_0 in q4_0 {
         /// `q4_0.dot`: exact integer sums over each block.
-        Q4_0_DOT in dot,
+        Q4_0_DOT = DOT,
     }
-    /// 32 five-bit codes and an f16 scale in 22 bytes.
+    /// 32 five-bit quants and an f16 scale in 22 bytes.
     Q5_0 in q5_0 {
         /// `q5_0.dot`: exact integer sums over each block.
-        Q5_0_DOT in dot,
+        Q5_0_DOT = DOT,
     }
-    /// 256 three-bit codes, with a scale for every 16, in 110 bytes.
+    /// 256 three-bit quants, with a scale for every 16, in 110 bytes.
     Q3_K in q3_k {
         /// `q3_k.dot`: exact integer sums over each block.
-        Q3_K_DOT in dot,
+        Q3_K_DOT = DOT,
     }
-    /// 256 five-bit codes, with a scale and a minimum for every 32, in 176 bytes.
+    /// 256 five-bit quants, with a scale and a minimum for every 32, in 176 bytes.
     Q5_K in q5_k {
         /// `q5_k.dot`: exact integer sums over each block.
-        Q5_K_DOT in dot,
+        Q5_K_DOT = DOT,
     }
-    /// 32 five-bit codes, an f16 scale and an f16 offset in 24 bytes.
+    /// 32 five-bit quants, an f16 scale and an f16 offset in 24 bytes.
     Q5_1 in q5_1 {
         /// `q5_1.dot`: exact integer sums over each block.
-        Q5_1_DOT in dot,
+        Q5_1_DOT = DOT,
     }
-    /// 32 four-bit codes, an f16 scale and an f16 offset in 20 bytes.
+    /// 32 four-bit quants, an f16 scale and an f16 offset in 20 bytes.
     Q4_1 in q4_1 {
         /// `q4_1.dot`: exact integer sums over each block.
-        Q4_1_DOT in dot,
+        Q4_1_DOT = DOT,
     }
-    /// 32 codes for 16 uneven levels, and an f16 scale, in 18 bytes.
+    /// 32 quants for 16 uneven values, and an f16 scale, in 18 bytes.
     IQ4_NL in iq4_nl {
         /// `iq4_nl.dot`: exact integer sums over each block.
-        IQ4_NL_DOT in dot,
+        IQ4_NL_DOT = DOT,
     }
-    /// 256 codes for 16 uneven levels, with a scale for every 32, in 136 bytes.
+    /// 256 quants for 16 uneven values, with a scale for every 32, in 136 bytes.
     IQ4_XS in iq4_xs {
         /// `iq4_xs.dot`: exact integer sums over each block.
-        IQ4_XS_DOT in dot,
+        IQ4_XS_DOT = DOT,
     }
     /// 256 digits that mean -1, 0 and 1, five to a byte, and an f16 scale, in 54 bytes.
     TQ1_0 in tq1_0 {
         /// `tq1_0.dot`: exact integer sums over each block.
-        TQ1_0_DOT in dot,
+        TQ1_0_DOT = DOT,
     }
     /// 32 signed bytes and an f32 scale in 36 bytes, for [`Matrix::set_scaled_rows`](crate::Matrix::set_scaled_rows).
     INT8 in int8 {
         /// `int8.dot`: exact integer sums over each block.
-        INT8_DOT in dot,
+        INT8_DOT = DOT,
     }
 }

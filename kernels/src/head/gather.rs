@@ -5,7 +5,7 @@ use super::ids::{self, Word};
 use super::loops;
 use crate::error::{self, Result};
 use crate::matmul::backend::MAX_TILE_ROWS;
-use crate::matmul::driver::{self, Output};
+use crate::matmul::{driver, tokens::Output};
 use crate::{Activations, Layout, Matrix};
 
 /// One tile, and one raw row.

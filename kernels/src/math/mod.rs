@@ -3,8 +3,7 @@
 //! The platform's `exp` differs from one system to the next, and a scalar one is slow. Where a result
 //! is NaN its payload may differ between tiers.
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-pub(crate) mod armv7;
+crate::simd::arch::on_armv7! { pub(crate) mod armv7; }
 pub(crate) mod constants;
 mod q8_0;
 pub(crate) mod reference;
@@ -25,7 +24,7 @@ pub(crate) trait Elementwise {
 }
 
 fn loops(cpu: Cpu) -> &'static dyn Elementwise {
-    dispatch!(cpu, token { Avx512 | Avx2 | Neon | Armv7 | Scalar => token as &dyn Elementwise })
+    dispatch!(cpu, token { Portable | Neon | Armv7 | Scalar => token as &dyn Elementwise })
 }
 
 /// Replaces each value by its exponential, with a relative error below 3e-7.

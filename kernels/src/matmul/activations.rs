@@ -3,14 +3,14 @@
 use core::{fmt, marker::PhantomData};
 
 use super::backend::{Prepare, WORD};
-use crate::error::{self, Error, Result};
-use crate::{Layout, Preparation, Tokens};
+use crate::Layout;
+use crate::error::{Error, Result};
 
 /// A batch of tokens' activations, prepared for one kernel, tier and row length.
 ///
 /// Prepare them once and use them for every matrix that agrees in those three, whatever its row
 /// count: Q, K and V, or the gate and up matrices of every chosen expert. Some kernels also
-/// [share them](Layout::shares_activations). A [`Preparation`] makes them on several threads, or from
+/// [share them](Layout::shares_activations). A [`Preparation`](crate::Preparation) makes them on several threads, or from
 /// strided or listed rows.
 ///
 /// Tables take up to nine bytes for each activation. A batch of 32 to 64 tokens already runs at full
@@ -37,18 +37,6 @@ unsafe impl Send for Activations<'_> {}
 unsafe impl Sync for Activations<'_> {}
 
 impl<'a> Activations<'a> {
-    /// Prepares `input`, which holds `batch × cols` values, into `buffer`.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Length`] unless `input` is a whole number of tokens, and [`Error::TooSmall`] if
-    /// `buffer` is shorter than [`Layout::activation_bytes`].
-    pub fn prepare(layout: Layout, input: &[f32], buffer: &'a mut [u8]) -> Result<Self> {
-        let batch = error::whole_runs("input", input.len(), layout.cols())?;
-        let tokens = Tokens::new(input, batch, layout.cols());
-        Preparation::new(layout, tokens, buffer).map(Preparation::finish)
-    }
-
     /// # Safety
     ///
     /// `start` is aligned for prepared activations, and has the layout's `token_bytes` for each token

@@ -3,7 +3,7 @@
 //! The driver does every check, and handles tails, splitting and cache blocking. An inner loop sees
 //! only whole tiles.
 
-use super::outliers::reference::Reference;
+use super::reference::Reference;
 use crate::Cpu;
 use crate::error::{self, Error, Result};
 
@@ -80,6 +80,29 @@ pub(crate) struct Backend {
     /// Loops over raw blocks. Either every tier of a kernel has them or none does.
     pub raw: Option<Raw>,
 }
+
+impl Backend {
+    /// One that has no loops yet.
+    pub const fn new(form: Form, prepared_bytes: usize, prepare: Prepare) -> Self {
+        Self { prepared_bytes, form, prepare, prepare_paired: None, tiles: None, raw: None }
+    }
+}
+
+/// `loops!(function<TYPES>, up to n)`: `function::<TYPES, TOKENS>` for each number of tokens from 1 to `n`,
+/// which is 2, 3, 4, 6 or 8. In a constant, no others are compiled.
+macro_rules! loops {
+    ($($path:ident)::+ <$($types:ty),*>, up to $most:expr) => {
+        loops!(@($($path)::+) ($($types),*) $most, 2 [1 2] 3 [1 2 3] 4 [1 2 3 4] 6 [1 2 3 4 5 6] 8 [1 2 3 4 5 6 7 8])
+    };
+    (@$path:tt $types:tt $most:expr, $($count:literal [$($tokens:literal)+])+) => {
+        match $most {
+            $($count => &[$(loops!(@$path $types $tokens)),+] as &[unsafe fn(&_)],)+
+            _ => panic!("there is no list of loops for that many tokens"),
+        }
+    };
+    (@($($path:tt)+) ($($types:ty),*) $tokens:literal) => { $($path)+::<$($types,)* $tokens> };
+}
+pub(crate) use loops;
 
 pub(crate) type Prepare = unsafe fn(Cpu, &[f32], *mut u8);
 

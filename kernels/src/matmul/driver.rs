@@ -5,42 +5,11 @@ use core::{array, mem::MaybeUninit, ops::Range, ptr};
 use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
 use super::outliers;
 use super::pieces::{even_pieces, pieces};
+use super::tokens::Output;
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
 /// The least tokens in a band, however wide they are. They repay reading the weights again.
 const BAND_TOKENS: usize = 24;
-
-/// Where results go: row `r` of token `t` is at `start + t × stride + r`, with `listed[t]` in place of
-/// `t` if there is a list.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Output<'a> {
-    pub start: *mut f32,
-    pub stride: usize,
-    pub listed: Option<&'a [u32]>,
-}
-
-impl Output<'_> {
-    pub fn strided(start: *mut f32, stride: usize) -> Self {
-        Self { start, stride, listed: None }
-    }
-
-    /// The results from this token and this row on.
-    #[inline(always)]
-    pub fn at(self, token: usize, row: usize) -> Self {
-        let start = self.start.wrapping_add(row);
-        match self.listed {
-            Some(listed) => Self { start, listed: Some(&listed[token..]), ..self },
-            None => Self { start: start.wrapping_add(token.wrapping_mul(self.stride)), ..self },
-        }
-    }
-
-    /// A token's first result.
-    #[inline(always)]
-    pub fn token(self, token: usize) -> *mut f32 {
-        let place = self.listed.map_or(token, |listed| listed[token] as usize);
-        self.start.wrapping_add(place * self.stride)
-    }
-}
 
 /// The rows that one call of an inner loop covers.
 pub(super) fn rows_at_once(weights: &Matrix<&[u8]>) -> usize {
@@ -147,7 +116,7 @@ fn strip_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -
         Tier::Avx512 => 0,
         // An in-order core waits for every miss. Tables are a large share of what it reads, and stay
         // only if the weights that pass between two uses fit beside them.
-        tier if tier != Tier::Avx2 && 3 * prepared >= weights => {
+        tier if !cpu.is_x86() && tier != Tier::Wasm && 3 * prepared >= weights => {
             cpu.l1_bytes() / 8 * 7 / (prepared + weights)
         }
         // The first tokens wait for the weights to come from memory, which are best read in order.

@@ -1,7 +1,7 @@
 //! The matmul kernels as values.
 
 use super::backend::KernelSpec;
-use super::outliers::reference::{self, Token};
+use super::reference::{self, Input};
 use crate::Cpu;
 use crate::error::{self, Result};
 use crate::names::named_constant;
@@ -63,7 +63,7 @@ impl Kernel {
             if coarse {
                 reference::multiply(self.0.reference, weights, input, output);
             } else {
-                (self.0.reference)(weights, Token::whole(input), output);
+                (self.0.reference)(weights, Input::whole(input), output);
             }
         }
         Ok(())

@@ -1,9 +1,12 @@
 //! A matrix's shape and kernel, and the buffer sizes that follow from them.
 
 use super::backend::{ALIGN, Backend};
-use super::outliers;
 use crate::error::{self, Error, Result};
+use crate::simd::arch::IS_AARCH64;
 use crate::{Cpu, Kernel};
+
+/// The activations among which outliers are sought. A row's last window may be shorter.
+pub(super) const WINDOW: usize = 256;
 
 /// The shape of a weight matrix, with the kernel and tier that multiply it.
 ///
@@ -15,7 +18,7 @@ pub struct Layout {
     rows: usize,
     /// The blocks in a row.
     blocks: usize,
-    /// Whether the kernel keeps [`outliers`] apart.
+    /// Whether the kernel keeps outliers apart.
     coarse: bool,
 }
 
@@ -117,7 +120,17 @@ impl Layout {
 
     /// The room for a token's flags, which say which of its windows have outliers.
     pub(crate) fn flag_bytes(&self) -> usize {
-        outliers::windows(*self).next_multiple_of(ALIGN)
+        self.windows().next_multiple_of(ALIGN)
+    }
+
+    /// The windows in a row.
+    pub(super) fn windows(&self) -> usize {
+        self.cols().div_ceil(WINDOW)
+    }
+
+    /// The blocks in a window.
+    pub(super) fn window_blocks(&self) -> usize {
+        WINDOW / self.kernel.0.format.block_len
     }
 
     pub(crate) fn backend(&self) -> &'static Backend {
@@ -126,7 +139,7 @@ impl Layout {
 
     pub(crate) fn pairs_tokens(&self) -> bool {
         // This spares the other architectures the code.
-        cfg!(target_arch = "aarch64") && self.backend().prepare_paired.is_some()
+        IS_AARCH64 && self.backend().prepare_paired.is_some()
     }
 
     pub(crate) fn blocks(&self) -> usize {

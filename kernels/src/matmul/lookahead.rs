@@ -40,7 +40,7 @@ impl Lookahead {
     }
 
     /// The address for this block.
-    #[cfg(not(target_arch = "arm"))]
+    #[allow(dead_code, reason = "ARMv7 moves on in its assembly")]
     #[inline(always)]
     pub(crate) fn take(&mut self) -> *const u8 {
         let next = self.next.wrapping_add(self.step);

@@ -1,12 +1,13 @@
 //! Weights in the caller's memory: building a matrix, viewing parts of it and reading it back.
 
 mod rearrange;
+mod scaled_rows;
 
 use core::{fmt, ops::Range};
 
 use super::backend::{MAX_BLOCK_BYTES, Tiles};
+use crate::Layout;
 use crate::error::{self, Error, Result};
-use crate::{Activations, Layout, Outputs, Product};
 
 /// A weight matrix, packed or raw, tagged with the [`Layout`] that made it.
 ///
@@ -93,33 +94,6 @@ impl<B: AsRef<[u8]>> Matrix<B> {
             (format.dequantize)(block, values);
         }
         Ok(())
-    }
-
-    /// Multiplies on this thread. `output` gets `batch × rows` values, token after token.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::ActivationsMismatch`], and [`Error::Length`] unless `output` is exactly that long.
-    pub fn mul(&self, activations: &Activations<'_>, output: &mut [f32]) -> Result<()> {
-        error::exactly("output", output.len(), error::product(activations.batch(), self.rows())?)?;
-        self.product(activations, output, self.rows()).map(Product::run)
-    }
-
-    /// Checks a multiplication without running it, so that it can be split over threads.
-    ///
-    /// Token `t` gets its results at `output[t * stride..][..rows]`; the rest is left alone.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::ActivationsMismatch`], and [`Error::TooSmall`] if `stride` is less than the rows or
-    /// `output` ends too soon.
-    pub fn product<'a>(
-        &'a self,
-        activations: &Activations<'a>,
-        output: &'a mut [f32],
-        stride: usize,
-    ) -> Result<Product<'a>> {
-        self.view().product_into(activations, Outputs::new(output, stride))
     }
 
     /// The bytes of every tile that holds a row. `B` is the caller's type and may lend a different
@@ -211,7 +185,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Matrix<B> {
     }
 
     /// Stores `blocks` in `row`, starting at block `first`. The caller has checked both.
-    pub(crate) fn write_blocks(&mut self, row: usize, first: usize, blocks: &[u8]) -> Result<()> {
+    fn write_blocks(&mut self, row: usize, first: usize, blocks: &[u8]) -> Result<()> {
         let (tiles, (stored, row)) = (self.tiles, self.locate(row, first, blocks.len()));
         let stored = &mut self.bytes_mut()?[stored];
         match tiles {

@@ -1,25 +1,33 @@
-//! Matrix products: the one driver that every kernel shares, and the two families of inner loops.
+//! Matrix products: the one driver that every kernel shares, and the families of inner loops.
+//!
+//! | Family | Formats | A weight meets its activation by |
+//! |---|---|---|
+//! | [`lut`] | Q1_0, Q2_0, TQ2_0, Q2_K | A lookup in a table of sums of activations |
+//! | [`dot`] | Those of 3 to 8 bits | An integer multiply |
+//! | [`ternary`] | TQ1_0 | The same, once its base-3 digits are taken apart |
+//! | [`addsub`] | Q1_0, unpacked | A mask and an add |
+//!
+//! Each family has a reference, a scalar body, one portable vector body, and tuned loops for ARM.
 
 mod activations;
+pub(crate) mod addsub;
 pub(crate) mod backend;
 pub(crate) mod dot;
 pub(crate) mod driver;
 mod kernel;
 mod layout;
-#[cfg(any(
-    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
-    all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
-    all(target_arch = "x86_64", target_feature = "sse2"),
-))]
-pub(crate) mod lookahead;
 pub(crate) mod lut;
 mod matrix;
-pub(crate) mod outliers;
+mod outliers;
 mod pieces;
 mod preparation;
 mod product;
+pub(crate) mod reference;
 mod stream;
-mod tokens;
+pub(crate) mod ternary;
+pub(crate) mod tokens;
+crate::simd::arch::on_portable! { mod gather; }
+crate::simd::arch::with_vectors! { mod lookahead; }
 
 pub use activations::Activations;
 pub use kernel::Kernel;

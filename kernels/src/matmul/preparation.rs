@@ -8,6 +8,20 @@ use super::pieces::even_piece;
 use crate::error::{self, Result};
 use crate::{Activations, Layout, Tokens};
 
+impl<'a> Activations<'a> {
+    /// Prepares `input`, which holds `batch × cols` values, into `buffer`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Length`](crate::Error::Length) unless `input` is a whole number of tokens, and [`Error::TooSmall`](crate::Error::TooSmall) if
+    /// `buffer` is shorter than [`Layout::activation_bytes`].
+    pub fn prepare(layout: Layout, input: &[f32], buffer: &'a mut [u8]) -> Result<Self> {
+        let batch = error::whole_runs("input", input.len(), layout.cols())?;
+        let tokens = Tokens::new(input, batch, layout.cols());
+        Preparation::new(layout, tokens, buffer).map(Preparation::finish)
+    }
+}
+
 /// The making of [`Activations`], checked and yet to run, so that threads can share it.
 ///
 /// ```
@@ -83,7 +97,7 @@ impl<'input, 'buffer> Preparation<'input, 'buffer> {
     ) -> impl ExactSizeIterator<Item = PreparationPart<'_>> + Send {
         self.split = true;
         let (tokens, activations) = (self.tokens, self.activations);
-        let windows = tokens.batch() * outliers::windows(activations.layout());
+        let windows = tokens.batch() * activations.layout().windows();
         let parts = parts.clamp(1, windows.max(1));
         (0..parts).map(move |part| {
             let windows = even_piece(windows, part, parts);
@@ -119,7 +133,7 @@ impl PreparationPart<'_> {
     /// Does it on this thread.
     pub fn run(self) {
         let (layout, Range { start, end }) = (self.activations.layout(), self.windows);
-        let (per_token, step) = (outliers::windows(layout), outliers::window_blocks(layout));
+        let (per_token, step) = (layout.windows(), layout.window_blocks());
         for token in start / per_token..end.div_ceil(per_token) {
             let first = start.saturating_sub(token * per_token) * step;
             let end = (end - token * per_token).min(per_token) * step;

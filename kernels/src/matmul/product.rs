@@ -1,11 +1,52 @@
-//! A checked multiplication, and splitting it by rows.
+//! A checked multiplication, and splitting it by rows. Every way to multiply ends in [`Target::run`].
 
 use core::{marker::PhantomData, ops::Range};
 
-use super::driver::{self, Output};
+use super::driver;
 use super::pieces::even_piece;
+use super::tokens::Output;
 use crate::error::{self, Result};
 use crate::{Activations, Matrix, Outputs};
+
+/// Weights, and the places for their results with some tokens, checked against each other.
+#[derive(Debug)]
+pub(super) struct Target<'a> {
+    pub weights: Matrix<&'a [u8]>,
+    output: Output<'a>,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: it is shared references plus the sole right to some `f32`s, like `&mut [f32]`.
+unsafe impl Send for Target<'_> {}
+// SAFETY: nothing but the unsafe `run` reaches the output through `&Target`.
+unsafe impl Sync for Target<'_> {}
+
+impl<'a> Target<'a> {
+    pub fn new(weights: Matrix<&'a [u8]>, outputs: Outputs<'a>, batch: usize) -> Result<Self> {
+        let output = outputs.checked(batch, weights.rows())?;
+        Ok(Self { weights: weights.into_slice(0..weights.rows())?, output, borrow: PhantomData })
+    }
+
+    /// Some of its rows, for the tokens from `token` on.
+    pub fn narrowed(&self, token: usize, rows: Range<usize>) -> Self {
+        Self {
+            output: self.output.at(token, rows.start),
+            weights: self.weights.narrowed(rows),
+            ..*self
+        }
+    }
+
+    /// Computes the results of the tokens from `token` on.
+    ///
+    /// # Safety
+    ///
+    /// The activations suit the weights, and end within the batch that `new` checked. Nothing else is
+    /// computing the same results.
+    pub unsafe fn run(&self, token: usize, activations: &Activations<'_>) {
+        // SAFETY: `new` checked the storage and the output, and the caller vouches for the rest.
+        unsafe { driver::multiply(self.weights, activations, self.output.at(token, 0)) }
+    }
+}
 
 /// A multiplication that has been checked and has yet to run, from [`Matrix::product`].
 ///
@@ -31,16 +72,38 @@ use crate::{Activations, Matrix, Outputs};
 #[derive(Debug)]
 #[must_use = "nothing is computed until it runs"]
 pub struct Product<'a> {
-    weights: Matrix<&'a [u8]>,
+    target: Target<'a>,
     activations: Activations<'a>,
-    output: Output<'a>,
-    borrow: PhantomData<&'a mut [f32]>,
 }
 
-// SAFETY: a product is shared references plus the sole right to some `f32`s, like `&mut [f32]`.
-unsafe impl Send for Product<'_> {}
-// SAFETY: nothing reaches the output through `&Product`.
-unsafe impl Sync for Product<'_> {}
+impl<B: AsRef<[u8]>> Matrix<B> {
+    /// Multiplies on this thread. `output` gets `batch × rows` values, token after token.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ActivationsMismatch`](crate::Error::ActivationsMismatch), and [`Error::Length`](crate::Error::Length) unless `output` is exactly that long.
+    pub fn mul(&self, activations: &Activations<'_>, output: &mut [f32]) -> Result<()> {
+        error::exactly("output", output.len(), error::product(activations.batch(), self.rows())?)?;
+        self.product(activations, output, self.rows()).map(Product::run)
+    }
+
+    /// Checks a multiplication without running it, so that it can be split over threads.
+    ///
+    /// Token `t` gets its results at `output[t * stride..][..rows]`; the rest is left alone.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ActivationsMismatch`](crate::Error::ActivationsMismatch), and [`Error::TooSmall`](crate::Error::TooSmall) if `stride` is less than the rows or
+    /// `output` ends too soon.
+    pub fn product<'a>(
+        &'a self,
+        activations: &Activations<'a>,
+        output: &'a mut [f32],
+        stride: usize,
+    ) -> Result<Product<'a>> {
+        self.view().product_into(activations, Outputs::new(output, stride))
+    }
+}
 
 impl<'a> Matrix<&'a [u8]> {
     /// [`Matrix::product`] for a view, which the product outlives, and for any [`Outputs`].
@@ -56,9 +119,10 @@ impl<'a> Matrix<&'a [u8]> {
         outputs: Outputs<'a>,
     ) -> Result<Product<'a>> {
         activations.check(self.layout())?;
-        let output = outputs.checked(activations.batch(), self.rows())?;
-        let weights = self.into_slice(0..self.rows())?;
-        Ok(Product { weights, activations: *activations, output, borrow: PhantomData })
+        Ok(Product {
+            target: Target::new(self, outputs, activations.batch())?,
+            activations: *activations,
+        })
     }
 
     /// The rows that [part](Product::part) `part` of `parts` computes, which may be none.
@@ -89,14 +153,14 @@ impl Product<'_> {
     /// Computes the output on this thread.
     pub fn run(self) {
         // SAFETY: `product_into` checked it all, and splitting keeps parts apart.
-        unsafe { driver::multiply(self.weights, &self.activations, self.output) }
+        unsafe { self.target.run(0, &self.activations) }
     }
 
     /// Splits into `parts` nearly equal products (zero counts as one), where no work is repeated.
     /// A matrix with too few rows gives fewer.
     pub fn split(self, parts: usize) -> impl ExactSizeIterator<Item = Self> + Send {
-        let parts = parts.clamp(1, self.weights.steps().max(1));
-        (0..parts).map(move |part| self.narrowed(self.weights.share(part, parts)))
+        let parts = parts.clamp(1, self.target.weights.steps().max(1));
+        (0..parts).map(move |part| self.narrowed(self.target.weights.share(part, parts)))
     }
 
     /// Keeps only part `part` of [`Product::split`], for threads that each make the same call. It has no
@@ -106,12 +170,11 @@ impl Product<'_> {
     ///
     /// [`Error::OutOfRange`](crate::Error::OutOfRange) unless `part < parts`.
     pub fn part(self, part: usize, parts: usize) -> Result<Self> {
-        Ok(self.narrowed(self.weights.part_rows(part, parts)?))
+        Ok(self.narrowed(self.target.weights.part_rows(part, parts)?))
     }
 
     /// The product of some of its rows. The caller gives each row to at most one.
     fn narrowed(&self, rows: Range<usize>) -> Self {
-        let output = self.output.at(0, rows.start);
-        Self { weights: self.weights.narrowed(rows), output, ..*self }
+        Self { target: self.target.narrowed(0, rows), ..*self }
     }
 }

@@ -1,10 +1,9 @@
 //! A whole multiplication, from `f32` activations to results, in a buffer of any size.
 
-use core::marker::PhantomData;
-
 use super::backend::ALIGN;
-use super::driver::{self, Output};
+use super::driver;
 use super::pieces::{even_piece, even_pieces};
+use super::product::Target;
 use crate::error::{self, Result};
 use crate::{Matrix, Outputs, Preparation, Tokens};
 
@@ -31,16 +30,9 @@ const PART_TOKENS: usize = 16;
 #[derive(Debug)]
 #[must_use = "nothing is computed until it runs"]
 pub struct Stream<'a> {
-    weights: Matrix<&'a [u8]>,
+    target: Target<'a>,
     tokens: Tokens<'a>,
-    output: Output<'a>,
-    borrow: PhantomData<&'a mut [f32]>,
 }
-
-// SAFETY: a stream is shared references plus the sole right to some `f32`s, like `&mut [f32]`.
-unsafe impl Send for Stream<'_> {}
-// SAFETY: nothing reaches the output through `&Stream`.
-unsafe impl Sync for Stream<'_> {}
 
 impl<'a> Matrix<&'a [u8]> {
     /// Checks the multiplication of a batch of any size, which has not been prepared.
@@ -50,13 +42,7 @@ impl<'a> Matrix<&'a [u8]> {
     /// Those of [`Preparation::new`] for the tokens, and of [`Matrix::product_into`] for the outputs.
     pub fn stream(self, tokens: Tokens<'a>, outputs: Outputs<'a>) -> Result<Stream<'a>> {
         tokens.check(self.cols())?;
-        let output = outputs.checked(tokens.batch(), self.rows())?;
-        Ok(Stream {
-            weights: self.into_slice(0..self.rows())?,
-            tokens,
-            output,
-            borrow: PhantomData,
-        })
+        Ok(Stream { target: Target::new(self, outputs, tokens.batch())?, tokens })
     }
 }
 
@@ -68,7 +54,7 @@ impl Stream<'_> {
     /// [`Error::TooSmall`](crate::Error::TooSmall) if `buffer` is shorter than
     /// [`Layout::activation_bytes`](crate::Layout::activation_bytes) for one token.
     pub fn run(self, buffer: &mut [u8]) -> Result<()> {
-        let layout = self.weights.layout();
+        let layout = self.target.weights.layout();
         error::at_least("activation buffer", buffer.len(), layout.activation_bytes(1)?)?;
         if layout.rows() == 0 {
             return Ok(());
@@ -76,11 +62,11 @@ impl Stream<'_> {
         let fitting = (buffer.len() - (ALIGN - 1)) / layout.token_bytes();
         let most = fitting.min(driver::band_tokens(layout, self.tokens.batch()));
         for piece in even_pieces(0..self.tokens.batch(), most) {
-            let output = self.output.at(piece.start, 0);
+            let first = piece.start;
             let activations =
                 Preparation::new(layout, self.tokens.narrowed(piece), buffer)?.finish();
             // SAFETY: the activations are this layout's, and `Matrix::stream` checked the rest.
-            unsafe { driver::multiply(self.weights, &activations, output) };
+            unsafe { self.target.run(first, &activations) };
         }
         Ok(())
     }
@@ -106,12 +92,10 @@ impl Stream<'_> {
         let most = (self.tokens.batch() / PART_TOKENS).min(parts);
         let groups = (2..=most).rev().find(|&groups| parts.is_multiple_of(groups)).unwrap_or(1);
         let tokens = even_piece(self.tokens.batch(), part % groups, groups);
-        let rows = self.weights.share(part / groups, parts / groups);
+        let rows = self.target.weights.share(part / groups, parts / groups);
         Self {
-            output: self.output.at(tokens.start, rows.start),
-            weights: self.weights.narrowed(rows),
+            target: self.target.narrowed(tokens.start, rows),
             tokens: self.tokens.narrowed(tokens),
-            borrow: PhantomData,
         }
     }
 }

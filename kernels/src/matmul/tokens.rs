@@ -2,7 +2,6 @@
 
 use core::{fmt, marker::PhantomData, ops::Range};
 
-use super::driver::Output;
 use crate::error::{self, Error, Result};
 
 /// Which rows of a buffer of activations make up a batch. Row `r` starts at `input[r * stride]`.
@@ -117,6 +116,38 @@ impl<'a> Outputs<'a> {
             error::at_least("output", output.len(), error::span(batch, stride, len)?)?;
         }
         Ok(Output { start: output.cast(), stride, listed })
+    }
+}
+
+/// Where results go: row `r` of token `t` is at `start + t × stride + r`, with `listed[t]` in place of
+/// `t` if there is a list.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output<'a> {
+    pub start: *mut f32,
+    pub stride: usize,
+    pub listed: Option<&'a [u32]>,
+}
+
+impl Output<'_> {
+    pub fn strided(start: *mut f32, stride: usize) -> Self {
+        Self { start, stride, listed: None }
+    }
+
+    /// The results from this token and this row on.
+    #[inline(always)]
+    pub fn at(self, token: usize, row: usize) -> Self {
+        let start = self.start.wrapping_add(row);
+        match self.listed {
+            Some(listed) => Self { start, listed: Some(&listed[token..]), ..self },
+            None => Self { start: start.wrapping_add(token.wrapping_mul(self.stride)), ..self },
+        }
+    }
+
+    /// A token's first result.
+    #[inline(always)]
+    pub fn token(self, token: usize) -> *mut f32 {
+        let place = self.listed.map_or(token, |listed| listed[token] as usize);
+        self.start.wrapping_add(place * self.stride)
     }
 }
 

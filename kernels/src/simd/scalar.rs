@@ -1,8 +1,21 @@
 //! The scalar tier: arrays of plain floats, which the compiler vectorizes where it can.
 
-use super::{CHUNK, Chunk, Simd, Vector};
+use super::integers::inlined;
+use super::{CHUNK, Chunk, Integers, Simd, Vector};
 
-token!(Scalar);
+token!(Scalar: [f32; 4]);
+
+/// The portable definitions, on four plain words. ARMv7 packs its weights with these.
+impl Integers for [f32; 4] {
+    type Quad = Self;
+
+    /// The multiply puts a copy of a nibble's bit `i` at the bottom of byte `i`.
+    #[inline(always)]
+    fn spread_bits(self, bits: u32, value: u8) -> Self {
+        let ones = |at: usize| ((bits >> (4 * at) & 15) * 0x0020_4081) & 0x0101_0101;
+        core::array::from_fn(|at| f32::from_bits((ones(at) * u32::from(value)).to_le()))
+    }
+}
 
 impl Simd for Scalar {
     type Wide = Chunk;
@@ -23,11 +36,6 @@ impl Simd for Scalar {
     }
 }
 
-/// Defines inlined methods, one to a line.
-macro_rules! inlined {
-    ($($method:item)*) => { $(#[inline(always)] $method)* };
-}
-
 impl Vector for f32 {
     const LANES: usize = 1;
 
@@ -40,7 +48,6 @@ impl Vector for f32 {
             let other = other.if_less(Self::INFINITY, other, Self::INFINITY);
             self.if_less(other, other, self)
         }
-        fn add_exact_product(self, a: Self, b: Self) -> Self { self + a * b }
         fn if_less(self, limit: Self, a: Self, b: Self) -> Self { if self < limit { a } else { b } }
         fn and_bits(self, b: Self) -> Self { Self::from_bits(self.to_bits() & b.to_bits()) }
         fn or_bits(self, b: Self) -> Self { Self::from_bits(self.to_bits() | b.to_bits()) }
@@ -55,19 +62,10 @@ impl Vector for f32 {
         unsafe { from.read_unaligned() }
     }
 
-    /// Has no branch, unlike the conversion in `half`, so loops around it still vectorize.
     #[inline(always)]
     unsafe fn load_f16(from: *const u16) -> Self {
-        const REBIAS: u32 = (127 - 15) << 23;
-        const LEAST_NORMAL: f32 = 1.0 / 16_384.0;
         // SAFETY: the caller vouches for the pointer.
-        let half = u32::from(unsafe { from.read_unaligned() });
-        let magnitude = half & 0x7fff;
-        let bias = if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
-        let normal = Self::from_bits((magnitude << 13) + bias);
-        // A subnormal has been given a leading one that it lacks, and half its scale.
-        let value = normal.if_less(LEAST_NORMAL, normal + normal - LEAST_NORMAL, normal);
-        Self::from_bits(value.to_bits() | (half & 0x8000) << 16)
+        f16_to_f32(unsafe { from.read_unaligned() })
     }
 
     #[inline(always)]
@@ -81,4 +79,17 @@ impl Vector for f32 {
         // SAFETY: the caller vouches for the pointer.
         unsafe { to.write_unaligned(half::f16::from_f32_const(self).to_bits()) }
     }
+}
+
+/// It has no branch, unlike the conversion in `half`, so loops around it still vectorize.
+#[inline(always)]
+pub(crate) fn f16_to_f32(half: u16) -> f32 {
+    const REBIAS: u32 = (127 - 15) << 23;
+    const LEAST_NORMAL: f32 = 1.0 / 16_384.0;
+    let (magnitude, sign) = (u32::from(half & 0x7fff), u32::from(half & 0x8000));
+    let bias = if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+    let normal = f32::from_bits((magnitude << 13) + bias);
+    // A subnormal has been given a leading one that it lacks, and half its scale.
+    let value = normal.if_less(LEAST_NORMAL, normal + normal - LEAST_NORMAL, normal);
+    f32::from_bits(value.to_bits() | sign << 16)
 }

@@ -29,7 +29,8 @@ fn tiers_that_the_cpu_lacks() {
     for cpu in cpus() {
         for &tier in Tier::ALL.iter().filter(|&&tier| cpu.tiers().all(|own| own != tier)) {
             assert_eq!(cpu.with_tier(tier), Err(Error::TierUnavailable(tier)));
-            assert_eq!(cpu.capped(tier), cpu);
+            let held = (cpu.tier(), tier) == (Tier::Avx512, Tier::Avxvnni);
+            assert_eq!(cpu.capped(tier), if held { cpu.capped(Tier::Avx2) } else { cpu });
         }
     }
 }

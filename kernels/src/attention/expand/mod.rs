@@ -10,27 +10,22 @@
 //! Byte `i` of the nibbles holds element `i` in its low half, and element `16 + i` in its high half. The
 //! scale and the min are f16. BF16 becomes f32, and E4M3 becomes f16.
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod aarch64;
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
+crate::simd::arch::on_armv7! { mod armv7; }
 mod portable;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod x86;
 
 use core::array::from_fn;
 
 use super::Element;
 use crate::Cpu;
-use crate::formats::iq4_nl::codec::LEVELS as IQ4_NL_LEVELS;
+use crate::formats::iq4_nl::codec::VALUES as IQ4_NL_VALUES;
 use crate::math::{Q8_0_BYTES, Q8_0_LEN};
-use crate::simd::{CHUNK, Token, dispatch};
+use crate::simd::{CHUNK, Isa, dispatch, enter};
 
 /// The values of a block before its scale is applied.
 type Quants = [i8; Q8_0_LEN];
 
 /// The steps that each tier supplies. Floats are bytes in this machine's order, at any alignment.
-trait Steps: Token {
+trait Steps: Isa {
     /// Each quant is `table[nibble]`, plus 16 if its bit of `fifth_bits` is set.
     fn quants(self, nibbles: &[u8; 16], fifth_bits: Option<u32>, table: &[i8; 16]) -> Quants;
     /// Writes `scale × quant + min` as f16. The product is exact in f32. The sum is rounded to f32, and
@@ -44,14 +39,14 @@ trait Steps: Token {
 /// Writes `rows`, which hold `element`, side by side as `element.expanded()`, with `row_bytes` for each.
 pub(super) fn rows(cpu: Cpu, element: Element, rows: &[&[u8]], row_bytes: usize, to: &mut [u8]) {
     let rows = rows.iter().copied().zip(to.chunks_exact_mut(row_bytes));
-    dispatch!(cpu, token {
-        Avx2 | Neon | Armv7 | Scalar => token.enter(#[inline(always)] || expand(*token, element, rows))
+    dispatch!(cpu, isa {
+        Avx2 | Ssse3 | Wasm | Neon | Armv7 | Scalar => enter!(*isa, expand(*isa, element, rows))
     });
 }
 
 #[inline(always)]
 fn expand<'a, S: Steps>(
-    simd: S,
+    isa: S,
     element: Element,
     rows: impl Iterator<Item = (&'a [u8], &'a mut [u8])>,
 ) {
@@ -63,18 +58,18 @@ fn expand<'a, S: Steps>(
         Element::Bf16 => in_steps(
             rows,
             #[inline(always)]
-            |from, to| simd.bf16_to_f32(from, to),
+            |from, to| isa.bf16_to_f32(from, to),
         ),
         Element::F8E4M3 => in_steps(
             rows,
             #[inline(always)]
-            |from, to| simd.e4m3_to_f16(from, to),
+            |from, to| isa.e4m3_to_f16(from, to),
         ),
-        Element::Q4_0 => to_q8_0::<S, 18>(simd, rows, &counting_from(-8)),
-        Element::Iq4Nl => to_q8_0::<S, 18>(simd, rows, &IQ4_NL_LEVELS.map(|level| level as i8)),
-        Element::Q5_0 => to_q8_0::<S, 22>(simd, rows, &counting_from(-16)),
-        Element::Q4_1 => to_f16::<S, 20>(simd, rows, &counting_from(0)),
-        Element::Q5_1 => to_f16::<S, 24>(simd, rows, &counting_from(0)),
+        Element::Q4_0 => to_q8_0::<S, 18>(isa, rows, &counting_from(-8)),
+        Element::Iq4Nl => to_q8_0::<S, 18>(isa, rows, &IQ4_NL_VALUES.map(|level| level as i8)),
+        Element::Q5_0 => to_q8_0::<S, 22>(isa, rows, &counting_from(-16)),
+        Element::Q4_1 => to_f16::<S, 20>(isa, rows, &counting_from(0)),
+        Element::Q5_1 => to_f16::<S, 24>(isa, rows, &counting_from(0)),
     }
 }
 
@@ -100,14 +95,14 @@ fn in_steps<'a, const FROM: usize, const TO: usize>(
 
 /// The quants of a block, from what follows its scale and its min.
 #[inline(always)]
-fn quants_of<S: Steps>(simd: S, bits: &[u8], table: &[i8; 16]) -> Quants {
+fn quants_of<S: Steps>(isa: S, bits: &[u8], table: &[i8; 16]) -> Quants {
     let (fifth_bits, nibbles) = bits.split_last_chunk().expect("every block has its nibbles");
-    simd.quants(nibbles, fifth_bits.try_into().ok().map(u32::from_le_bytes), table)
+    isa.quants(nibbles, fifth_bits.try_into().ok().map(u32::from_le_bytes), table)
 }
 
 #[inline(always)]
 fn to_q8_0<'a, S: Steps, const BYTES: usize>(
-    simd: S,
+    isa: S,
     rows: impl Iterator<Item = (&'a [u8], &'a mut [u8])>,
     table: &[i8; 16],
 ) {
@@ -117,7 +112,7 @@ fn to_q8_0<'a, S: Steps, const BYTES: usize>(
             to[..2].copy_from_slice(&from[..2]);
             // SAFETY: the two arrays have one size, and any byte is a `u8`.
             let quants = unsafe {
-                core::mem::transmute::<Quants, [u8; Q8_0_LEN]>(quants_of(simd, &from[2..], table))
+                core::mem::transmute::<Quants, [u8; Q8_0_LEN]>(quants_of(isa, &from[2..], table))
             };
             to[2..].copy_from_slice(&quants);
         }
@@ -126,14 +121,14 @@ fn to_q8_0<'a, S: Steps, const BYTES: usize>(
 
 #[inline(always)]
 fn to_f16<'a, S: Steps, const BYTES: usize>(
-    simd: S,
+    isa: S,
     rows: impl Iterator<Item = (&'a [u8], &'a mut [u8])>,
     table: &[i8; 16],
 ) {
     for (from, to) in rows {
         for (from, to) in from.as_chunks::<BYTES>().0.iter().zip(to.as_chunks_mut().0) {
             let [scale, min] = [0, 2].map(|at| u16::from_le_bytes([from[at], from[at + 1]]));
-            simd.scaled(&quants_of(simd, &from[4..], table), scale, min, to);
+            isa.scaled(&quants_of(isa, &from[4..], table), scale, min, to);
         }
     }
 }

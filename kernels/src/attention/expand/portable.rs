@@ -1,30 +1,33 @@
-//! The steps on tiers that have vectors in Rust. Only the table lookup is written for each of them.
+//! The steps on tiers that have vectors in Rust, of one quad or two.
 
 use core::array::from_fn;
 
 use super::{Quants, Steps};
 use crate::math::Q8_0_LEN;
-use crate::simd::{CHUNK, Scalar, Simd, Vector};
+use crate::simd::{CHUNK, Integers, Simd, Vector};
 
-pub(super) trait Lookup: Simd {
-    /// See [`Steps::quants`].
-    fn look_up(self, nibbles: &[u8; 16], fifth_bits: Option<u32>, table: &[i8; 16]) -> Quants;
-}
-
-impl Lookup for Scalar {
-    #[inline(always)]
-    fn look_up(self, nibbles: &[u8; 16], fifth_bits: Option<u32>, table: &[i8; 16]) -> Quants {
-        from_fn(|index| {
-            let nibble = nibbles[index % 16] >> (index / 16 * 4) & 15;
-            table[usize::from(nibble)] + 16 * (fifth_bits.unwrap_or(0) >> index & 1) as i8
-        })
-    }
-}
-
-impl<S: Lookup> Steps for S {
+impl<S: Simd> Steps for S {
     #[inline(always)]
     fn quants(self, nibbles: &[u8; 16], fifth_bits: Option<u32>, table: &[i8; 16]) -> Quants {
-        self.look_up(nibbles, fifth_bits, table)
+        /// The mask for each quant's low nibble. The last 16 take the high one.
+        const LOW: &[[u8; 16]; 2] = &[[15; 16], [0; 16]];
+        let mut all = [0; Q8_0_LEN];
+        for (part, to) in all.chunks_exact_mut(S::Register::BYTES).enumerate() {
+            let first = part * S::Register::BYTES;
+            // SAFETY: `self` proves the CPU, and each access is within its array.
+            unsafe {
+                let low = S::Register::read(LOW.as_flattened()[first..][..to.len()].as_ptr());
+                let bytes = S::Register::splat_quad(nibbles.as_ptr());
+                let high = bytes.shift_right(4).and_bits(low.xor(low.all_u8(15)));
+                let table = S::Register::splat_quad(table.as_ptr().cast());
+                let mut quants = table.look_up(bytes.and_bits(low).or_bits(high));
+                if let Some(bits) = fifth_bits {
+                    quants = quants.add_i8(quants.spread_bits(bits >> first, 16));
+                }
+                quants.store(to.as_mut_ptr().cast());
+            }
+        }
+        all
     }
 
     #[inline(always)]

@@ -6,26 +6,26 @@ use core::arch::asm;
 use super::{Rounded, Sums};
 use crate::simd::aarch64::{Dotprod, Neon};
 
-type Levels = [int8x16_t; 2];
+type Quants = [int8x16_t; 2];
 
 /// Implements [`Sums`] from an expression for four partial sums of a key and a query.
 macro_rules! sums {
     ($token:ty, |$key:ident, $query:ident| $partial:expr) => {
         impl Sums for $token {
             type Floats = [float32x4_t; 2];
-            type Levels = [Levels; 8];
+            type Keys = [Quants; 8];
 
             #[inline(always)]
-            unsafe fn levels(self, start: impl Fn(usize) -> *const u8) -> Self::Levels {
+            unsafe fn keys(self, start: impl Fn(usize) -> *const u8) -> Self::Keys {
                 // SAFETY: the caller vouches for the bytes.
-                core::array::from_fn(|key| unsafe { start(key).cast::<Levels>().read_unaligned() })
+                core::array::from_fn(|key| unsafe { start(key).cast::<Quants>().read_unaligned() })
             }
 
             #[inline(always)]
-            fn sums(self, keys: &Self::Levels, query: &Rounded) -> Self::Floats {
-                // SAFETY: `self` proves the CPU, and the query has 32 levels.
+            fn sums(self, keys: &Self::Keys, query: &Rounded) -> Self::Floats {
+                // SAFETY: `self` proves the CPU, and the query has 32 quants.
                 unsafe {
-                    let $query = query.levels.as_ptr().cast::<Levels>().read_unaligned();
+                    let $query = query.quants.as_ptr().cast::<Quants>().read_unaligned();
                     let mut sums = [vdupq_n_s32(0); 8];
                     for (sums, $key) in sums.iter_mut().zip(keys) {
                         *sums = $partial;

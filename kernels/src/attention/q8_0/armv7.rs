@@ -12,7 +12,7 @@ const QUAD: usize = 4;
 const MOST_BLOCKS: usize = Attention::MAX_HEAD_SIZE / Q8_0_LEN;
 
 /// Widens the scales of a chunk of keys, and scores them four at a time.
-pub(super) fn score(simd: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut scores: Table<'_>) {
+pub(super) fn score(isa: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut scores: Table<'_>) {
     let (rows, blocks) = (scores.rows, keys.head_size / Q8_0_LEN);
     assert!(queries.rows == rows);
     let strides = [queries.stride, scores.stride].map(|stride| stride * size_of::<f32>());
@@ -23,7 +23,7 @@ pub(super) fn score(simd: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut sc
         for (block, halves) in halves[..blocks].iter_mut().enumerate() {
             keys.scales(block * Q8_0_LEN, first..first + count, &mut halves[..count]);
         }
-        simd.widen(&mut scales[..blocks], &halves[..blocks]);
+        isa.widen(&mut scales[..blocks], &halves[..blocks]);
         for row in 0..rows {
             scores.cells[row * scores.stride + first..][..CHUNK].fill(0.0);
         }
@@ -33,7 +33,7 @@ pub(super) fn score(simd: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut sc
             let starts = [0, 1, 2, 3].map(|key| keys.row(first + (quad + key).min(count - 1)));
             let tile =
                 Tile { starts, ahead: keys.stride.wrapping_mul(CHUNK), blocks, rows, strides };
-            // SAFETY: `simd` proves the CPU, the keys lie in the block, and the rest was just sliced.
+            // SAFETY: `isa` proves the CPU, the keys lie in the block, and the rest was just sliced.
             unsafe {
                 tile.add(scales.as_ptr().cast::<f32>().add(quad), queries, scores.add(first + quad))
             };

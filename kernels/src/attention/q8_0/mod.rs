@@ -1,33 +1,28 @@
 //! Scores against a Q8_0 cache. The query is rounded to int8 too, so a block's products add up exactly.
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod aarch64;
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod x86;
+crate::simd::arch::on_aarch64! { mod aarch64; }
+crate::simd::arch::on_armv7! { mod armv7; }
+crate::simd::arch::on_portable! { mod portable; }
 
 use super::cache::Block;
 use super::loops::{AHEAD, Table};
 use crate::Cpu;
 use crate::math::constants::FLOOR;
 use crate::math::{Q8_0_BYTES, Q8_0_LEN};
-use crate::simd::{CHUNK, Scalar, Token, Vector, dispatch, prefetch};
+use crate::simd::{CHUNK, Isa, ROUNDER, Scalar, Vector, dispatch, prefetch};
 
-/// 32 values of a query, each close to `level × scale`.
+/// 32 values of a query, each close to `quant × scale`.
 #[repr(C)]
 struct Rounded {
     /// From -127 to 127, so that two products with any key fit in 16 bits.
-    levels: [i8; Q8_0_LEN],
+    quants: [i8; Q8_0_LEN],
     scale: f32,
-    /// The sum of the levels, for loops that add an offset to every key.
+    /// The sum of the quants, for loops that add an offset to every key.
     sum: i32,
 }
 
 /// Replaces the start of a prepared query by its [`Rounded`] blocks.
 pub(super) fn round_in_place(query: &mut [f32]) {
-    /// Adding this rounds to an integer, ties to even, and leaves it in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
     for block in 0..query.len() / Q8_0_LEN {
         let values: [f32; Q8_0_LEN] = query.as_chunks().0[block];
         // In the order of their bits, a NaN is the largest magnitude.
@@ -35,9 +30,9 @@ pub(super) fn round_in_place(query: &mut [f32]) {
         let largest = magnitudes.fold(FLOOR.to_bits().cast_signed(), i32::max);
         let largest = f32::from_bits(largest.cast_unsigned());
         let inverse = 127.0 / largest;
-        let levels = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
-        let sum = levels.iter().map(|&level| i32::from(level)).sum();
-        let rounded = Rounded { levels, scale: largest / 127.0, sum };
+        let quants = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
+        let sum = quants.iter().map(|&quant| i32::from(quant)).sum();
+        let rounded = Rounded { quants, scale: largest / 127.0, sum };
         // SAFETY: it has the alignment of a float, and is shorter than the values that it replaces.
         unsafe { query.as_mut_ptr().cast::<Rounded>().add(block).write(rounded) };
     }
@@ -45,30 +40,30 @@ pub(super) fn round_in_place(query: &mut [f32]) {
 
 /// `ProductLoops::score` for a Q8_0 block and queries from [`round_in_place`].
 pub(super) fn score(cpu: Cpu, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>) {
-    dispatch!(cpu, token {
-        Armv7 => armv7::score(*token, keys, queries, scores),
-        Avx512 | Avx2 | Dotprod | Neon | Scalar => {
-            token.enter(#[inline(always)] || in_tiles(*token, keys, queries, scores))
+    dispatch!(cpu, isa {
+        Armv7 => armv7::score(*isa, keys, queries, scores),
+        Portable | Avxvnni | Dotprod | Neon | Scalar => {
+            isa.enter(#[inline(always)] || in_tiles(*isa, keys, queries, scores))
         }
     });
 }
 
 /// The integer sums of one block of several keys, with a key to a lane.
-trait Sums: Token {
+trait Sums: Isa {
     /// At most a chunk.
     type Floats: Vector;
-    type Levels;
+    type Keys;
 
     /// # Safety
     ///
     /// `start` must give 32 readable bytes for each lane.
-    unsafe fn levels(self, start: impl Fn(usize) -> *const u8) -> Self::Levels;
-    fn sums(self, keys: &Self::Levels, query: &Rounded) -> Self::Floats;
+    unsafe fn keys(self, start: impl Fn(usize) -> *const u8) -> Self::Keys;
+    fn sums(self, keys: &Self::Keys, query: &Rounded) -> Self::Floats;
 }
 
 /// Arranges each block of a few keys once, for all the queries.
 #[inline(always)]
-fn in_tiles<S: Sums>(simd: S, keys: Block<'_>, mut queries: Table<'_>, mut scores: Table<'_>) {
+fn in_tiles<S: Sums>(isa: S, keys: Block<'_>, mut queries: Table<'_>, mut scores: Table<'_>) {
     let (width, blocks) = (S::Floats::LANES, keys.head_size / Q8_0_LEN);
     let (rows, stride, query_stride) = (scores.rows, scores.stride, queries.stride);
     assert!(queries.rows == rows);
@@ -90,7 +85,7 @@ fn in_tiles<S: Sums>(simd: S, keys: Block<'_>, mut queries: Table<'_>, mut score
                     prefetch(keys.row(first + AHEAD + key).wrapping_add(offset), 1)
                 });
             }
-            // SAFETY: `simd` proves the CPU, each start is a row of the block, and the queries and the
+            // SAFETY: `isa` proves the CPU, each start is a row of the block, and the queries and the
             // scores were just sliced.
             unsafe {
                 let mut halves = [0; CHUNK];
@@ -98,13 +93,13 @@ fn in_tiles<S: Sums>(simd: S, keys: Block<'_>, mut queries: Table<'_>, mut score
                     *half = u16::from_le_bytes(start.add(offset).cast::<[u8; 2]>().read());
                 }
                 let scales = S::Floats::load_f16(halves.as_ptr());
-                let levels = simd.levels(
+                let quants = isa.keys(
                     #[inline(always)]
                     |key| starts[key].add(offset + 2),
                 );
                 for row in 0..rows {
                     let query = &*queries.add(row * query_stride).cast::<Rounded>().add(block);
-                    let term = simd.sums(&levels, query).mul(scales).mul(scales.all(query.scale));
+                    let term = isa.sums(&quants, query).mul(scales).mul(scales.all(query.scale));
                     let home = scores.add(row * stride + first);
                     if block == 0 { term } else { S::Floats::load(home).add(term) }.store(home);
                 }
@@ -115,10 +110,10 @@ fn in_tiles<S: Sums>(simd: S, keys: Block<'_>, mut queries: Table<'_>, mut score
 
 impl Sums for Scalar {
     type Floats = [f32; 4];
-    type Levels = [[i16; Q8_0_LEN]; 4];
+    type Keys = [[i16; Q8_0_LEN]; 4];
 
     #[inline(always)]
-    unsafe fn levels(self, start: impl Fn(usize) -> *const u8) -> Self::Levels {
+    unsafe fn keys(self, start: impl Fn(usize) -> *const u8) -> Self::Keys {
         core::array::from_fn(|key| {
             // SAFETY: the caller vouches for the bytes.
             unsafe { start(key).cast::<[i8; Q8_0_LEN]>().read() }.map(i16::from)
@@ -126,9 +121,9 @@ impl Sums for Scalar {
     }
 
     #[inline(always)]
-    fn sums(self, keys: &Self::Levels, query: &Rounded) -> [f32; 4] {
+    fn sums(self, keys: &Self::Keys, query: &Rounded) -> [f32; 4] {
         keys.each_ref().map(|key| {
-            let products = key.iter().zip(query.levels).map(|(&k, q)| i32::from(k) * i32::from(q));
+            let products = key.iter().zip(query.quants).map(|(&k, q)| i32::from(k) * i32::from(q));
             products.sum::<i32>() as f32
         })
     }

@@ -3,27 +3,28 @@
 use super::{Stored, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
+use crate::simd::enter;
 use crate::simd::{CHUNK, Vector, prefetch};
 
 /// See [`ProductLoops::blend`](crate::attention::loops::ProductLoops::blend). The block must hold `E`.
 #[inline(always)]
 pub(super) fn any<S: Tiling, E: Stored>(
-    simd: S,
+    isa: S,
     values: Block<'_>,
     weights: Table<'_>,
     sums: Table<'_>,
     stage: &mut [f32],
 ) {
     match S::stages::<E>(weights.rows) {
-        true => widened::<S, E>(simd, values, weights, sums, stage),
-        false => block::<S, E>(simd, values, weights, sums),
+        true => widened::<S, E>(isa, values, weights, sums, stage),
+        false => block::<S, E>(isa, values, weights, sums),
     }
 }
 
 /// [`any`] on the rows where they lie.
 #[inline(always)]
 fn block<S: Tiling, E: Stored>(
-    simd: S,
+    isa: S,
     values: Block<'_>,
     mut weights: Table<'_>,
     mut sums: Table<'_>,
@@ -37,8 +38,7 @@ fn block<S: Tiling, E: Stored>(
         // SAFETY: the weights and the sums were just sliced, and no arm takes more rows than are left.
         row += unsafe {
             let (weights, sums) = (weights.add(row * stride), sums.add(row * sums_stride));
-            let tile =
-                Blend { simd, values, list: None, count, weights, stride, sums, sums_stride };
+            let tile = Blend { isa, values, list: None, count, weights, stride, sums, sums_stride };
             match rows - row {
                 6.. if const { S::BLEND_ROWS >= 6 } => tile.rows::<E, 6>(),
                 4.. if const { S::BLEND_ROWS >= 4 } => tile.rows::<E, 4>(),
@@ -53,7 +53,7 @@ fn block<S: Tiling, E: Stored>(
 /// [`block`] by way of the stage, one panel of columns at a time.
 #[inline(always)]
 fn widened<S: Tiling, E: Stored>(
-    simd: S,
+    isa: S,
     values: Block<'_>,
     mut weights: Table<'_>,
     mut sums: Table<'_>,
@@ -73,15 +73,12 @@ fn widened<S: Tiling, E: Stored>(
                 prefetch(upcoming.cast(), most * size_of::<E>());
                 for (chunk, floats) in chunks.iter_mut().enumerate() {
                     // SAFETY: the row lies in the block, and has this chunk.
-                    *floats = simd.floats(unsafe { E::load(simd, start.add(chunk * CHUNK)) });
+                    *floats = isa.floats(unsafe { E::load(isa, start.add(chunk * CHUNK)) });
                 }
             }
             let (panel, weights, sums) =
                 (Block::of_floats(stage, count, width), weights.from(first), sums.from(column));
-            simd.enter(
-                #[inline(always)]
-                || block::<S, E::Staged>(simd, panel, weights, sums),
-            );
+            enter!(isa, block::<S, E::Staged>(isa, panel, weights, sums));
         }
     }
 }
@@ -89,7 +86,7 @@ fn widened<S: Tiling, E: Stored>(
 /// See [`ProductLoops::blend_listed`](crate::attention::loops::ProductLoops::blend_listed). The block must hold `E`.
 #[inline(always)]
 pub(super) fn listed<S: Tiling, E: Stored>(
-    simd: S,
+    isa: S,
     values: Block<'_>,
     positions: &[u32],
     weights: &[f32],
@@ -100,7 +97,7 @@ pub(super) fn listed<S: Tiling, E: Stored>(
     assert!(count > 0 && (last as usize) < values.count && values.head_size.is_multiple_of(CHUNK));
     let list = Some(positions[..count + AHEAD].as_ptr());
     let tile = Blend {
-        simd,
+        isa,
         values,
         list,
         count,
@@ -115,7 +112,7 @@ pub(super) fn listed<S: Tiling, E: Stored>(
 
 /// Some rows of V, and the queries that add them up.
 pub(super) struct Blend<'a, S> {
-    simd: S,
+    isa: S,
     pub values: Block<'a>,
     /// `count` positions and `AHEAD` more to prefetch. Without a list, they count up from zero.
     pub list: Option<*const u32>,
@@ -175,14 +172,14 @@ impl<S: Tiling> Blend<'_, S> {
     /// As for [`Blend::rows`], and the chunks must lie within the head size.
     #[inline(always)]
     pub unsafe fn run<E: Stored, const ROWS: usize, const CHUNKS: usize>(&self, column: usize) {
-        // SAFETY: `simd` proves the CPU, and every offset stays within what the caller vouches for.
+        // SAFETY: `isa` proves the CPU, and every offset stays within what the caller vouches for.
         unsafe {
             let start = |index| {
                 let position = self.list.map_or(index, |list| *list.add(index) as usize);
                 self.values.row(position).cast::<E>().wrapping_add(column)
             };
             let home = self.sums.add(column);
-            let mut sums = [[self.simd.splat(0.0); CHUNKS]; ROWS];
+            let mut sums = [[self.isa.splat(0.0); CHUNKS]; ROWS];
             for (row, sums) in sums.iter_mut().enumerate() {
                 *sums = Vector::load(home.add(row * self.sums_stride));
             }
@@ -204,9 +201,9 @@ impl<S: Tiling> Blend<'_, S> {
                 if !E::STAGED {
                     prefetch(upcoming, size_of::<[[E; CHUNK]; CHUNKS]>());
                 }
-                let mut loaded = [self.simd.splat(0.0); CHUNKS];
+                let mut loaded = [self.isa.splat(0.0); CHUNKS];
                 for (chunk, loaded) in loaded.iter_mut().enumerate() {
-                    *loaded = E::load(self.simd, start(index).add(chunk * CHUNK));
+                    *loaded = E::load(self.isa, start(index).add(chunk * CHUNK));
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let weight = *self.weights.add(row * self.stride + index);

@@ -1,13 +1,10 @@
 //! The inner loops, written once for every tier that has intrinsics.
 
 mod blend;
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod neon;
+crate::simd::arch::on_aarch64! { mod neon; }
+mod portable;
 mod row_loops;
-mod scalar;
 mod score;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod x86;
 
 use core::marker::PhantomData;
 
@@ -16,13 +13,12 @@ use super::cache::Block;
 use super::loops::{ProductLoops, Table};
 use super::numerics::DOT_LANES;
 use crate::math::vector::floored;
-use crate::simd::{Simd, Vector, compiled_for, intrinsics};
+use crate::simd::{Integers, Simd, Vector, compiled_for, intrinsics};
 use blend::Blend;
 use score::Score;
 
 /// The shapes that suit a tier's registers, and the steps of a tile that differ between tiers.
-trait Tiling: Simd {
-    type Dot: Dot;
+trait Tiling: Simd<Register: Dot> {
     /// The most queries in a tile of scores, from 2 to 4.
     const SCORE_ROWS: usize;
     /// Whether `exp` takes several chunks at a time, because one is too few chains to hide latency.
@@ -70,7 +66,7 @@ trait Tiling: Simd {
 /// # Safety
 ///
 /// As for [`Vector`], but a pointer to a key or a query needs only the lanes of one key.
-trait Dot: Vector {
+trait Dot: Integers {
     const KEYS: usize = Self::LANES.div_ceil(DOT_LANES);
 
     /// A step of one f16 key, or of both where there is room.
@@ -88,10 +84,17 @@ trait Dot: Vector {
     }
 
     /// Adds each run of four lanes pairwise. Within each run of the result, lane k is from `sums[k]`.
-    fn fold(sums: [Self; 4]) -> Self;
+    #[inline(always)]
+    fn fold([a, b, c, d]: [Self; 4]) -> Self {
+        a.sum_float_pairs(b).sum_float_pairs(c.sum_float_pairs(d))
+    }
 
     /// Adds up each key's runs of four lanes. Stores the four first keys' scores, then any seconds'.
-    unsafe fn store_scores(self, to: *mut f32);
+    #[inline(always)]
+    unsafe fn store_scores(self, to: *mut f32) {
+        // SAFETY: the caller vouches for four scores.
+        unsafe { self.fold_quads().store(to) }
+    }
 }
 
 /// A type that a cache can hold; `u16` stands for f16, and `i8` for the levels of Q8_0.
@@ -104,7 +107,7 @@ trait Stored: Copy + Default {
     /// # Safety
     ///
     /// There must be a chunk of elements, at any alignment.
-    unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::Wide;
+    unsafe fn load<S: Simd>(isa: S, from: *const Self) -> S::Wide;
 
     /// `sum + loaded × factor`, rounded as the reference rounds it.
     #[inline(always)]
@@ -167,7 +170,7 @@ impl<E: Stored> Key for Widened<E> {
 impl Stored for i8 {
     type Staged = Widened<u16>;
 
-    intrinsics! { unsafe fn load<S: Simd>(simd: S, from: *const i8) -> S::Wide { simd.load_bytes(&*from.cast()) } }
+    intrinsics! { unsafe fn load<S: Simd>(isa: S, from: *const i8) -> S::Wide { isa.load_bytes(&*from.cast()) } }
 }
 
 impl<S: Tiling> ProductLoops for S {

@@ -8,14 +8,13 @@ use super::{Blend, Dot, Key, Score, Stored, Tiling};
 use crate::attention::loops::AHEAD;
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::aarch64::{Dotprod, Neon};
-use crate::simd::{CACHE_LINE, Vector, intrinsics, prefetch};
+use crate::simd::{CACHE_LINE, Vector, prefetch};
 
 /// `$paired` picks the loops that suit Cortex-A55, the one in-order core with `dotprod`. On the older
 /// cores a load of any width holds the vector unit, and there the plain loops are faster.
 macro_rules! tiling {
     ($token:ty, $paired:literal) => {
         impl Tiling for $token {
-            type Dot = float32x4_t;
             const SCORE_ROWS: usize = 4;
             const BLEND_ROWS: usize = 4;
             const BLEND_CHUNKS: usize = 4;
@@ -75,12 +74,7 @@ unsafe fn score<S: Tiling, E: Key, const ROWS: usize, const PAIRED: bool>(tile: 
     }
 }
 
-impl Dot for float32x4_t {
-    intrinsics! {
-        fn fold([a, b, c, d]: [Self; 4]) -> Self { vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)) }
-        unsafe fn store_scores(self, to: *mut f32) { self.store(to) }
-    }
-}
+impl Dot for float32x4_t {}
 
 /// An `asm!` block around one of the files beside this one, free to use v4 to v7 and all from v12 on.
 macro_rules! tile_asm {

@@ -16,7 +16,7 @@ fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {
 /// Weighs `N` chunks at a time, and returns those that are left over.
 #[inline(always)]
 fn weigh<'a, S: Tiling, const N: usize>(
-    simd: S,
+    isa: S,
     scores: &'a mut [Chunk],
     best: f32,
     spare_bits: u32,
@@ -24,14 +24,14 @@ fn weigh<'a, S: Tiling, const N: usize>(
 ) -> &'a mut [Chunk] {
     let (groups, rest) = scores.as_chunks_mut::<N>();
     for group in groups {
-        let mut gaps = [simd.splat(best); N];
+        let mut gaps = [isa.splat(best); N];
         for (gap, chunk) in gaps.iter_mut().zip(&*group) {
-            *gap = simd.load(chunk).sub(*gap);
+            *gap = isa.load(chunk).sub(*gap);
         }
         for (chunk, weights) in
             group.iter_mut().zip(shortened(exp_above(gaps, LOWEST_GAP), spare_bits))
         {
-            *chunk = simd.floats(weights);
+            *chunk = isa.floats(weights);
             *sums = sums.add(weights);
         }
     }

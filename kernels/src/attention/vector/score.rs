@@ -9,13 +9,13 @@ use crate::simd::{CHUNK, Vector, prefetch};
 /// See [`ProductLoops::score`](crate::attention::loops::ProductLoops::score). The block must hold `E`.
 #[inline(always)]
 pub(super) fn block<S: Tiling, E: Key>(
-    simd: S,
+    isa: S,
     keys: Block<'_>,
     mut queries: Table<'_>,
     mut scores: Table<'_>,
     stage: &mut [f32],
 ) {
-    let (rows, stride, width) = (scores.rows, scores.stride, 4 * S::Dot::KEYS);
+    let (rows, stride, width) = (scores.rows, scores.stride, 4 * S::Register::KEYS);
     assert!(queries.rows == rows && keys.head_size >= CHUNK);
     let query_stride = queries.stride;
     let queries = queries.start(keys.head_size.next_multiple_of(CHUNK)).cast_const();
@@ -33,7 +33,7 @@ pub(super) fn block<S: Tiling, E: Key>(
         let stream = keys.stream().map(|at| at.cast::<E>().wrapping_add(first * keys.head_size));
         let stream = stream.or(side_by_side.then_some(upcoming));
         let tile = Score {
-            simd,
+            isa,
             keys,
             starts,
             upcoming,
@@ -59,7 +59,7 @@ pub(super) fn block<S: Tiling, E: Key>(
 /// Four vectors of keys, and the queries that have yet to meet them.
 pub(super) struct Score<'a, S, E> {
     /// Proves the CPU.
-    simd: S,
+    isa: S,
     pub keys: Block<'a>,
     /// The first key of each vector, and the second on tiers that have one.
     pub starts: [[*const E; 4]; 2],
@@ -101,20 +101,22 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     /// As for [`Score::run`]. The keys must be whole steps, and `stage` must have room for them.
     #[inline(always)]
     unsafe fn widened(self, stage: *mut f32) -> Score<'a, S, E::Staged> {
-        let Self { simd, keys, rows, is_first, queries, query_stride, scores, stride, .. } = self;
+        let Self { isa, keys, rows, is_first, queries, query_stride, scores, stride, .. } = self;
         let copies =
-            [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Dot::KEYS * keys.head_size));
+            [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Register::KEYS * keys.head_size));
         for step in 0..keys.head_size / DOT_LANES {
             self.prefetch(self.stream, step);
-            for column in
-                (step * DOT_LANES..).step_by(S::Dot::LANES).take(DOT_LANES.div_ceil(S::Dot::LANES))
+            for column in (step * DOT_LANES..)
+                .step_by(S::Register::LANES)
+                .take(DOT_LANES.div_ceil(S::Register::LANES))
             {
                 for (key, copy) in copies.iter().enumerate() {
                     // SAFETY: the caller vouches for the keys and for the stage.
                     unsafe {
                         let starts =
                             [self.starts[0][key].add(column), self.starts[1][key].add(column)];
-                        E::load_keys::<S::Dot>(starts).store(copy.add(column * S::Dot::KEYS));
+                        E::load_keys::<S::Register>(starts)
+                            .store(copy.add(column * S::Register::KEYS));
                     }
                 }
             }
@@ -122,7 +124,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         let (starts, upcoming) =
             ([copies.map(|copy| copy.cast_const().cast()); 2], core::ptr::null());
         Score {
-            simd,
+            isa,
             keys,
             starts,
             upcoming,
@@ -155,16 +157,16 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     /// many rows of scores with room for all the keys.
     #[inline(always)]
     pub unsafe fn run<const ROWS: usize>(&self) {
-        // SAFETY: `simd` proves the CPU, and every offset stays within what the caller vouches for.
+        // SAFETY: `isa` proves the CPU, and every offset stays within what the caller vouches for.
         unsafe {
-            let zero = S::Dot::splat(0.0);
+            let zero = S::Register::splat(0.0);
             let mut folded = [zero; ROWS];
-            for sweep in 0..DOT_LANES.div_ceil(S::Dot::LANES) {
+            for sweep in 0..DOT_LANES.div_ceil(S::Register::LANES) {
                 let mut sums = [[zero; 4]; ROWS];
                 // A loop for each way to prefetch keeps that choice out of the steps.
                 match self.stream {
-                    Some(stream) => self.sweep(&mut sums, sweep * S::Dot::LANES, Some(stream)),
-                    None => self.sweep(&mut sums, sweep * S::Dot::LANES, None),
+                    Some(stream) => self.sweep(&mut sums, sweep * S::Register::LANES, Some(stream)),
+                    None => self.sweep(&mut sums, sweep * S::Register::LANES, None),
                 }
                 if sweep == 0 && !E::STAGED && !self.keys.head_size.is_multiple_of(DOT_LANES) {
                     self.half_step(&mut sums);
@@ -184,7 +186,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     #[inline(always)]
     unsafe fn sweep<const ROWS: usize>(
         &self,
-        sums: &mut [[S::Dot; 4]; ROWS],
+        sums: &mut [[S::Register; 4]; ROWS],
         lane: usize,
         stream: Option<*const E>,
     ) {
@@ -197,7 +199,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
                     sums,
                     column,
                     &self.starts,
-                    if E::STAGED { column * S::Dot::KEYS } else { column },
+                    if E::STAGED { column * S::Register::KEYS } else { column },
                 )
             };
         }
@@ -207,7 +209,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     #[inline(always)]
     unsafe fn step<const ROWS: usize>(
         &self,
-        sums: &mut [[S::Dot; 4]; ROWS],
+        sums: &mut [[S::Register; 4]; ROWS],
         column: usize,
         [firsts, seconds]: &[[*const E; 4]; 2],
         offset: usize,
@@ -229,7 +231,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
 
     /// Takes the last four columns, from copies that are padded as the queries are.
     #[inline(always)]
-    unsafe fn half_step<const ROWS: usize>(&self, sums: &mut [[S::Dot; 4]; ROWS]) {
+    unsafe fn half_step<const ROWS: usize>(&self, sums: &mut [[S::Register; 4]; ROWS]) {
         let column = self.keys.head_size - DOT_LANES / 2;
         let (mut copies, mut starts) = ([[[E::default(); DOT_LANES / 2]; 2]; 8], self.starts);
         // SAFETY: the caller vouches for the keys and the queries, and a copy is a whole step.
@@ -249,10 +251,10 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
             return;
         }
         if let Some(stream) = stream {
-            let len = 4 * S::Dot::KEYS * DOT_LANES;
+            let len = 4 * S::Register::KEYS * DOT_LANES;
             return prefetch(stream.wrapping_add(step * len).cast(), len * size_of::<E>());
         }
-        for four in 0..S::Dot::KEYS {
+        for four in 0..S::Register::KEYS {
             let row =
                 self.upcoming.wrapping_byte_add(self.keys.stride.wrapping_mul(4 * four + step % 4));
             prefetch(row.wrapping_add(step * DOT_LANES).cast(), 1);

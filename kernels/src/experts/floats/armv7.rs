@@ -15,7 +15,7 @@ const FLUSHED: u32 = 1 << 7 | 1 << 3;
 
 /// The product of a row and an input of the same length.
 pub(super) fn dot<E: Element>(armv7: Armv7, cpu: Cpu, row: &[u8], input: &[f32]) -> f32 {
-    let scalar = *dispatch!(cpu, token { Scalar => token });
+    let scalar = *dispatch!(cpu, isa { Scalar => isa });
     match chunk_sums::<E>(armv7, row, input.as_chunks().0) {
         Some(sums) => finish::<Scalar, E>(scalar, sums, row, input),
         None => dots::<Scalar, E, 1, 1>(scalar, [row], [input])[0][0],

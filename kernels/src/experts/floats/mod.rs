@@ -1,7 +1,6 @@
 //! Products with weights that stay in floats.
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
+crate::simd::arch::on_armv7! { mod armv7; }
 mod product;
 mod vector;
 
@@ -136,7 +135,7 @@ impl<'a> FloatMatrix<'a> {
     pub fn dequantize_row(&self, row: usize, values: &mut [f32]) -> Result<()> {
         error::below("row", row, self.rows())?;
         error::exactly("row", values.len(), self.cols)?;
-        let scalar = *dispatch!(self.cpu, token { Scalar => token });
+        let scalar = *dispatch!(self.cpu, isa { Scalar => isa });
         let chunks = self.row(row).chunks(CHUNK * self.ty.bytes());
         for (values, bytes) in values.chunks_mut(CHUNK).zip(chunks) {
             let chunk = with_element!(self.ty, E => E::load_part::<Scalar>(scalar, bytes));

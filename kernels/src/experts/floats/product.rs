@@ -5,7 +5,7 @@ use core::{array, ops::Range};
 
 use super::FloatMatrix;
 use super::vector::{Element, dots, with_element};
-use crate::matmul::driver::Output;
+use crate::matmul::tokens::Output;
 use crate::simd::{Simd, dispatch};
 
 /// Parts and tiles are cut at multiples of this many rows.
@@ -68,11 +68,11 @@ impl<'a> FloatProduct<'a> {
         let piece = (PIECE_VALUES / self.weights.cols).max(1).next_multiple_of(8);
         for first in (0..batch).step_by(piece) {
             let tokens = first..batch.min(first + piece);
-            with_element!(self.weights.ty, E => dispatch!(self.weights.cpu, token {
-                Avx512 => self.in_vectors::<_, E, 4, 4>(*token, tokens),
-                Avx2 | Neon | Scalar => self.in_vectors::<_, E, 2, 2>(*token, tokens),
+            with_element!(self.weights.ty, E => dispatch!(self.weights.cpu, isa {
+                Avx512 => self.in_vectors::<_, E, 4, 4>(*isa, tokens),
+                Avx2 | Ssse3 | Wasm | Neon | Scalar => self.in_vectors::<_, E, 2, 2>(*isa, tokens),
                 Armv7 => self.tiles::<1, 1>(tokens, |[row], [input]| {
-                    [[super::armv7::dot::<E>(*token, self.weights.cpu, row, input)]]
+                    [[super::armv7::dot::<E>(*isa, self.weights.cpu, row, input)]]
                 }),
             }));
         }
@@ -81,12 +81,12 @@ impl<'a> FloatProduct<'a> {
     /// `R` rows by `T` tokens are as many sums as the tier's registers hold.
     fn in_vectors<S: Simd, E: Element, const R: usize, const T: usize>(
         &self,
-        simd: S,
+        isa: S,
         tokens: Range<usize>,
     ) {
         let singles = tokens.end - tokens.len() % T;
-        self.tiles(tokens.start..singles, |rows, inputs| dots::<S, E, R, T>(simd, rows, inputs));
-        self.tiles(singles..tokens.end, |rows, inputs| dots::<S, E, ROWS, 1>(simd, rows, inputs));
+        self.tiles(tokens.start..singles, |rows, inputs| dots::<S, E, R, T>(isa, rows, inputs));
+        self.tiles(singles..tokens.end, |rows, inputs| dots::<S, E, ROWS, 1>(isa, rows, inputs));
     }
 
     /// Covers `tokens`, a multiple of `T`. A tile that overhangs the last row repeats it.

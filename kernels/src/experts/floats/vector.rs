@@ -16,15 +16,15 @@ pub(super) trait Element {
     /// # Safety
     ///
     /// `from` must be valid for a chunk of weights, at any alignment.
-    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide;
+    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide;
 
     /// Up to a chunk of weights, followed by zeros.
     #[inline(always)]
-    fn load_part<S: Simd>(simd: S, bytes: &[u8]) -> S::Wide {
+    fn load_part<S: Simd>(isa: S, bytes: &[u8]) -> S::Wide {
         let mut padded = [0; size_of::<Chunk>()];
         padded[..bytes.len()].copy_from_slice(bytes);
         // SAFETY: no type is wider than f32.
-        unsafe { Self::load(simd, padded.as_ptr()) }
+        unsafe { Self::load(isa, padded.as_ptr()) }
     }
 }
 
@@ -70,9 +70,9 @@ impl Element for F32 {
     const TYPE: FloatType = FloatType::F32;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide {
+    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide {
         // SAFETY: passed on from the caller.
-        simd.load(&unsafe { decoded(from, f32::from_le_bytes) })
+        isa.load(&unsafe { decoded(from, f32::from_le_bytes) })
     }
 }
 
@@ -90,17 +90,17 @@ impl Element for Bf16 {
     const TYPE: FloatType = FloatType::Bf16;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Wide {
+    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide {
         let widen = |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16);
         // SAFETY: passed on from the caller.
-        simd.load(&unsafe { decoded(from, widen) })
+        isa.load(&unsafe { decoded(from, widen) })
     }
 }
 
 /// The product of each row with each input, all of one length. A chunk costs `R` conversions, and
 /// `R × T` multiplies and adds: fusing them would change the bits on ARMv7.
 pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
-    simd: S,
+    isa: S,
     rows: [&[u8]; R],
     inputs: [&[f32]; T],
 ) -> [[f32; T]; R] {
@@ -108,10 +108,10 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
     let cols = inputs[0].len();
     assert!(inputs.iter().all(|input| input.len() == cols));
     assert!(rows.iter().all(|row| row.len() == cols * E::TYPE.bytes()));
-    let sums = simd.enter(
+    let sums = isa.enter(
         #[inline(always)]
         move || {
-            let mut sums = [[simd.splat(0.0); T]; R];
+            let mut sums = [[isa.splat(0.0); T]; R];
             for chunk in 0..cols / CHUNK {
                 // The sums stay in registers only if every index is a constant.
                 unroll!(ROW in [0, 1, 2, 3] {
@@ -121,9 +121,9 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
                             prefetch(from.wrapping_add(LOOKAHEAD), 1);
                         }
                         // SAFETY: every row has this chunk, as asserted.
-                        let weights = unsafe { E::load(simd, from) };
+                        let weights = unsafe { E::load(isa, from) };
                         for (input, sum) in inputs.iter().zip(sums) {
-                            // SAFETY: so has every input, and `simd` proves the CPU.
+                            // SAFETY: so has every input, and `isa` proves the CPU.
                             let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
                             *sum = sum.add(weights.mul(values));
                         }
@@ -133,26 +133,26 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
             let mut chunks = [[[0.0; CHUNK]; T]; R];
             unroll!(ROW in [0, 1, 2, 3] {
                 if let Some((chunks, sums)) = chunks.get_mut(ROW).zip(sums.get(ROW)) {
-                    chunks.iter_mut().zip(sums).for_each(|(chunk, &sum)| *chunk = simd.floats(sum));
+                    chunks.iter_mut().zip(sums).for_each(|(chunk, &sum)| *chunk = isa.floats(sum));
                 }
             });
             chunks
         },
     );
-    from_fn(|row| from_fn(|token| finish::<S, E>(simd, sums[row][token], rows[row], inputs[token])))
+    from_fn(|row| from_fn(|token| finish::<S, E>(isa, sums[row][token], rows[row], inputs[token])))
 }
 
 /// Adds the columns after the last whole chunk to `sums`, and folds them.
 #[inline(always)]
 pub(super) fn finish<S: Simd, E: Element>(
-    simd: S,
+    isa: S,
     mut sums: Chunk,
     row: &[u8],
     input: &[f32],
 ) -> f32 {
     let (chunks, rest) = input.as_chunks::<CHUNK>();
     if !rest.is_empty() {
-        add_rest::<S, E>(simd, &mut sums, &row[chunks.len() * E::CHUNK_BYTES..], rest);
+        add_rest::<S, E>(isa, &mut sums, &row[chunks.len() * E::CHUNK_BYTES..], rest);
     }
     for half in [8, 4, 2, 1] {
         for lane in 0..half {
@@ -163,10 +163,10 @@ pub(super) fn finish<S: Simd, E: Element>(
 }
 
 #[inline(never)]
-fn add_rest<S: Simd, E: Element>(simd: S, sums: &mut Chunk, weights: &[u8], input: &[f32]) {
-    let weights = simd.enter(
+fn add_rest<S: Simd, E: Element>(isa: S, sums: &mut Chunk, weights: &[u8], input: &[f32]) {
+    let weights = isa.enter(
         #[inline(always)]
-        || simd.floats(E::load_part(simd, weights)),
+        || isa.floats(E::load_part(isa, weights)),
     );
     for ((sum, weight), value) in sums.iter_mut().zip(weights).zip(input) {
         *sum += weight * value;

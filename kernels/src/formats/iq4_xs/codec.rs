@@ -2,17 +2,16 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..2 | The unit `d`, a little-endian f16 |
+//! | 0..2 | The block scale `d`, a little-endian f16 |
 //! | 2..4 | The high two bits of each 32 weights' scale `s`, the first's lowest |
 //! | 4..8 | The scales' low nibbles, in the same order |
-//! | 8..136 | For each 32 weights, 16 bytes of codes as in IQ4_NL |
+//! | 8..136 | For each 32 weights, 16 bytes of quants as in IQ4_NL |
 //!
-//! Code `c` means `d * (s - 32) * LEVELS[c]`.
+//! Quant `c` means `d * (s - 32) * VALUES[c]`.
 
-use crate::formats::iq4_nl::codec::LEVELS;
-use crate::formats::quantize;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::reference::{Block, bits, f16_at};
+use crate::formats::iq4_nl::codec::VALUES;
+use crate::matmul::dot::reference::{Block, bits};
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -20,23 +19,19 @@ impl Block for Codec {
     const LEN: usize = 256;
     const BYTES: usize = 136;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 0), 0.0)
     }
 
     #[inline]
-    fn scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
+    fn sub_scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
         let sub = column / 32;
         let high = bits(block[2 + sub / 4], sub % 4 * 2, 2);
         (bits(block[4 + sub / 2], sub % 2 * 4, 4) + 16 * high - 32, 0)
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
-        LEVELS[bits(block[8 + column / 32 * 16 + column % 16], column / 16 % 2 * 4, 4) as usize]
+    fn quant(block: &[u8], column: usize) -> i32 {
+        VALUES[bits(block[8 + column / 32 * 16 + column % 16], column / 16 % 2 * 4, 4) as usize]
     }
-}
-
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    quantize::search(&Codec::SHAPE, values, block);
 }

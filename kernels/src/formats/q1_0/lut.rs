@@ -2,11 +2,11 @@
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN};
 use crate::matmul::backend::KernelSpec;
-use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::reference::{Rounded, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
-use crate::matmul::outliers::reference::Token;
+use crate::matmul::reference::{Input, f16_at};
 
-pub(crate) static KERNEL: KernelSpec = KernelSpec {
+pub(crate) static LUT: KernelSpec = KernelSpec {
     name: "q1_0.lut",
     format: &super::FORMAT,
     max_error: 1e-4,
@@ -14,7 +14,7 @@ pub(crate) static KERNEL: KernelSpec = KernelSpec {
     backend: lut::backend::<Q1_0>,
 };
 
-fn reference(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
+fn reference(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     let round = |values: &[f32]| Rounded::new(values, 4, 127.0, 256.0);
     sum_blocks(weights, input, output, (BLOCK_LEN, BLOCK_BYTES), round, |block, rounded| {
         let sign = |index: usize| if block[2 + index / 8] >> (index % 8) & 1 == 1 { 1 } else { -1 };

@@ -8,11 +8,11 @@ use core::array;
 
 use super::codec::{BLOCK_BYTES, BLOCK_LEN, code_place};
 use crate::matmul::backend::KernelSpec;
-use crate::matmul::lut::reference::{Rounded, f16_at, sum_blocks};
+use crate::matmul::lut::reference::{Rounded, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
-use crate::matmul::outliers::reference::Token;
+use crate::matmul::reference::{Input, f16_at};
 
-pub(crate) static KERNEL: KernelSpec = KernelSpec {
+pub(crate) static LUT: KernelSpec = KernelSpec {
     name: "q2_k.lut",
     format: &super::FORMAT,
     max_error: 2.5e-4,
@@ -20,7 +20,7 @@ pub(crate) static KERNEL: KernelSpec = KernelSpec {
     backend: lut::backend::<Q2K>,
 };
 
-fn reference(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
+fn reference(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     // The levels are doubled to be whole numbers, so the activations are rounded at half size.
     let round = |values: &[f32]| Rounded::new(values, 2, 84.0, 128.0);
     sum_blocks(weights, input, output, (BLOCK_LEN, BLOCK_BYTES), round, |block, rounded| {

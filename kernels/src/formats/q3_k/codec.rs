@@ -2,17 +2,16 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..32 | The codes' high bits: weight `32 * p + i` is bit `p` of byte `i` |
-//! | 32..96 | Their low two bits, which lie as Q2_K's codes do |
+//! | 0..32 | The quants' high bits: weight `32 * p + i` is bit `p` of byte `i` |
+//! | 32..96 | Their low two bits, which lie as Q2_K's quants do |
 //! | 96..104 | The low nibbles of each 16 weights' scale `s`: the first eight's low, the others' high |
 //! | 104..108 | The scales' high two bits: scale `4 * p + i` is bits `2p` and `2p + 1` of byte `i` |
-//! | 108..110 | The unit `d`, a little-endian f16 |
+//! | 108..110 | The block scale `d`, a little-endian f16 |
 //!
-//! Code `c` means `d * (s - 32) * (c - 4)`.
+//! Quant `c` means `d * (s - 32) * (c - 4)`.
 
-use crate::formats::quantize;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::reference::{Block, bits, f16_at};
+use crate::matmul::dot::reference::{Block, bits};
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -20,24 +19,20 @@ impl Block for Codec {
     const LEN: usize = 256;
     const BYTES: usize = 110;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 108), 0.0)
     }
 
     #[inline]
-    fn scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
+    fn sub_scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
         let sub = column / 16;
         let high = bits(block[104 + sub % 4], sub / 4 * 2, 2);
         (bits(block[96 + sub % 8], sub / 8 * 4, 4) + 16 * high - 32, 0)
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         let low = bits(block[32 + column / 128 * 32 + column % 32], column / 32 % 4 * 2, 2);
         low + 4 * bits(block[column % 32], column / 32, 1) - 4
     }
-}
-
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    quantize::search(&Codec::SHAPE, values, block);
 }

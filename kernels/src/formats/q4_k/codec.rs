@@ -2,16 +2,15 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..4 | The unit `d` and the min unit `dmin`, little-endian f16s |
+//! | 0..4 | The block scale `d` and the block min `dmin`, little-endian f16s |
 //! | 4..12 | In their low six bits, the scales `s` of the first four runs of 32 weights, then their mins `m` |
 //! | 12..16 | For the other four, the low nibbles of `s` and `m`. Their high bits top the eight bytes before |
-//! | 16..144 | Codes. Weight `64 * h + i` is the low nibble of byte `32 * h + i`, and the 32nd after it the high one |
+//! | 16..144 | Quants. Weight `64 * h + i` is the low nibble of byte `32 * h + i`, and the 32nd after it the high one |
 //!
-//! Code `c` means `d * s * c - dmin * m`.
+//! Quant `c` means `d * s * c - dmin * m`.
 
-use crate::formats::quantize;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::reference::{Block, bits, f16_at};
+use crate::matmul::dot::reference::{Block, bits};
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -19,12 +18,12 @@ impl Block for Codec {
     const LEN: usize = 256;
     const BYTES: usize = 144;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 0), f16_at(block, 2))
     }
 
     #[inline]
-    fn scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
+    fn sub_scale_and_min(block: &[u8], column: usize) -> (i32, i32) {
         let six = |first: usize, nibble: usize| match column / 32 {
             sub @ ..4 => bits(block[first + sub], 0, 6),
             sub => bits(block[8 + sub], nibble, 4) + 16 * bits(block[first + sub - 4], 6, 2),
@@ -33,11 +32,7 @@ impl Block for Codec {
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         bits(block[16 + column / 64 * 32 + column % 32], column / 32 % 2 * 4, 4)
     }
-}
-
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    quantize::search(&Codec::SHAPE, values, block);
 }

@@ -2,15 +2,14 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..2 | The unit `d`, a little-endian f16 |
-//! | 2..6 | Each code's fifth bit, the first weight's lowest |
+//! | 0..2 | The block scale `d`, a little-endian f16 |
+//! | 2..6 | Each quant's fifth bit, the first weight's lowest |
 //! | 6..22 | Their other bits. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Code `c` means `d * (c - 16)`.
+//! Quant `c` means `d * (c - 16)`.
 
-use crate::formats::quantize;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::reference::{Block, bits, f16_at};
+use crate::matmul::dot::reference::{Block, bits};
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -18,18 +17,14 @@ impl Block for Codec {
     const LEN: usize = 32;
     const BYTES: usize = 22;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 0), 0.0)
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         bits(block[6 + column % 16], column / 16 * 4, 4)
             + 16 * bits(block[2 + column / 8], column % 8, 1)
             - 16
     }
-}
-
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    quantize::nearest(&Codec::SHAPE, values, block);
 }

@@ -2,15 +2,14 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..4 | The unit `d` and the offset `m`, little-endian f16s |
-//! | 4..8 | Each code's fifth bit, the first weight's lowest |
+//! | 0..4 | The block scale `d` and the offset `m`, little-endian f16s |
+//! | 4..8 | Each quant's fifth bit, the first weight's lowest |
 //! | 8..24 | Their other bits. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Code `c` means `d * c + m`.
+//! Quant `c` means `d * c + m`.
 
-use crate::formats::quantize;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::reference::{Block, bits, f16_at};
+use crate::matmul::dot::reference::{Block, bits};
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -18,17 +17,13 @@ impl Block for Codec {
     const LEN: usize = 32;
     const BYTES: usize = 24;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 0), -f16_at(block, 2))
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         bits(block[8 + column % 16], column / 16 * 4, 4)
             + 16 * bits(block[4 + column / 8], column % 8, 1)
     }
-}
-
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    quantize::nearest(&Codec::SHAPE, values, block);
 }

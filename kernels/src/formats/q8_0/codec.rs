@@ -2,11 +2,11 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..2 | The unit `d`, a little-endian f16 |
-//! | 2..34 | One int8 `q` per weight, meaning `q * d`. -128 is legal, though [`quantize`] never writes it |
+//! | 0..2 | The block scale `d`, a little-endian f16 |
+//! | 2..34 | One int8 `q` per weight, meaning `q * d`. -128 is legal, though the quantizer never writes it |
 
-use crate::formats::quantize::Grid;
-use crate::matmul::dot::reference::{Block, f16_at};
+use crate::matmul::dot::reference::Block;
+use crate::matmul::reference::f16_at;
 
 pub(crate) struct Codec;
 
@@ -14,21 +14,12 @@ impl Block for Codec {
     const LEN: usize = 32;
     const BYTES: usize = 34;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 0), 0.0)
     }
 
     #[inline]
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         block[2 + column].cast_signed().into()
-    }
-}
-
-/// The largest magnitude becomes ±127.
-pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
-    let grid = Grid::spanning(values, 127.0);
-    block[..2].copy_from_slice(&grid.scale_bytes());
-    for (byte, &value) in block[2..].iter_mut().zip(values) {
-        *byte = grid.nearest(value).cast_unsigned();
     }
 }

@@ -10,7 +10,7 @@ pub(crate) use search::search;
 /// Evenly spaced levels on both sides of zero.
 pub(crate) struct Grid {
     pub step: f32,
-    steps_per_unit: f32,
+    inverse: f32,
 }
 
 impl Grid {
@@ -20,7 +20,7 @@ impl Grid {
         let largest = values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0);
         let step = f32::from_bits(largest) / steps;
         let reciprocal = 1.0 / step;
-        Self { step, steps_per_unit: if reciprocal.is_finite() { reciprocal } else { 0.0 } }
+        Self { step, inverse: if reciprocal.is_finite() { reciprocal } else { 0.0 } }
     }
 
     pub(crate) fn scale_bytes(&self) -> [u8; 2] {
@@ -29,18 +29,27 @@ impl Grid {
 
     /// The nearest level. Ties go away from zero, as in ggml.
     pub(crate) fn nearest(&self, value: f32) -> i8 {
-        libm::roundf(value * self.steps_per_unit) as i8
+        libm::roundf(value * self.inverse) as i8
     }
 }
 
-/// For blocks without scales. Centred codes put the value of the largest magnitude on their lowest
+/// For quants of a whole byte. The largest magnitude becomes ±127.
+pub(crate) fn bytes(shape: &Shape, values: &[f32], block: &mut [u8]) {
+    let grid = Grid::spanning(values, 127.0);
+    put_block_scale(shape, block, grid.step, 0.0);
+    for (byte, &value) in block[shape.scale.bytes()..].iter_mut().zip(values) {
+        *byte = grid.nearest(value).cast_unsigned();
+    }
+}
+
+/// For blocks without sub-blocks. Centred quants put the value of the largest magnitude on their lowest
 /// level, and the others span the values. The arithmetic gives the bytes of ggml's quantizers.
 pub(crate) fn nearest(shape: &Shape, values: &[f32], block: &mut [u8]) {
     if !start(shape, values, f32::INFINITY, block) {
         return;
     }
-    let (top, offset) = ((1 << shape.codes.bits()) - 1, shape.codes.offset() as f32);
-    let (step, low) = if shape.has_min() {
+    let (top, offset) = ((1 << shape.quants.bits()) - 1, shape.quants.zero_point() as f32);
+    let (step, low) = if shape.scale.has_min {
         let extreme = |beats: fn(f32, f32) -> bool| {
             values
                 .iter()
@@ -51,19 +60,19 @@ pub(crate) fn nearest(shape: &Shape, values: &[f32], block: &mut [u8]) {
     } else {
         (furthest(values.iter().copied()) / -offset, 0.0)
     };
-    put_units(shape, block, step, low);
+    put_block_scale(shape, block, step, low);
     let inverse = if step == 0.0 { 0.0 } else { 1.0 / step };
-    put_codes(shape, block, 0, values, |value| {
+    put_quants(shape, block, 0, values, |value| {
         (((value - low) * inverse + (offset + 0.5)) as u8).min(top)
     });
 }
 
-/// Clears a block. If a value is not below `limit`, it makes the unit NaN and returns false.
+/// Clears a block. If a value is not below `limit`, it makes the block scale NaN and returns false.
 fn start(shape: &Shape, values: &[f32], limit: f32, block: &mut [u8]) -> bool {
     block.fill(0);
     let in_range = values.iter().all(|value| value.abs() < limit);
     if !in_range {
-        put_units(shape, block, f32::NAN, 0.0);
+        put_block_scale(shape, block, f32::NAN, 0.0);
     }
     in_range
 }
@@ -73,23 +82,28 @@ fn furthest(values: impl Iterator<Item = f32>) -> f32 {
     values.fold(0.0, |best, value| if value.abs() > best.abs() { value } else { best })
 }
 
-/// Stores the unit and any min unit, and returns them as they are stored.
-fn put_units(shape: &Shape, block: &mut [u8], unit: f32, min_unit: f32) -> (f32, f32) {
-    let ([unit, min_unit], (at, bytes)) = ([unit, min_unit].map(f16::from_f32), shape.units.span());
-    block[at..][..bytes]
-        .copy_from_slice(&[unit.to_le_bytes(), min_unit.to_le_bytes()].as_flattened()[..bytes]);
-    (unit.to_f32(), min_unit.to_f32())
+/// Stores the block scale and any block min, and returns them as they are stored.
+fn put_block_scale(
+    shape: &Shape,
+    block: &mut [u8],
+    block_scale: f32,
+    block_min: f32,
+) -> (f32, f32) {
+    let (encoding, [scale_at, min_at]) = (shape.scale.encoding, shape.scale.ranges());
+    let block_min =
+        if shape.scale.has_min { encoding.put(block_min, &mut block[min_at]) } else { 0.0 };
+    (encoding.put(block_scale, &mut block[scale_at]), block_min)
 }
 
-/// Stores the codes of the runs from column `first` on.
-fn put_codes(
+/// Stores the quants of the runs from column `first` on.
+fn put_quants(
     shape: &Shape,
     block: &mut [u8],
     first: usize,
     values: &[f32],
-    code: impl Fn(f32) -> u8,
+    quant: impl Fn(f32) -> u8,
 ) {
-    for (place, values) in shape.codes.places[first / RUN..].iter().zip(values.as_chunks().0) {
-        place.put_run(block, values.map(&code));
+    for (place, values) in shape.quants.places[first / RUN..].iter().zip(values.as_chunks().0) {
+        place.put_run(block, values.map(&quant));
     }
 }

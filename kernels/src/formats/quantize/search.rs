@@ -1,13 +1,11 @@
-//! The search for a small squared error. It fits levels to each sub-block, takes the block's units
+//! The search for a small squared error. It fits levels to each sub-block, takes the block's block scales
 //! from the largest of the fits, and then tries the scales and mins around each fit.
 
 use core::{array, ops::RangeInclusive};
 
-use super::{furthest, put_codes, put_units, start};
-use crate::matmul::dot::shape::{Field, Levels, Shape, TABLE};
-
-/// Adding and subtracting this rounds a small float to an integer.
-const ROUNDER: f32 = (3 << 22) as f32;
+use super::{furthest, put_block_scale, put_quants, start};
+use crate::matmul::dot::shape::{Coding, Field, Shape};
+use crate::simd::ROUNDER;
 
 /// Far above what any block can hold, and far below where squares overflow.
 const LIMIT: f32 = 1e15;
@@ -22,15 +20,15 @@ pub(crate) fn search(shape: &Shape, values: &[f32], block: &mut [u8]) {
 }
 
 fn search_subs<const LEN: usize>(shape: &Shape, subs: &[[f32; LEN]], block: &mut [u8]) {
-    let sub = |index: usize| Sub { values: &subs[index], codes: shape.codes };
+    let sub = |index: usize| Sub { values: &subs[index], quants: shape.quants };
     let mut fits = [Fit { step: 0.0, min: 0.0 }; 16];
     let fits = &mut fits[..subs.len()];
     for (index, fit) in fits.iter_mut().enumerate() {
-        *fit = if shape.has_min() { sub(index).fit_with_min() } else { sub(index).fit() };
+        *fit = if shape.scale.has_min { sub(index).fit_with_min() } else { sub(index).fit() };
     }
-    let scales = if shape.has_scales() { range(shape.scales) } else { 1..=1 };
+    let scales = if shape.has_sub_scales() { range(shape.sub_scales) } else { 1..=1 };
     let (lowest, highest) = (*scales.start() as f32, *scales.end() as f32);
-    let unit = |part: fn(&Fit) -> f32| {
+    let block_scale = |part: fn(&Fit) -> f32| {
         let largest = furthest(fits.iter().map(part));
         if lowest >= 0.0 {
             return largest / highest;
@@ -39,42 +37,48 @@ fn search_subs<const LEN: usize>(shape: &Shape, subs: &[[f32; LEN]], block: &mut
         let opposite = furthest(fits.iter().map(part).filter(|other| other * largest < 0.0));
         furthest([largest / lowest, opposite / highest].into_iter())
     };
-    let (unit, min_unit) = put_units(shape, block, unit(|fit| fit.step), unit(|fit| fit.min));
+    let (block_scale, block_min) =
+        put_block_scale(shape, block, block_scale(|fit| fit.step), block_scale(|fit| fit.min));
 
     let around = |ratio: f32| {
         let nearest =
             ((ratio + 0.5f32.copysign(ratio)) as i32).clamp(*scales.start(), *scales.end());
         (nearest - 1).max(*scales.start())..=(nearest + 1).min(*scales.end())
     };
-    let times =
-        |(scale, min): (i32, i32)| Fit { step: unit * scale as f32, min: min_unit * min as f32 };
+    let times = |(scale, min): (i32, i32)| Fit {
+        step: block_scale * scale as f32,
+        min: block_min * min as f32,
+    };
     for (index, fit) in fits.iter().enumerate() {
-        let mins = if shape.has_min() { around(fit.min / min_unit) } else { 0..=0 };
-        let pairs = mins.flat_map(|min| around(fit.step / unit).map(move |scale| (scale, min)));
+        let mins = if shape.scale.has_min { around(fit.min / block_min) } else { 0..=0 };
+        let pairs =
+            mins.flat_map(|min| around(fit.step / block_scale).map(move |scale| (scale, min)));
         let pair = least(pairs, |&pair| sub(index).error(times(pair))).unwrap_or((0, 0));
-        for (field, level) in [(shape.scales, pair.0), (shape.mins, pair.1)] {
+        for (field, level) in [(shape.sub_scales, pair.0), (shape.sub_mins, pair.1)] {
             if let Some(place) = field.places.get(index) {
                 place.put(block, number(field, level));
             }
         }
         let levels = sub(index).levels(times(pair));
-        put_codes(shape, block, index * LEN, &levels, |level| number(shape.codes, level as i32));
+        put_quants(shape, block, index * LEN, &levels, |level| number(shape.quants, level as i32));
     }
 }
 
 /// The lowest and the highest level.
 fn range(field: Field) -> RangeInclusive<i32> {
-    match field.levels {
-        Levels::Signed => -128..=127,
-        _ => field.level(0).into()..=field.level((1 << field.bits()) - 1).into(),
+    match field.coding {
+        Coding::Signed => -128..=127,
+        _ => field.value(0).into()..=field.value((1 << field.bits()) - 1).into(),
     }
 }
 
 /// The bits that stand for a level.
 fn number(field: Field, level: i32) -> u8 {
-    match field.levels {
-        Levels::Table => TABLE.partition_point(|&entry| i32::from(entry) < level) as u8,
-        _ => (level + field.offset()) as u8,
+    match field.coding {
+        Coding::Table(table) => {
+            table.values.partition_point(|&entry| i32::from(entry) < level) as u8
+        }
+        _ => (level + field.zero_point()) as u8,
     }
 }
 
@@ -83,19 +87,6 @@ fn least<T>(candidates: impl Iterator<Item = T>, error: impl Fn(&T) -> f32) -> O
     let scored = candidates.map(|candidate| (error(&candidate).abs().to_bits(), candidate));
     scored.min_by_key(|&(error, _)| error).map(|(_, candidate)| candidate)
 }
-
-/// The entry of [`TABLE`] that is nearest to `index / 2 - 128`, or to anything less than a half more.
-const NEAREST_ENTRY: [i8; 512] = {
-    let (mut nearest, mut index, mut entry) = ([0; 512], 0, 0);
-    while index < 512 {
-        if entry < 15 && index as i32 - 256 >= TABLE[entry] as i32 + TABLE[entry + 1] as i32 {
-            entry += 1;
-        }
-        nearest[index] = TABLE[entry];
-        index += 1;
-    }
-    nearest
-};
 
 /// The values `step * level - min`.
 #[derive(Clone, Copy)]
@@ -114,12 +105,12 @@ impl Fit {
 #[derive(Clone, Copy)]
 struct Sub<'a, const LEN: usize> {
     values: &'a [f32; LEN],
-    codes: Field,
+    quants: Field,
 }
 
 impl<const LEN: usize> Sub<'_, LEN> {
     fn ends(self) -> (f32, f32) {
-        let range = range(self.codes);
+        let range = range(self.quants);
         (*range.start() as f32, *range.end() as f32)
     }
 
@@ -132,11 +123,11 @@ impl<const LEN: usize> Sub<'_, LEN> {
             ((if above < high { above } else { high }) + ROUNDER) - ROUNDER
         };
         let value = |at: usize| self.values[at];
-        match self.codes.levels {
-            Levels::Table => array::from_fn(|at| {
-                NEAREST_ENTRY[((value(at) * (2.0 * inverse) + 256.0) as usize).min(511)].into()
+        match self.quants.coding {
+            Coding::Table(table) => array::from_fn(|at| {
+                table.nearest[((value(at) * (2.0 * inverse) + 256.0) as usize).min(511)].into()
             }),
-            Levels::Unsigned => array::from_fn(|at| {
+            Coding::Unsigned => array::from_fn(|at| {
                 let below = round((value(at) + fit.min) * inverse - 0.5, high - 1.0);
                 below + f32::from(value(at) > fit.value(below + 0.5))
             }),
@@ -165,7 +156,7 @@ impl<const LEN: usize> Sub<'_, LEN> {
     /// Starts with the value of the largest magnitude near either end of the levels.
     fn fit(self) -> Fit {
         let (largest, (low, high)) = (furthest(self.values.iter().copied()), self.ends());
-        let nudge = 0.25 / f32::from(1u8 << (self.codes.bits() - 1));
+        let nudge = 0.25 / f32::from(1u8 << (self.quants.bits() - 1));
         let ends = [low, high].into_iter().flat_map(|end| {
             [0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.0, -4.0]
                 .map(|times| end * (1.0 + times * nudge))

@@ -5,13 +5,14 @@
 //! | 0..32 | Digit `n` of byte `i` is weight `32 * n + i` |
 //! | 32..48 | Digit `n` of byte `i` is weight `160 + 16 * n + i` |
 //! | 48..52 | Digit `n` of byte `i`, of which only four count, is weight `240 + 4 * n + i` |
-//! | 52..54 | The unit `d`, a little-endian f16 |
+//! | 52..54 | The block scale `d`, a little-endian f16 |
 //!
 //! A byte is a fraction of 256, and its five digits are the first after the point. Digit `c` means
 //! `(c - 1) * d`.
 
 use crate::formats::quantize::Grid;
-use crate::matmul::dot::reference::{self, Block, f16_at};
+use crate::matmul::dot::reference::{self, Block};
+use crate::matmul::reference::f16_at;
 
 pub(crate) const BLOCK_LEN: usize = 256;
 pub(crate) const BLOCK_BYTES: usize = 54;
@@ -31,17 +32,17 @@ impl Block for Codec {
     const LEN: usize = BLOCK_LEN;
     const BYTES: usize = BLOCK_BYTES;
 
-    fn units(block: &[u8]) -> (f32, f32) {
+    fn scale_and_min(block: &[u8]) -> (f32, f32) {
         (f16_at(block, 52), 0.0)
     }
 
-    fn level(block: &[u8], column: usize) -> i32 {
+    fn quant(block: &[u8], column: usize) -> i32 {
         let (byte, digit) = place(column);
         i32::from(block[byte]) * [3, 9, 27, 81, 243][digit] / 256 % 3 - 1
     }
 }
 
-/// The unit is the largest magnitude.
+/// The block scale is the largest magnitude.
 pub(crate) fn quantize(values: &[f32], block: &mut [u8]) {
     let (grid, mut numbers) = (Grid::spanning(values, 1.0), [0u16; 52]);
     for (column, &value) in values.iter().enumerate() {

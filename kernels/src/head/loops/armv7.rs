@@ -2,20 +2,18 @@
 
 use core::arch::asm;
 
-use super::{BLOCK, Block, Loops, Word};
-use crate::simd::armv7::neon;
-
-pub(super) static LOOPS: Loops = Loops { mark, add_scaled };
+use super::{BLOCK, Block, Word};
+use crate::simd::armv7::{Armv7, neon};
 
 /// As on AArch64: narrow the compares to bytes, keep one bit of each, and sum them pairwise. The marks
 /// go straight to memory, since a move to a core register stalls a Cortex-A8 for 20 cycles.
-unsafe fn mark(blocks: &[Block], floor: f32, marks: &mut [u32]) {
+pub(super) fn mark(_: Armv7, blocks: &[Block], floor: f32, marks: &mut [u32]) {
     static BITS: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
     let count = blocks.len().min(marks.len());
     if count == 0 {
         return;
     }
-    // SAFETY: the caller vouches for NEON, and both slices have `count` elements.
+    // SAFETY: the token proves NEON, and both slices have `count` elements.
     unsafe {
         neon!(
             [
@@ -62,12 +60,12 @@ unsafe fn mark(blocks: &[Block], floor: f32, marks: &mut [u32]) {
 }
 
 /// NEON's `vmla` rounds its product, so it is the unfused step.
-unsafe fn add_scaled(weights: &[[Word; BLOCK]], factor: f32, sums: &mut [Block]) {
+pub(super) fn add_scaled(_: Armv7, weights: &[[Word; BLOCK]], factor: f32, sums: &mut [Block]) {
     let halves = 2 * weights.len().min(sums.len());
     if halves == 0 {
         return;
     }
-    // SAFETY: the caller vouches for NEON, and both slices have `halves` runs of 16 values.
+    // SAFETY: the token proves NEON, and both slices have `halves` runs of 16 values.
     unsafe {
         neon!(
             [

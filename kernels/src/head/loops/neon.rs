@@ -1,16 +1,19 @@
 //! The head's loops on `neon` and `dotprod`.
 
-use core::arch::{aarch64::*, asm};
+use core::arch::aarch64::*;
 
-use super::{Block, Loops, add_scaled_blocks};
+use super::Block;
+use crate::simd::aarch64::Neon;
 
-/// NEON is part of the target, so the plain loop is already vector code.
-pub(super) static LOOPS: Loops = Loops { mark, add_scaled: add_scaled_blocks };
+pub(super) fn mark(_: Neon, blocks: &[Block], floor: f32, marks: &mut [u32]) {
+    // SAFETY: the token proves NEON.
+    unsafe { mark_blocks(blocks, floor, marks) }
+}
 
 /// NEON has no mask move. The compares are narrowed to bytes, each byte keeps its own bit, and three
 /// pairwise sums bring eight of them together: 19 operations for a block.
 #[target_feature(enable = "neon")]
-fn mark(blocks: &[Block], floor: f32, marks: &mut [u32]) {
+fn mark_blocks(blocks: &[Block], floor: f32, marks: &mut [u32]) {
     let floor = vdupq_n_f32(floor);
     let bits = vreinterpretq_u8_u64(vdupq_n_u64(0x8040_2010_0804_0201));
     for (mark, block) in marks.iter_mut().zip(blocks) {
@@ -25,15 +28,5 @@ fn mark(blocks: &[Block], floor: f32, marks: &mut [u32]) {
         let pairs = vpaddq_u8(sixteen(0), sixteen(16));
         let fours = vpaddq_u8(pairs, pairs);
         *mark = vgetq_lane_u32::<0>(vreinterpretq_u32_u8(vpaddq_u8(fours, fours)));
-    }
-}
-
-#[inline(always)]
-pub(super) fn prefetch(row: &[u8]) {
-    for byte in row.iter().step_by(64) {
-        // SAFETY: a prefetch changes nothing that a program can see.
-        unsafe {
-            asm!("prfm pldl2keep, [{}]", in(reg) byte, options(nostack, readonly, preserves_flags))
-        };
     }
 }

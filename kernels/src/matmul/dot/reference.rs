@@ -1,34 +1,27 @@
 //! The definition of the dot kernels. It shares nothing with their fast paths, nor reads a `Shape`.
 
-use half::f16;
-
-use crate::matmul::outliers::reference::Token;
+use crate::matmul::reference::Input;
 
 /// The least that the largest magnitude of a block of activations counts as: 2^-70.
 pub(crate) const FLOOR: f32 = f32::from_bits((127 - 70) << 23);
 
-/// A format's block, read one number at a time. A weight is `unit × scale × level − min unit × min`.
+/// A format's block, read one number at a time. A weight is
+/// `block scale × sub-block scale × quant − block min × sub-block min`.
 pub(crate) trait Block {
     /// The weights in a block, which is also how many activations share a scale.
     const LEN: usize;
     const BYTES: usize;
     const FLOOR: f32 = FLOOR;
 
-    /// The unit and the min unit.
-    fn units(block: &[u8]) -> (f32, f32);
+    fn scale_and_min(block: &[u8]) -> (f32, f32);
 
-    /// The scale and the min of a column. Each 16 columns share them.
-    fn scale_and_min(_block: &[u8], _column: usize) -> (i32, i32) {
+    /// Those of a column's sub-block, which has 16 columns or a multiple of that.
+    fn sub_scale_and_min(_block: &[u8], _column: usize) -> (i32, i32) {
         (1, 1)
     }
 
-    fn level(block: &[u8], column: usize) -> i32;
-}
-
-/// The little-endian f16 at this offset.
-#[inline]
-pub(crate) fn f16_at(block: &[u8], at: usize) -> f32 {
-    f16::from_le_bytes([block[at], block[at + 1]]).to_f32()
+    /// The value that a column's quant stands for: less its zero point, or looked up in its table.
+    fn quant(block: &[u8], column: usize) -> i32;
 }
 
 /// `width` bits of a byte, from bit `shift` up.
@@ -39,50 +32,48 @@ pub(crate) fn bits(byte: u8, shift: usize, width: usize) -> i32 {
 
 /// All of a block's numbers.
 struct Numbers {
-    units: (f32, f32),
+    scale_and_min: (f32, f32),
     /// For each 16 columns.
-    scales_and_mins: [(i32, i32); 16],
-    levels: [i32; 256],
+    sub_scales_and_mins: [(i32, i32); 16],
+    quants: [i32; 256],
 }
 
 impl Numbers {
-    const ZERO: Self = Self { units: (0.0, 0.0), scales_and_mins: [(0, 0); 16], levels: [0; 256] };
-
     #[inline(never)]
     fn read<B: Block>(&mut self, block: &[u8]) {
         let block = &block[..B::BYTES];
-        self.units = B::units(block);
+        self.scale_and_min = B::scale_and_min(block);
         for column in 0..B::LEN {
             if column.is_multiple_of(16) {
-                self.scales_and_mins[column / 16] = B::scale_and_min(block, column);
+                self.sub_scales_and_mins[column / 16] = B::sub_scale_and_min(block, column);
             }
-            self.levels[column] = B::level(block, column);
+            self.quants[column] = B::quant(block, column);
         }
     }
 }
 
 pub(crate) fn dequantize<B: Block>(block: &[u8], values: &mut [f32]) {
-    let (block, (unit, min_unit)) = (&block[..B::BYTES], B::units(block));
+    let (block, (scale, min)) = (&block[..B::BYTES], B::scale_and_min(block));
     for (first, values) in (0..B::LEN).step_by(16).zip(values.chunks_mut(16)) {
-        let (scale, min) = B::scale_and_min(block, first);
-        let (step, min) = (unit * scale as f32, min_unit * min as f32);
+        let (sub_scale, sub_min) = B::sub_scale_and_min(block, first);
+        let (step, min) = (scale * sub_scale as f32, min * sub_min as f32);
         for (column, value) in (first..).zip(values) {
-            *value = step * B::level(block, column) as f32 - min;
+            *value = step * B::quant(block, column) as f32 - min;
         }
     }
 }
 
-/// Rounds activations to levels from -127 to 127, ties to even, and returns their scale. It is NaN
+/// Rounds activations to quants from -127 to 127, ties to even, and returns their scale. It is NaN
 /// if one of them is not finite.
-pub(crate) fn round(values: &[f32], floor: f32, levels: &mut [i32]) -> f32 {
+pub(crate) fn round(values: &[f32], floor: f32, quants: &mut [i32]) -> f32 {
     let largest = values.iter().fold(floor, |largest, value| largest.max(value.abs()));
-    for (level, value) in levels.iter_mut().zip(values) {
-        *level = libm::rintf(value * (127.0 / largest)) as i32;
+    for (quant, value) in quants.iter_mut().zip(values) {
+        *quant = libm::rintf(value * (127.0 / largest)) as i32;
     }
     if values.iter().all(|value| value.is_finite()) { largest / 127.0 } else { f32::NAN }
 }
 
-pub(crate) fn multiply<B: Block>(weights: &[u8], input: Token<'_>, output: &mut [f32]) {
+pub(crate) fn multiply<B: Block>(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     sum_blocks(weights, input, output, (B::LEN, B::BYTES, B::FLOOR), Numbers::read::<B>);
 }
 
@@ -90,27 +81,29 @@ pub(crate) fn multiply<B: Block>(weights: &[u8], input: Token<'_>, output: &mut 
 #[inline(never)]
 fn sum_blocks(
     weights: &[u8],
-    input: Token<'_>,
+    input: Input<'_>,
     output: &mut [f32],
     (len, bytes, floor): (usize, usize, f32),
     read: fn(&mut Numbers, &[u8]),
 ) {
-    let (rounded, mut block) = (&mut [0; 256][..len], Numbers::ZERO);
+    let mut block =
+        Numbers { scale_and_min: (0.0, 0.0), sub_scales_and_mins: [(0, 0); _], quants: [0; _] };
+    let (values, rounded, blocks) =
+        (&mut [0.0; 256][..len], &mut [0; 256][..len], input.cols() / len);
     output.fill(0.0);
-    let (values, blocks) = (&mut [0.0; 256][..len], input.cols() / len);
     for index in 0..blocks {
         input.read(index * len, values);
         let activation_scale = round(values, floor, rounded);
         for (row, total) in weights.chunks_exact(blocks * bytes).zip(&mut *output) {
             read(&mut block, &row[index * bytes..]);
             let (mut sum, mut sum_of_mins) = (0, 0);
-            for (column, (level, activation)) in block.levels.iter().zip(&*rounded).enumerate() {
-                let (scale, min) = block.scales_and_mins[column / 16];
-                sum += scale * level * activation;
-                sum_of_mins += min * activation;
+            for (column, (quant, activation)) in block.quants.iter().zip(&*rounded).enumerate() {
+                let (sub_scale, sub_min) = block.sub_scales_and_mins[column / 16];
+                sum += sub_scale * quant * activation;
+                sum_of_mins += sub_min * activation;
             }
-            let (unit, min_unit) = block.units;
-            *total += (sum as f32 * unit - sum_of_mins as f32 * min_unit) * activation_scale;
+            let (scale, min) = block.scale_and_min;
+            *total += (sum as f32 * scale - sum_of_mins as f32 * min) * activation_scale;
         }
     }
 }

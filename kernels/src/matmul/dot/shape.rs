@@ -1,57 +1,97 @@
 //! How a dot format describes its raw block: where each number's bits lie, and what they mean.
 
-use core::{array, ops::Range};
+use core::ops::Range;
 
-/// The columns whose codes share a [`Place`].
+use half::f16;
+
+/// The columns whose quants share a [`Place`]: they lie in the same bits of neighbouring bytes.
 pub(crate) const RUN: usize = 16;
 
-/// The levels of [`Levels::Table`], which IQ4_NL and IQ4_XS define.
-pub(crate) const TABLE: [i8; 16] =
-    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// An f32 block scale of a smaller magnitude, 2^-49, counts as zero. That keeps every sum above the
+/// subnormals, which ARMv7 flushes to zero.
+pub(crate) const LEAST_F32_SCALE: f32 = f32::from_bits((127 - 49) << 23);
 
-/// A weight is `unit × scale × level − min unit × min`. A block without scales counts them, and its
-/// min, as 1.
+/// A format of this family. Only `SHAPE` is stated; the loops branch on the rest while they compile.
+#[allow(dead_code, reason = "some serve only the vector tiers")]
+pub(crate) trait DotFormat: 'static {
+    const SHAPE: Shape;
+
+    const BLOCK_BYTES: usize = Self::SHAPE.block_bytes();
+    /// The bits of a quant.
+    const BITS: usize = Self::SHAPE.quants.bits();
+    const SUB_LEN: usize = Self::SHAPE.sub_len();
+    const SUB_SCALED: bool = Self::SHAPE.has_sub_scales();
+    const HAS_MIN: bool = Self::SHAPE.scale.has_min;
+    const F32_SCALE: bool = matches!(Self::SHAPE.scale.encoding, Encoding::F32);
+    const HAS_TABLE: bool = matches!(Self::SHAPE.quants.coding, Coding::Table(_));
+    const TABLE: [i8; 16] = match Self::SHAPE.quants.coding {
+        Coding::Table(table) => table.values,
+        _ => [0; 16],
+    };
+    /// Whether a quant's value may fill a byte, so that 16 bits hold only two products.
+    const FULL_BYTE: bool = Self::BITS == 8 || Self::HAS_TABLE;
+    /// Whether there are loops over raw blocks, which have to be an f16 and 32 bytes.
+    const RUNS_RAW: bool = Self::BITS == 8 && !Self::F32_SCALE;
+}
+
+/// The numbers of a raw block. One without sub-blocks counts their scale and their min as 1.
 pub(crate) struct Shape {
-    /// 32, or 256 if there are scales.
+    /// 32, or 256 if there are sub-blocks.
     pub block_len: usize,
-    pub units: Units,
+    pub scale: BlockScale,
     /// One place for each [`RUN`] of columns: of 3 to 6 bits, or signed bytes.
-    pub codes: Field,
+    pub quants: Field,
     /// One place for each sub-block of 16 or 32 columns: of 6 bits, or signed bytes.
-    pub scales: Field,
-    /// As many as the scales and of their kind, or none.
-    pub mins: Field,
+    pub sub_scales: Field,
+    /// As many as the sub-block scales and of their kind, or none.
+    pub sub_mins: Field,
 }
 
-/// A block's floats, each given by its byte offset.
+/// A block's floats: its scale, and after that any block min.
 #[derive(Clone, Copy)]
-pub(crate) enum Units {
-    F16(usize),
-    /// Two f16s: the unit, then the min unit. Without scales, the second is added and not subtracted.
-    F16AndMin(usize),
-    F32(usize),
+pub(crate) struct BlockScale {
+    /// The offset in a block.
+    pub at: usize,
+    pub encoding: Encoding,
+    /// Without sub-blocks, ggml adds the min and does not subtract it.
+    pub has_min: bool,
 }
 
-/// Numbers of one kind.
+/// How a float is stored, in little-endian order.
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    F16,
+    /// See [`LEAST_F32_SCALE`].
+    F32,
+}
+
+/// A block's integers of one kind.
 #[derive(Clone, Copy)]
 pub(crate) struct Field {
-    pub levels: Levels,
+    pub coding: Coding,
     pub places: &'static [Place],
 }
 
-/// What a number's bits stand for.
+/// What an integer's bits stand for.
 #[derive(Clone, Copy)]
-pub(crate) enum Levels {
+pub(crate) enum Coding {
     Unsigned,
-    /// The bits less half their range.
+    /// Unsigned, less a zero point of half their range.
     Centred,
     /// A byte in two's complement.
     Signed,
-    /// An index into [`TABLE`].
-    Table,
+    /// A nibble that chooses a value.
+    Table(&'static Table),
 }
 
-/// A number's low bits, and any high bits that lie elsewhere.
+/// The values of [`Coding::Table`], in ascending order.
+pub(crate) struct Table {
+    pub values: [i8; 16],
+    /// For the quantizer: the value nearest to `index / 2 - 128`, or to anything less than a half more.
+    pub nearest: [i8; 512],
+}
+
+/// An integer's low bits, and any high bits that lie elsewhere.
 #[derive(Clone, Copy)]
 pub(crate) struct Place(pub Bits, pub Bits);
 
@@ -65,25 +105,37 @@ pub(crate) struct Bits {
     pub stride: u8,
 }
 
-/// `field!(LEVELS, COUNT, |index| low)` or `field!(LEVELS, COUNT, |index| low, high)`.
+/// `field!(CODING, COUNT, |index| low)` or `field!(CODING, COUNT, |index| low, high)`.
 macro_rules! field {
-    ($levels:ident, $count:expr, |$index:ident| $low:expr) => {
-        $crate::matmul::dot::shape::field!($levels, $count, |$index| $low, Bits::NONE)
-    };
-    ($levels:ident, $count:expr, |$index:ident| $low:expr, $high:expr) => {{
-        use $crate::matmul::dot::shape::{Field, Levels, Place};
+    ($coding:expr, $count:expr, |$index:ident| $low:expr $(, $high:expr)?) => {{
+        use $crate::matmul::dot::shape::{Coding::*, Field, Place};
         const PLACES: [Place; $count] = {
             let (mut places, mut $index) = ([Place(Bits::NONE, Bits::NONE); $count], 0);
             while $index < $count {
-                places[$index] = Place($low, $high);
+                places[$index].0 = $low;
+                $(places[$index].1 = $high;)?
                 $index += 1;
             }
             places
         };
-        Field { levels: Levels::$levels, places: &PLACES }
+        Field { coding: $coding, places: &PLACES }
     }};
 }
 pub(crate) use field;
+
+impl Table {
+    pub const fn new(values: [i8; 16]) -> Self {
+        let (mut nearest, mut index, mut at) = ([0; 512], 0, 0);
+        while index < 512 {
+            if at < 15 && index as i32 - 256 >= values[at] as i32 + values[at + 1] as i32 {
+                at += 1;
+            }
+            nearest[index] = values[at];
+            index += 1;
+        }
+        Self { values, nearest }
+    }
+}
 
 impl Bits {
     pub const NONE: Self = Self::at(0, 0, 0);
@@ -105,48 +157,13 @@ pub(crate) const fn ones(width: u8) -> u8 {
     ((1u16 << width) - 1) as u8
 }
 
+// The remainders below change nothing. They show the compiler that no shift overflows.
 impl Place {
-    /// A scale or a min.
+    /// A sub-block's scale or min.
     #[inline(always)]
     pub fn get(self, block: &[u8]) -> u8 {
         let get = |bits: Bits| block[usize::from(bits.byte)] >> (bits.shift % 8) & ones(bits.width);
         get(self.0) | get(self.1) << (self.0.width % 8)
-    }
-
-    /// The numbers for all of a run's columns.
-    #[inline]
-    pub fn get_run(self, block: &[u8]) -> [u8; RUN] {
-        let (mut numbers, mut position) = ([0; RUN], 0);
-        for bits in [self.0, self.1].into_iter().filter(|bits| bits.width != 0) {
-            let from = &block[usize::from(bits.byte)..];
-            let bytes: [u8; RUN] = match bits.stride {
-                1 => array::from_fn(|column| from[column / 8] >> (column % 8)),
-                _ => from.as_chunks().0[0],
-            };
-            for (number, byte) in numbers.iter_mut().zip(bytes) {
-                *number |= (byte >> (bits.shift % 8) & ones(bits.width)) << (position % 8);
-            }
-            position += bits.width;
-        }
-        numbers
-    }
-
-    /// Stores what [`Place::get_run`] reads, where the bits are still clear.
-    #[inline]
-    pub fn put_run(self, block: &mut [u8], numbers: [u8; RUN]) {
-        for (bits, position) in [(self.0, 0), (self.1, self.0.width % 8)] {
-            let to = &mut block[usize::from(bits.byte)..];
-            let parts =
-                numbers.map(|number| (number >> position & ones(bits.width)) << (bits.shift % 8));
-            if bits.stride == 1 {
-                parts
-                    .iter()
-                    .enumerate()
-                    .for_each(|(column, bit)| to[column / 8] |= bit << (column % 8));
-            } else {
-                to[..RUN].iter_mut().zip(parts).for_each(|(byte, part)| *byte |= part);
-            }
-        }
     }
 
     /// Stores what [`Place::get`] reads, where the bits are still clear.
@@ -156,12 +173,46 @@ impl Place {
             block[usize::from(bits.byte)] |= (part & ones(bits.width)) << bits.shift;
         }
     }
+
+    /// The quants of a run.
+    #[inline]
+    #[allow(dead_code, reason = "only the vector tiers pack")]
+    pub fn get_run(self, block: &[u8]) -> [u8; RUN] {
+        let (mut quants, mut position) = ([0; RUN], 0);
+        for bits in [self.0, self.1].into_iter().filter(|bits| bits.width != 0) {
+            let from = &block[usize::from(bits.byte)..];
+            let bytes: [u8; RUN] = match bits.stride {
+                1 => core::array::from_fn(|column| from[column / 8] >> (column % 8)),
+                _ => from.as_chunks().0[0],
+            };
+            for (quant, byte) in quants.iter_mut().zip(bytes) {
+                *quant |= (byte >> (bits.shift % 8) & ones(bits.width)) << (position % 8);
+            }
+            position += bits.width;
+        }
+        quants
+    }
+
+    /// Stores what [`Place::get_run`] reads, where the bits are still clear.
+    #[inline]
+    pub fn put_run(self, block: &mut [u8], quants: [u8; RUN]) {
+        for (bits, position) in [(self.0, 0), (self.1, self.0.width % 8)] {
+            let to = &mut block[usize::from(bits.byte)..];
+            let parts =
+                quants.map(|quant| (quant >> position & ones(bits.width)) << (bits.shift % 8));
+            if bits.stride == 1 {
+                (0..RUN).for_each(|column| to[column / 8] |= parts[column] << (column % 8));
+            } else {
+                to[..RUN].iter_mut().zip(parts).for_each(|(byte, part)| *byte |= part);
+            }
+        }
+    }
 }
 
 impl Field {
-    pub const NONE: Self = Self { levels: Levels::Unsigned, places: &[] };
+    pub const NONE: Self = Self { coding: Coding::Unsigned, places: &[] };
 
-    /// The bits of each number.
+    /// The bits of each integer.
     pub const fn bits(self) -> usize {
         match self.places {
             [Place(low, high), ..] => (low.width + high.width) as usize,
@@ -169,96 +220,122 @@ impl Field {
         }
     }
 
-    /// What an unsigned or centred number exceeds its level by.
-    pub const fn offset(self) -> i32 {
-        if matches!(self.levels, Levels::Centred) { 1 << (self.bits() - 1) } else { 0 }
+    /// The stored number that stands for zero.
+    pub const fn zero_point(self) -> i32 {
+        if matches!(self.coding, Coding::Centred) { 1 << (self.bits() - 1) } else { 0 }
     }
 
+    /// What a stored number stands for.
     #[inline(always)]
-    pub const fn level(self, number: u8) -> i8 {
-        match self.levels {
-            Levels::Table => TABLE[number as usize % 16],
-            _ => (number as i32 - self.offset()) as i8,
+    pub const fn value(self, number: u8) -> i8 {
+        match self.coding {
+            Coding::Table(table) => table.values[number as usize % 16],
+            _ => (number as i32 - self.zero_point()) as i8,
         }
     }
 }
 
-impl Units {
-    /// The bytes of the unit, and those that follow them.
-    pub const fn ranges(self) -> [Range<usize>; 2] {
-        let (at, bytes) = (self.span().0, if matches!(self, Self::F32(_)) { 4 } else { 2 });
-        [at..at + bytes, at + bytes..at + 2 * bytes]
+impl Encoding {
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F16 => 2,
+            Self::F32 => 4,
+        }
     }
 
-    /// Their offset and their bytes.
-    pub const fn span(self) -> (usize, usize) {
+    /// Stores the nearest float at the start of `bytes`, and returns it as it is stored.
+    pub fn put(self, value: f32, bytes: &mut [u8]) -> f32 {
+        let half = f16::from_f32(value);
         match self {
-            Self::F16(at) => (at, 2),
-            Self::F16AndMin(at) | Self::F32(at) => (at, 4),
+            Self::F16 => (bytes[..2].copy_from_slice(&half.to_le_bytes()), half.to_f32()).1,
+            Self::F32 => (bytes[..4].copy_from_slice(&value.to_le_bytes()), value).1,
         }
+    }
+}
+
+impl BlockScale {
+    pub const fn f16(at: usize) -> Self {
+        Self { at, encoding: Encoding::F16, has_min: false }
+    }
+
+    pub const fn f16_and_min(at: usize) -> Self {
+        Self { has_min: true, ..Self::f16(at) }
+    }
+
+    /// The bytes of the scale and of any min.
+    pub const fn bytes(self) -> usize {
+        self.encoding.bytes() << self.has_min as usize
+    }
+
+    /// Where the scale lies, and where a min would.
+    pub const fn ranges(self) -> [Range<usize>; 2] {
+        let (at, bytes) = (self.at, self.encoding.bytes());
+        [at..at + bytes, at + bytes..at + 2 * bytes]
     }
 }
 
 #[allow(dead_code, reason = "some serve only the vector tiers")]
 impl Shape {
-    pub const fn block_bytes(&self) -> usize {
-        self.units.span().1 + self.side_bytes() + self.block_len * self.codes.bits() / 8
+    /// A block of 32 columns.
+    pub const fn without_sub_blocks(scale: BlockScale, quants: Field) -> Self {
+        Self { block_len: 32, scale, quants, sub_scales: Field::NONE, sub_mins: Field::NONE }
     }
 
-    /// Whether the units and a place for each run lie within a block, and only a fifth bit is in a string.
+    pub const fn block_bytes(&self) -> usize {
+        self.scale.bytes() + self.sub_scale_bytes() + self.block_len * self.quants.bits() / 8
+    }
+
+    /// Whether the scale and every run lie within a block, and only a fifth bit is in a [string](Bits::string).
+    /// The loops rely on this, and check no bounds.
     pub const fn runs_fit(&self) -> bool {
-        let (mut fit, mut rest) =
-            (self.codes.places.len() * RUN == self.block_len, self.codes.places);
+        let (mut rest, bytes) = (self.quants.places, self.block_bytes());
+        let mut fit = rest.len() * RUN == self.block_len;
         while let [Place(low, high), later @ ..] = rest {
-            let high_end = high.byte as usize + 2 * high.stride as usize;
-            fit &= low.byte as usize + RUN <= self.block_bytes() && high_end <= self.block_bytes();
-            fit &= low.stride == 8 && (high.stride == 8 || self.codes.bits() == 5);
+            fit &= low.byte as usize + RUN <= bytes
+                && high.byte as usize + 2 * high.stride as usize <= bytes;
+            fit &= low.stride == 8 && (high.stride == 8 || self.quants.bits() == 5);
             rest = later;
         }
-        fit && self.units.span().0 + self.units.span().1 <= self.block_bytes()
+        fit && self.scale.at + self.scale.bytes() <= bytes
     }
 
-    /// The number of scales and mins, which are the block's side.
-    pub const fn side_len(&self) -> usize {
-        self.scales.places.len() + self.mins.places.len()
+    pub const fn has_sub_scales(&self) -> bool {
+        !self.sub_scales.places.is_empty()
     }
 
-    pub const fn side_bytes(&self) -> usize {
-        self.side_len() * self.scales.bits() / 8
+    /// The columns in a sub-block.
+    pub const fn sub_len(&self) -> usize {
+        if self.has_sub_scales() {
+            self.block_len / self.sub_scales.places.len()
+        } else {
+            self.block_len
+        }
     }
 
-    /// The scales, then the mins.
-    pub const fn side_place(&self, index: usize) -> Option<Place> {
-        match index.checked_sub(self.scales.places.len()) {
-            None => Some(self.scales.places[index]),
-            Some(min) if min < self.mins.places.len() => Some(self.mins.places[min]),
+    /// The sub-block scales and mins together, which packing treats as one list: the scales first.
+    pub const fn sub_scale_count(&self) -> usize {
+        self.sub_scales.places.len() + self.sub_mins.places.len()
+    }
+
+    /// The bytes of that list.
+    pub const fn sub_scale_bytes(&self) -> usize {
+        self.sub_scale_count() * self.sub_scales.bits() / 8
+    }
+
+    /// An item of that list.
+    pub const fn sub_scale_place(&self, index: usize) -> Option<Place> {
+        match index.checked_sub(self.sub_scales.places.len()) {
+            None => Some(self.sub_scales.places[index]),
+            Some(min) if min < self.sub_mins.places.len() => Some(self.sub_mins.places[min]),
             Some(_) => None,
         }
     }
 
-    #[inline]
-    pub fn side(&self) -> impl Iterator<Item = &Place> {
-        self.scales.places.iter().chain(self.mins.places)
-    }
-
-    /// The first of 16 bytes of a block that hold all of its side.
-    pub const fn side_start(&self) -> usize {
-        let Some(Place(low, high)) = self.side_place(0) else { return 0 };
+    /// The first of 16 bytes of a block that hold all of that list.
+    pub const fn sub_scales_start(&self) -> usize {
+        let Some(Place(low, high)) = self.sub_scale_place(0) else { return 0 };
         let first =
             if high.width != 0 && high.byte < low.byte { high.byte } else { low.byte } as usize;
         if first + 16 > self.block_bytes() { self.block_bytes() - 16 } else { first }
-    }
-
-    pub const fn has_scales(&self) -> bool {
-        !self.scales.places.is_empty()
-    }
-
-    pub const fn has_min(&self) -> bool {
-        matches!(self.units, Units::F16AndMin(_))
-    }
-
-    /// The columns that share a scale.
-    pub const fn sub_len(&self) -> usize {
-        if self.has_scales() { self.block_len / self.scales.places.len() } else { self.block_len }
     }
 }

@@ -1,7 +1,7 @@
 //! What the two ARM tiers, whose loops are assembly, have in common.
 
 use super::Scheme;
-use super::tables::{levels, start};
+use super::tables::{start, weights};
 
 /// Calls an assembly macro on a template that multiplies a tile of `S` by `N` tokens, and can name the
 /// constants below.
@@ -39,11 +39,11 @@ pub(super) const fn expansion_constants<S: Scheme>() -> &'static [[i16; 8]; 6] {
         let (even, odd) = (start(0, 128), start(1, 128));
         &[
             [even, odd, even, odd, even, odd, even, odd],
-            [levels::<S>(1, 0)[0] - levels::<S>(0, 0)[0]; 8],
-            levels::<S>(0, 0),
-            levels::<S>(0, 1),
-            levels::<S>(0, 2),
-            levels::<S>(0, 3),
+            [weights::<S>(1, 0)[0] - weights::<S>(0, 0)[0]; 8],
+            weights::<S>(0, 0),
+            weights::<S>(0, 1),
+            weights::<S>(0, 2),
+            weights::<S>(0, 3),
         ]
     }
 }

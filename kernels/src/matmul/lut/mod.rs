@@ -2,32 +2,22 @@
 //! 16-byte table made from the activations, so that one byte shuffle serves 8 to 64 lookups.
 //!
 //! A format says how its block maps to that string ([`Scheme`]). A tier says where each byte of it
-//! lies in a tile ([`tile::Tile`]), how to build tables ([`tables::Builder`]) and how to add up the
+//! lies in a tile ([`tile::RowOrder`]), how to build tables ([`tables::Builder`]) and how to add up the
 //! entries.
 
-#[cfg(all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"))]
-mod armv7;
-#[cfg(all(
-    target_endian = "little",
-    any(
-        all(target_arch = "aarch64", target_feature = "neon"),
-        all(target_arch = "arm", target_has_atomic = "64"),
-    ),
-))]
-mod assembly;
-mod expand;
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
-mod neon;
 pub(crate) mod reference;
 mod scalar;
 mod tables;
 mod tile;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod x86;
+arch::on_portable! { mod portable; }
+arch::on_x86! { mod avx512; }
+arch::on_arm! { mod assembly; }
+arch::on_aarch64! { mod neon; }
+arch::on_armv7! { mod armv7; }
 
 use crate::Cpu;
 use crate::matmul::backend::{Backend, Form, Task, Tiles};
-use crate::simd::dispatch;
+use crate::simd::{arch, dispatch};
 
 /// What a nibble means.
 #[derive(Clone, Copy)]
@@ -105,32 +95,29 @@ unsafe fn summary<'a, S: Scheme>(prepared: *const u8) -> &'a Summary {
 }
 
 /// Puts a tier's parts together for one format.
-const fn assemble<S: Scheme, T: tile::Tile + tables::Builder>(
+const fn assemble<S: Scheme, O: tile::RowOrder, B: tables::Builder>(
     mul: &'static [unsafe fn(&TileTask)],
 ) -> Backend {
-    let (write_row, read_row) = (tile::write_row::<S, T>, tile::read_row::<S, T>);
-    let write_tile = tile::write_tile::<S, T>();
-    let tiles = Some(Tiles { rows: T::ROWS, write_row, read_row, write_tile, mul });
-    let prepare = tables::prepare::<S, T>;
+    let (write_row, read_row) = (tile::write_row::<S, O>, tile::read_row::<S, O>);
+    let tiles = Some(Tiles {
+        rows: O::ROWS,
+        write_row,
+        read_row,
+        write_tile: tile::write_tile::<S, O>(),
+        mul,
+    });
     let form = match S::KIND {
         Kind::Signs => Form::fine("sign tables"),
         Kind::Ternary => Form::coarse("ternary tables"),
         Kind::SubScaled => Form::coarse("sub-scaled tables"),
     };
-    Backend {
-        prepared_bytes: S::PREPARED_BYTES,
-        form,
-        prepare,
-        prepare_paired: None,
-        tiles,
-        raw: None,
-    }
+    Backend { tiles, ..Backend::new(form, S::PREPARED_BYTES, tables::prepare::<S, B>) }
 }
 
 pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
-    dispatch!(cpu, _ {
-        Avx512 => x86::avx512::backend::<S>(),
-        Avx2 => x86::avx2::backend::<S>(),
+    dispatch!(cpu, _isa {
+        Avx512 => avx512::backend::<S>(),
+        Avx2 | Ssse3 | Wasm => portable::backend::<S, _>(_isa),
         Dotprod => neon::backend::<S, true>(),
         I8mm | Neon => neon::backend::<S, false>(),
         Armv7 => armv7::backend::<S>(),

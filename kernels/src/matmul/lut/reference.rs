@@ -2,9 +2,7 @@
 
 use core::ops::Range;
 
-use half::f16;
-
-use crate::matmul::outliers::reference::Token;
+use crate::matmul::reference::Input;
 
 /// One block of activations as integers.
 pub(crate) struct Rounded {
@@ -52,7 +50,7 @@ impl Rounded {
 /// is not finite is NaN.
 pub(crate) fn sum_blocks(
     weights: &[u8],
-    input: Token<'_>,
+    input: Input<'_>,
     output: &mut [f32],
     (block_len, block_bytes): (usize, usize),
     round: impl Fn(&[f32]) -> Rounded,
@@ -68,9 +66,4 @@ pub(crate) fn sum_blocks(
         }
     }
     output.iter_mut().filter(|sum| !sum.is_finite()).for_each(|sum| *sum = f32::NAN);
-}
-
-/// The little-endian f16 at byte `at`.
-pub(crate) fn f16_at(block: &[u8], at: usize) -> f32 {
-    f16::from_le_bytes([block[at], block[at + 1]]).to_f32()
 }

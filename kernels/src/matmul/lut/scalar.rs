@@ -1,67 +1,42 @@
-//! The table kernels in plain Rust: one byte load for every nibble.
+//! The table kernels in plain Rust: one byte load for every nibble, for four rows and one token.
 
 use core::{array, slice};
 
-use half::f16;
-
-use super::expand::{Words, expand};
-use super::tables::Builder;
-use super::tile::Tile;
+use super::tables::{Builder, start, weights};
+use super::tile::RowOrder;
 use super::{Scheme, Summary, TileTask, assemble, summary};
 use crate::matmul::backend::Backend;
-use crate::simd::Scalar;
+use crate::simd::{Scalar, f16_to_f32};
 
 const ROWS: usize = 4;
 
 pub(super) fn backend<S: Scheme>() -> &'static Backend {
-    const { &assemble::<S, Scalar>(&[mul::<S>]) }
+    const { &assemble::<S, Scalar, Scalar>(&[mul::<S>]) }
 }
 
-impl Tile for Scalar {
+impl RowOrder for Scalar {
     const ROWS: usize = ROWS;
 }
 
 impl Builder for Scalar {
+    #[inline(never)]
     unsafe fn expand<S: Scheme>(rounded: &[i16], starts: &[i16], tables: *mut u8) {
-        // SAFETY: passed on from the caller; arrays need no particular CPU.
-        unsafe { expand::<S, [i16; 8]>(rounded, starts, 128, tables) }
-    }
-}
-
-impl Words for [i16; 8] {
-    const LANES: usize = 1;
-
-    #[inline(always)]
-    unsafe fn load_lanes(from: *const i16, _: usize) -> Self {
-        // SAFETY: the caller has eight values there.
-        unsafe { from.cast::<Self>().read() }
-    }
-
-    #[inline(always)]
-    unsafe fn repeat(lane: [i16; 8]) -> Self {
-        lane
-    }
-
-    #[inline(always)]
-    unsafe fn spread(self, index: usize) -> Self {
-        [self[index]; 8]
-    }
-
-    #[inline(always)]
-    unsafe fn add(self, other: Self) -> Self {
-        array::from_fn(|i| self[i].wrapping_add(other[i]))
-    }
-
-    #[inline(always)]
-    unsafe fn mul(self, other: Self) -> Self {
-        array::from_fn(|i| self[i].wrapping_mul(other[i]))
-    }
-
-    #[inline(always)]
-    unsafe fn store_tables(even: Self, odd: Self, to: *mut u8) {
-        let table: [[u8; 2]; 8] = array::from_fn(|i| [(even[i] >> 8) as u8, (odd[i] >> 8) as u8]);
-        // SAFETY: the caller has room for one table there.
-        unsafe { to.cast::<[[u8; 2]; 8]>().write(table) }
+        let columns = const {
+            [weights::<S>(0, 0), weights::<S>(0, 1), weights::<S>(0, 2), weights::<S>(0, 3)]
+        };
+        let gain = const { weights::<S>(1, 0)[0] - weights::<S>(0, 0)[0] };
+        for (table, values) in rounded.chunks_exact(S::BLOCK_LEN / S::TABLES).enumerate() {
+            let mut even = [starts.get(table).copied().unwrap_or(start(table, 128)); 8];
+            for (value, weights) in values.iter().zip(columns) {
+                even = array::from_fn(|at| even[at].wrapping_add(value.wrapping_mul(weights[at])));
+            }
+            let odd =
+                even.map(|sum| sum.wrapping_add(values[0].wrapping_mul(gain)).cast_unsigned());
+            let pairs: [u16; 8] =
+                array::from_fn(|at| (even[at].cast_unsigned() >> 8 | odd[at] & 0xff00).to_le());
+            // SAFETY: the caller has aligned room for each table.
+            unsafe { tables.cast::<[u16; 8]>().add(table).write(pairs) }
+        }
     }
 }
 
@@ -70,14 +45,14 @@ unsafe fn mul<S: Scheme>(task: &TileTask) {
     // for each row.
     unsafe {
         let output = task.output.cast::<[f32; ROWS]>();
-        let mut sums = if task.resume { output.read() } else { [0.0; ROWS] };
+        let mut totals = if task.resume { output.read() } else { [0.0; ROWS] };
         let tile = slice::from_raw_parts(task.weights, task.blocks * ROWS * S::BLOCK_BYTES);
         for (index, block) in tile.chunks_exact(ROWS * S::BLOCK_BYTES).enumerate() {
             let prepared = task.prepared_block::<S>(0, index);
             let tables = slice::from_raw_parts(prepared.cast(), S::CODE_BYTES);
-            add_block::<S>(block, summary::<S>(prepared), tables, &mut sums);
+            add_block::<S>(block, summary::<S>(prepared), tables, &mut totals);
         }
-        output.write(sums.map(|sum| if sum.is_finite() { sum } else { f32::NAN }));
+        output.write(totals.map(|total| if total.is_finite() { total } else { f32::NAN }));
     }
 }
 
@@ -89,34 +64,34 @@ fn add_block<S: Scheme>(
     block: &[u8],
     summary: &Summary,
     tables: &[TablePair],
-    sums: &mut [f32; 4],
+    totals: &mut [f32; ROWS],
 ) {
     let (columns, _) = block.as_chunks::<ROWS>();
-    let scale = |which: usize, row: usize| {
-        let at = (S::SCALES_AT + 2 * which) * ROWS + 2 * row;
-        f16::from_le_bytes([block[at], block[at + 1]]).to_f32()
+    let floats = |which: usize| -> [f32; ROWS] {
+        let halves = block[(S::SCALES_AT + 2 * which) * ROWS..].as_chunks().0;
+        array::from_fn(|row| f16_to_f32(u16::from_le_bytes(halves[row])))
     };
-    let mut dots = [0.0; ROWS];
+    let (scales, mut terms) = (floats(0), [0.0; ROWS]);
     if S::SUB_SCALED {
-        let (mut scaled, mut mins) = ([0; ROWS], [0; ROWS]);
+        let (mut sums, mut mins) = ([0; ROWS], [0; ROWS]);
         for (sub, nibbles) in columns[S::CODE_BYTES..S::SCALES_AT].iter().enumerate() {
             let bias = summary.sub_biases[sub].into();
             let entries = look_up(&columns[4 * sub..][..4], &tables[4 * sub..][..4], bias);
             for row in 0..ROWS {
-                scaled[row] += i32::from(nibbles[row] & 15) * entries[row];
+                sums[row] += i32::from(nibbles[row] & 15) * entries[row];
                 mins[row] += i32::from(nibbles[row] >> 4) * i32::from(summary.half_sums[sub]);
             }
         }
-        for row in 0..ROWS {
-            let mins = mins[row] * 2 * summary.step;
-            dots[row] = scaled[row] as f32 * scale(0, row) - mins as f32 * scale(1, row);
+        for (row, block_min) in floats(1).into_iter().enumerate() {
+            terms[row] =
+                sums[row] as f32 * scales[row] - (mins[row] * 2 * summary.step) as f32 * block_min;
         }
     } else {
         let entries = look_up(&columns[..S::CODE_BYTES], tables, summary.bias);
-        dots = array::from_fn(|row| entries[row] as f32 * scale(0, row));
+        terms = array::from_fn(|row| entries[row] as f32 * scales[row]);
     }
-    for (sum, dot) in sums.iter_mut().zip(dots) {
-        *sum += dot * summary.scale;
+    for (total, term) in totals.iter_mut().zip(terms) {
+        *total += term * summary.scale;
     }
 }
 

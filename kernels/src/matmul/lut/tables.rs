@@ -7,15 +7,13 @@ use core::{array, mem::MaybeUninit, slice};
 
 use super::{Kind, Scheme, Summary};
 use crate::Cpu;
-use crate::simd::Token;
+use crate::simd::{Isa, ROUNDER, enter};
 
 /// The least width of a block, 2^-64. It keeps later products clear of the subnormals.
 const FLOOR: f32 = f32::from_bits((127 - 64) << 23);
-/// Adding 1.5 × 2^23 rounds to an integer, ties to even, and leaves it in the low bits.
-pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// The steps of preparing one block on a tier. Each needs a CPU that runs that tier.
-pub(super) trait Builder: Token {
+pub(super) trait Builder: Isa {
     /// What is added to the stored entries of a sub-scaled format: 0 if the tier adds them as signed
     /// bytes.
     const SUB_SCALED_ZERO: i16 = 128;
@@ -78,14 +76,11 @@ pub(super) const fn start(table: usize, zero: i16) -> i16 {
 pub(super) unsafe fn prepare<S: Scheme, B: Builder>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
     // SAFETY: the caller vouches for the tier, and `prepared` has room for every block.
     unsafe {
-        B::of(cpu).enter(
-            #[inline(always)]
-            || {
-                for (index, block) in input.chunks_exact(S::BLOCK_LEN).enumerate() {
-                    prepare_block::<S, B>(block, prepared.add(index * S::PREPARED_BYTES));
-                }
-            },
-        );
+        enter!(*B::of(cpu), {
+            for (index, block) in input.chunks_exact(S::BLOCK_LEN).enumerate() {
+                prepare_block::<S, B>(block, prepared.add(index * S::PREPARED_BYTES));
+            }
+        });
     }
 }
 
@@ -141,19 +136,17 @@ fn sub_scaled_summary(scale: f32, sums: [i32; 16], zero: i16) -> Summary {
     summary
 }
 
-/// The level that each nibble from `first`, in steps of two, gives to activation `column` of its
-/// group.
-pub(super) const fn levels<S: Scheme>(first: usize, column: usize) -> [i16; 8] {
-    let mut levels = [0; 8];
-    let mut index = 0;
+/// The weight that each nibble from `first`, in steps of two, gives to activation `column` of its group.
+pub(super) const fn weights<S: Scheme>(first: usize, column: usize) -> [i16; 8] {
+    let (mut weights, mut index) = ([0; 8], 0);
     while index < 8 {
         let nibble = (first + 2 * index) as i16;
-        levels[index] = match S::KIND {
+        weights[index] = match S::KIND {
             Kind::Signs => 2 * (nibble >> column & 1) - 1,
             Kind::Ternary => (nibble >> (2 * column) & 3) - 1,
             Kind::SubScaled => 2 * (nibble >> (2 * column) & 3) - 3,
         };
         index += 1;
     }
-    levels
+    weights
 }

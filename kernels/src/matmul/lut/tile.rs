@@ -3,12 +3,7 @@
 //! One block of a tile holds the codes and sub-scales of all its rows, in an order that the tier
 //! chooses, then every row's first f16 scale, then any second ones.
 
-#[cfg(any(
-    all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
-    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
-    all(target_arch = "x86_64", target_feature = "sse2"),
-))]
-mod whole;
+crate::simd::arch::with_vectors! { mod whole; }
 
 use core::array;
 
@@ -19,7 +14,7 @@ use crate::matmul::backend::WriteTile;
 type Linear = [u8; 84];
 
 /// A tier's arrangement of a tile.
-pub(super) trait Tile {
+pub(super) trait RowOrder {
     const ROWS: usize;
 
     /// A row's byte lies at `row_place(row) + byte_place(byte)`. By default a byte of every row
@@ -42,52 +37,49 @@ pub(super) trait Tile {
     }
 }
 
-/// The way to write all of a tile's rows at once, where there are vectors to do it with.
-#[allow(clippy::extra_unused_type_parameters, reason = "not every target has them")]
-pub(super) const fn write_tile<S: Scheme, T: Tile>() -> Option<WriteTile> {
-    #[cfg(any(
-        all(target_arch = "arm", target_has_atomic = "64", target_endian = "little"),
-        all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"),
-        all(target_arch = "x86_64", target_feature = "sse2"),
-    ))]
-    if T::ROWS >= whole::LEAST_ROWS {
-        return Some(whole::write::<S, T>);
+/// The way to write all of a tile's rows at once. The scalar tier's tile is too small for vectors.
+#[allow(clippy::extra_unused_type_parameters, reason = "not every target has vectors")]
+pub(super) const fn write_tile<S: Scheme, O: RowOrder>() -> Option<WriteTile> {
+    crate::simd::arch::with_vectors! {
+        if O::ROWS >= 16 {
+            return Some(whole::write::<S, O>);
+        }
     }
     None
 }
 
-pub(super) fn write_row<S: Scheme, T: Tile>(blocks: &[u8], row: usize, tile: &mut [u8]) {
-    let packed = tile.chunks_exact_mut(T::ROWS * S::BLOCK_BYTES);
+pub(super) fn write_row<S: Scheme, O: RowOrder>(blocks: &[u8], row: usize, tile: &mut [u8]) {
+    let packed = tile.chunks_exact_mut(O::ROWS * S::BLOCK_BYTES);
     for (block, packed) in blocks.chunks_exact(S::BLOCK_BYTES).zip(packed) {
         let mut linear = [0; _];
         to_linear::<S>(block, &mut linear);
-        for_each_place::<S, T>(row, |byte, place| packed[place] = linear[byte]);
+        for_each_place::<S, O>(row, |byte, place| packed[place] = linear[byte]);
     }
 }
 
-pub(super) fn read_row<S: Scheme, T: Tile>(tile: &[u8], row: usize, blocks: &mut [u8]) {
-    let packed = tile.chunks_exact(T::ROWS * S::BLOCK_BYTES);
+pub(super) fn read_row<S: Scheme, O: RowOrder>(tile: &[u8], row: usize, blocks: &mut [u8]) {
+    let packed = tile.chunks_exact(O::ROWS * S::BLOCK_BYTES);
     for (block, packed) in blocks.chunks_exact_mut(S::BLOCK_BYTES).zip(packed) {
         let mut linear = [0; _];
-        for_each_place::<S, T>(row, |byte, place| linear[byte] = packed[place]);
+        for_each_place::<S, O>(row, |byte, place| linear[byte] = packed[place]);
         from_linear::<S>(&linear, block);
     }
 }
 
 /// Visits each byte of a linear block with its place in a block of the tile.
 #[inline(always)]
-fn for_each_place<S: Scheme, T: Tile>(row: usize, mut visit: impl FnMut(usize, usize)) {
+fn for_each_place<S: Scheme, O: RowOrder>(row: usize, mut visit: impl FnMut(usize, usize)) {
     // The remainder shows the compiler that every place is in bounds.
-    let row = row % T::ROWS;
+    let row = row % O::ROWS;
     // Runs of 16 are short enough to be unrolled, which makes the places constants.
     for run in 0..S::SCALES_AT / 16 {
-        let row = if 16 * run < S::CODE_BYTES { row } else { T::sub_scale_row(row) };
+        let row = if 16 * run < S::CODE_BYTES { row } else { O::sub_scale_row(row) };
         for byte in (0..16).map(|byte| 16 * run + byte) {
-            visit(byte, T::row_place(row) + T::byte_place::<S>(byte));
+            visit(byte, O::row_place(row) + O::byte_place::<S>(byte));
         }
     }
     for byte in S::SCALES_AT..S::BLOCK_BYTES {
-        visit(byte, (byte & !1) * T::ROWS + 2 * row + byte % 2);
+        visit(byte, (byte & !1) * O::ROWS + 2 * row + byte % 2);
     }
 }
 

@@ -13,26 +13,13 @@
 //!
 //! A token without outliers pays only for the [`search`], one pass over its activations.
 
-pub(crate) mod reference;
 mod search;
 
 use core::ops::Range;
 
 use super::backend::{MAX_TILE_ROWS, Task, Tiles};
+use super::layout::WINDOW;
 use crate::{Activations, Layout};
-
-/// The activations that are compared with each other. A row's last window may be shorter.
-const WINDOW: usize = 256;
-
-/// The blocks in a window.
-pub(super) fn window_blocks(layout: Layout) -> usize {
-    WINDOW / layout.kernel().0.format.block_len
-}
-
-/// The windows in a row.
-pub(super) fn windows(layout: Layout) -> usize {
-    layout.cols().div_ceil(WINDOW)
-}
 
 /// Prepares `input`, which is whole windows of `token` from block `first` on.
 ///
@@ -46,7 +33,7 @@ pub(super) unsafe fn prepare(
     input: &[f32],
 ) {
     let layout = activations.layout();
-    let step = window_blocks(layout);
+    let step = layout.window_blocks();
     let flags = activations.outlier_flags(token).wrapping_add(first / step);
     // Windows without outliers wait, so that each run of them is prepared by one call.
     let mut waiting = 0;
@@ -117,11 +104,11 @@ pub(super) unsafe fn add(
 ) {
     // SAFETY: there is a flag for each window, and the preparation has ended.
     let flags =
-        unsafe { core::slice::from_raw_parts(activations.outlier_flags(token), windows(layout)) };
+        unsafe { core::slice::from_raw_parts(activations.outlier_flags(token), layout.windows()) };
     if flags.iter().all(|&flag| flag == 0) {
         return;
     }
-    let (step, block_bytes) = (window_blocks(layout), layout.kernel().0.format.block_bytes);
+    let (step, block_bytes) = (layout.window_blocks(), layout.kernel().0.format.block_bytes);
     let mut sums = [0.0; MAX_TILE_ROWS];
     for first in (rows.start - rows.start % tiles.rows..rows.end).step_by(tiles.rows) {
         let flagged = (0..).step_by(step).zip(flags).filter(|(_, flag)| **flag != 0);

@@ -1,15 +1,20 @@
 //! AArch64. No float code gains from `sdot`, but some is scheduled for the cores that have it.
 
+#![allow(
+    clippy::missing_transmute_annotations,
+    reason = "every cast is between types of one register"
+)]
+
 pub(crate) mod in_order;
 
-use core::arch::aarch64::*;
-use core::arch::asm;
+use core::arch::{aarch64::*, asm};
+use core::mem::transmute as cast;
 
-use super::{CHUNK, Simd, Vector};
+use super::{CHUNK, Integers, Simd, Vector};
 
-token!(Neon);
-token!(Dotprod, "dotprod");
-token!(I8mm, "dotprod,i8mm");
+token!(Neon: float32x4_t);
+token!(Dotprod: float32x4_t, "dotprod");
+token!(I8mm: float32x4_t, "dotprod,i8mm");
 
 macro_rules! simd {
     ($($token:ty),+) => {$(
@@ -33,7 +38,7 @@ macro_rules! simd {
                 }
                 fn truncate_to_bytes(self, values: Self::Wide) -> [i8; CHUNK] {
                     let [a, b, c, d] = values.map(|four| vreinterpretq_s8_s32(vcvtq_s32_f32(four)));
-                    core::mem::transmute::<int8x16_t, [i8; CHUNK]>(vuzp1q_s8(vuzp1q_s8(a, b), vuzp1q_s8(c, d)))
+                    cast(vuzp1q_s8(vuzp1q_s8(a, b), vuzp1q_s8(c, d)))
                 }
             }
         }
@@ -41,15 +46,21 @@ macro_rules! simd {
 }
 simd!(Neon, Dotprod);
 
-/// Applies an integer intrinsic to the bit patterns of float vectors.
-macro_rules! on_bits {
-    ($operation:expr, $($operand:expr),+) => {
-        vreinterpretq_f32_u32($operation($(vreinterpretq_u32_f32($operand)),+))
-    };
-}
-
 impl Vector for float32x4_t {
     const LANES: usize = 4;
+
+    one_intrinsic! {
+        add(other) = vaddq_f32;
+        sub(other) = vsubq_f32;
+        mul(other) = vmulq_f32;
+        max(other) = vmaxq_f32;
+        add_exact_product(a, b) = vfmaq_f32;
+        and_bits(other) = vandq_u32;
+        or_bits(other) = vorrq_u32;
+        add_bits(other) = vaddq_u32;
+        bits_to_exponent() = vshlq_n_u32::<23>;
+        truncate_to_bits() = vcvtq_s32_f32;
+    }
 
     intrinsics! {
         unsafe fn splat(value: f32) -> Self { vdupq_n_f32(value) }
@@ -69,18 +80,54 @@ impl Vector for float32x4_t {
                 options(pure, nomem, nostack));
             to.cast::<uint16x4_t>().write_unaligned(halves)
         }
-        fn add(self, other: Self) -> Self { vaddq_f32(self, other) }
-        fn sub(self, other: Self) -> Self { vsubq_f32(self, other) }
-        fn mul(self, other: Self) -> Self { vmulq_f32(self, other) }
-        fn max(self, other: Self) -> Self { vmaxq_f32(self, other) }
-        fn add_exact_product(self, a: Self, b: Self) -> Self { vfmaq_f32(self, a, b) }
         fn if_less(self, limit: Self, then: Self, otherwise: Self) -> Self {
             vbslq_f32(vcltq_f32(self, limit), then, otherwise)
         }
-        fn and_bits(self, other: Self) -> Self { on_bits!(vandq_u32, self, other) }
-        fn or_bits(self, other: Self) -> Self { on_bits!(vorrq_u32, self, other) }
-        fn add_bits(self, other: Self) -> Self { on_bits!(vaddq_u32, self, other) }
-        fn bits_to_exponent(self) -> Self { on_bits!(vshlq_n_u32::<23>, self) }
-        fn truncate_to_bits(self) -> Self { vreinterpretq_f32_s32(vcvtq_s32_f32(self)) }
     }
+}
+
+/// The products have tuned loops here, so this overrides only what packing and the other kernels use.
+impl Integers for float32x4_t {
+    type Quad = Self;
+
+    one_intrinsic! {
+        xor(other) = veorq_u8;
+        add_i8(other) = vaddq_u8;
+        equal_bytes(other) = vceqq_u8;
+        look_up(indices) = vqtbl1q_u8;
+        sum_float_pairs(other) = vpaddq_f32;
+    }
+
+    intrinsics! {
+        fn shift_left(self, by: u32) -> Self { cast(vshlq_u32(cast(self), vdupq_n_s32(by.cast_signed()))) }
+        fn shift_right(self, by: u32) -> Self { self.shift_left(by.wrapping_neg()) }
+        fn keep_if_any(self, mask: Self) -> Self { self.and_bits(cast(vtstq_u32(cast(self), cast(mask)))) }
+        fn exchange_bits(self, other: Self, by: u32, mask: u8) -> [Self; 2] {
+            let (up, down, mask) = (other.shift_left(by), self.shift_right(by), cast(vdupq_n_u8(mask)));
+            [vbslq_f32(mask, self, up), vbslq_f32(mask, down, other)]
+        }
+    }
+
+    #[inline(always)]
+    fn zip<const WIDTH: usize>(self, other: Self) -> [Self; 2] {
+        // SAFETY: the target has NEON.
+        unsafe {
+            match WIDTH {
+                1 => cast(vzipq_u8(cast(self), cast(other))),
+                2 => cast(vzipq_u16(cast(self), cast(other))),
+                4 => cast(vzipq_f32(self, other)),
+                _ => {
+                    cast([vzip1q_u64(cast(self), cast(other)), vzip2q_u64(cast(self), cast(other))])
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn prefetch_to_l2(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
 }

@@ -3,7 +3,7 @@
 pub(crate) mod chunks;
 pub(crate) mod halves;
 
-token!(Armv7);
+token!(Armv7: [f32; 4]);
 
 /// `neon!([LINES], OPERANDS)`: an `asm!` block that may use NEON, every vector register and the stack.
 ///

@@ -2,25 +2,27 @@
 //! independent vectors before the next uses them. A pass takes a whole tile for a token or two, or
 //! one strip for more.
 
-mod codes;
-mod engine;
+mod activations;
 pub(crate) mod i8mm;
-mod levels;
 mod raw;
+pub(crate) mod rounding;
+mod schedule;
 mod sums;
+mod unpack;
 
 use core::array;
 use core::mem::MaybeUninit;
 
-use super::Scheme;
-use super::rounding::{self, Group, group_bytes};
-use super::tile::{Pairs, STRIPS, Tile};
+use super::rounding::{Group, LongGroup, backend as reading};
+use super::shape::DotFormat;
+use super::tile::{Pairs, STRIPS, TileMap};
 use crate::matmul::backend::{Backend, Task};
-use crate::simd::Token;
+use crate::simd::Isa;
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
-use engine::{Engine, Quads};
-use sums::{Sums, unpack_sides};
+use crate::simd::enter;
+use schedule::{Quads, Schedule};
+use sums::{Sums, unpack_sub_scales};
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 640;
@@ -28,33 +30,33 @@ pub(crate) const PREFETCH_BYTES: usize = 640;
 /// A vector for each four rows of each token.
 pub(crate) type Grid<const WIDTH: usize, const TOKENS: usize> = [[Register; WIDTH]; TOKENS];
 
-pub(super) const fn neon<S: Scheme>() -> Backend {
-    // Levels that fill a byte take twice the registers for their sums.
-    let tiles = Tile::<S, Pairs>::with(match (S::WIDE, S::SCALED) {
+pub(super) const fn neon<F: DotFormat>() -> Backend {
+    // ActivationLoads that fill a byte take twice the registers for their sums.
+    let tiles = TileMap::<F, Pairs>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
         (true, false) => {
-            &[packed::<S, Pairs, 4, 1>, packed::<S, Pairs, 4, 2>, packed::<S, Pairs, 2, 3>]
+            &[packed::<F, Pairs, 4, 1>, packed::<F, Pairs, 4, 2>, packed::<F, Pairs, 2, 3>]
         }
         (true, true) => {
-            &[packed::<S, Pairs, 4, 1>, packed::<S, Pairs, 2, 2>, packed::<S, Pairs, 2, 3>]
+            &[packed::<F, Pairs, 4, 1>, packed::<F, Pairs, 2, 2>, packed::<F, Pairs, 2, 3>]
         }
         (false, _) => &[
-            packed::<S, Pairs, 4, 1>,
-            packed::<S, Pairs, 2, 2>,
-            packed::<S, Pairs, 2, 3>,
-            packed::<S, Pairs, 2, 4>,
+            packed::<F, Pairs, 4, 1>,
+            packed::<F, Pairs, 2, 2>,
+            packed::<F, Pairs, 2, 3>,
+            packed::<F, Pairs, 2, 4>,
         ],
     });
-    rounding::backend::<S, Neon>(tiles, raw::NEON)
+    reading::<F, Neon, Group>(tiles, raw::NEON)
 }
 
-pub(super) const fn dotprod<S: Scheme>() -> Backend {
-    let tiles = Tile::<S, Quads>::with(&[
-        packed::<S, Quads, 4, 1>,
-        packed::<S, Quads, 2, 2>,
-        packed::<S, Quads, 2, 3>,
-        packed::<S, Quads, 2, 4>,
+pub(super) const fn dotprod<F: DotFormat>() -> Backend {
+    let tiles = TileMap::<F, Quads>::with(&[
+        packed::<F, Quads, 4, 1>,
+        packed::<F, Quads, 2, 2>,
+        packed::<F, Quads, 2, 3>,
+        packed::<F, Quads, 2, 4>,
     ]);
-    rounding::backend::<S, Neon>(tiles, raw::DOTPROD)
+    reading::<F, Neon, Group>(tiles, raw::DOTPROD)
 }
 
 /// Runs `add_block(totals, first, block, groups)` over the blocks of a tile, for the `4 × WIDTH` rows
@@ -82,7 +84,7 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Each token's scale, then minus the sum of its 32 levels. Tokens have a vector each, or are paired.
+/// Each token's scale, then minus the sum of its 32 activations. Tokens have a vector each, or are paired.
 #[derive(Clone, Copy)]
 pub(crate) struct Headers<const TOKENS: usize> {
     pub vectors: [Register; TOKENS],
@@ -109,18 +111,18 @@ impl<const TOKENS: usize> Headers<TOKENS> {
     }
 }
 
-/// Each `(sum × unit − mins × min unit) × scale`. With `to_float`, that is three operations, and with
+/// Each `(sum × block_scale − mins × min block_scale) × scale`. With `to_float`, that is three operations, and with
 /// mins five or six.
 #[inline(always)]
 pub(crate) fn terms<const WIDTH: usize, const TOKENS: usize>(
     mut sums: Grid<WIDTH, TOKENS>,
     to_float: impl Fn(Register) -> Register,
-    units: [Register; WIDTH],
+    block_scales: [Register; WIDTH],
     mins: Option<Grid<WIDTH, TOKENS>>,
     headers: Headers<TOKENS>,
 ) -> Grid<WIDTH, TOKENS> {
     update(&mut sums, |sum, _, _| to_float(sum));
-    update(&mut sums, |sum, _, v| multiply(sum, units[v]));
+    update(&mut sums, |sum, _, v| multiply(sum, block_scales[v]));
     if let Some(mins) = mins {
         update(&mut sums, |term, token, v| subtract(term, mins[token][v]));
     }
@@ -151,63 +153,61 @@ pub(crate) unsafe fn load_halves<const AT: usize, const WIDTH: usize>(
     halves
 }
 
-unsafe fn packed<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usize>(
+unsafe fn packed<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS: usize>(
     task: &Task<*const u8>,
 ) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
     // each token.
     unsafe {
-        E::Token::of(task.cpu).enter(
-            #[inline(always)]
-            || {
-                over_tile::<WIDTH, TOKENS>(
-                    task,
-                    #[inline(always)]
-                    |totals, first, [block], groups| {
-                        add_block::<S, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
-                        *block = block.add(Tile::<S, E>::BYTES);
-                    },
-                );
-            },
-        );
+        enter!(*E::Isa::of(task.cpu), {
+            over_tile::<WIDTH, TOKENS>(
+                task,
+                #[inline(always)]
+                |totals, first, [block], groups| {
+                    add_block::<F, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
+                    *block = block.add(TileMap::<F, E>::BYTES);
+                },
+            );
+        });
     }
 }
 
 #[inline(always)]
-unsafe fn add_block<S: Scheme, E: Engine, const WIDTH: usize, const TOKENS: usize>(
+unsafe fn add_block<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
     first: usize,
     block: *const u8,
     groups: &mut [*const u8; TOKENS],
     ahead: usize,
 ) {
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sides` writes all of
+    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes all of
     // the side that is then read.
     unsafe {
-        let (strip, head) = (first / 8, block.add(first * Tile::<S, E>::UNIT));
-        let mut bundles = block.add(Tile::<S, E>::CODES_AT + strip * Tile::<S, E>::BUNDLE);
+        let (strip, head) = (first / 8, block.add(first * TileMap::<F, E>::SCALE_BYTES));
+        let mut bundles = block.add(TileMap::<F, E>::QUANTS_AT + strip * TileMap::<F, E>::BUNDLE);
         let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
-        let mut side = block.add(Tile::<S, E>::SIDES_AT + strip * Tile::<S, E>::SIDE);
-        if const { S::SHAPE.scales.bits() == 6 } {
-            unpack_sides::<S, WIDTH>(side, unpacked.as_mut_ptr().cast());
-            side = unpacked.as_ptr().cast();
+        let mut sub_scales =
+            block.add(TileMap::<F, E>::SUB_SCALES_AT + strip * TileMap::<F, E>::SUB_SCALE_BYTES);
+        if const { F::SHAPE.sub_scales.bits() == 6 } {
+            unpack_sub_scales::<F, WIDTH>(sub_scales, unpacked.as_mut_ptr().cast());
+            sub_scales = unpacked.as_ptr().cast();
         }
-        let mut sums = Sums::<S, WIDTH, TOKENS>::new(head, side);
-        if S::SCALED && (E::PREFETCHES || ahead != 0) {
+        let mut sums = Sums::<F, WIDTH, TOKENS>::new(head, sub_scales);
+        if F::SUB_SCALED && (E::PREFETCHES || ahead != 0) {
             unroll!(LINE in [0, 1, 2, 3, 4] {
-                if const { 64 * LINE < Tile::<S, E>::CODES_AT } {
+                if const { 64 * LINE < TileMap::<F, E>::QUANTS_AT } {
                     prefetch::<{ 64 * LINE }>(block.wrapping_add(ahead));
                 }
             });
         }
-        for _ in 0..S::SHAPE.block_len / 32 {
+        for _ in 0..F::SHAPE.block_len / 32 {
             E::multiply(bundles, ahead, groups, &mut sums);
-            bundles = bundles.wrapping_add(2 * STRIPS * Tile::<S, E>::BUNDLE);
+            bundles = bundles.wrapping_add(2 * STRIPS * TileMap::<F, E>::BUNDLE);
         }
         sums.end(totals, groups);
-        *groups = groups.map(|group| {
-            group.add(group_bytes::<S>() - S::SHAPE.block_len / 32 * size_of::<Group>())
-        });
+        if F::SUB_SCALED {
+            *groups = groups.map(|group| group.add(size_of::<LongGroup<()>>()));
+        }
     }
 }

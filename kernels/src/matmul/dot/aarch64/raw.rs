@@ -4,7 +4,7 @@ use core::array;
 
 use super::{Grid, Headers, add_terms, terms};
 use crate::matmul::backend::{Raw, RowPointers, Task};
-use crate::matmul::dot::rounding::{Group, LEVELS};
+use crate::matmul::dot::rounding::{GROUP_QUANTS, Group};
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::aarch64::in_order::*;
 
@@ -66,11 +66,11 @@ unsafe fn neon_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPoint
         raw::<TOKENS, WIDTH>(
             task,
             #[inline(always)]
-            |weights, levels| {
+            |weights, activations| {
                 let mut shorts = weights;
-                update(&mut shorts, |weights, half, _| multiply_low(weights, levels[half]));
+                update(&mut shorts, |weights, half, _| multiply_low(weights, activations[half]));
                 update(&mut shorts, |low, half, row| {
-                    multiply_add_high(low, weights[half][row], levels[half])
+                    multiply_add_high(low, weights[half][row], activations[half])
                 });
                 [each(|row| pairs_i16(shorts[0][row])), shorts[1]]
             },
@@ -88,17 +88,17 @@ pub(super) unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(
     unsafe {
         raw::<TOKENS, WIDTH>(
             task,
-            |weights, levels| {
+            |weights, activations| {
                 let sums = each::<4>(|_| zero());
-                [each(|row| dot(sums[row], weights[0][row], levels[0])), weights[1]]
+                [each(|row| dot(sums[row], weights[0][row], activations[0])), weights[1]]
             },
-            |sums, weights, levels| dot(sums, weights, levels),
+            |sums, weights, activations| dot(sums, weights, activations),
         );
     }
 }
 
-/// Works on `WIDTH` fours of rows at a time. `begin(weights, levels)` gives four sums of each row's
-/// first 16 columns, and something of the others, which `finish(sums, that, their levels)` adds.
+/// Works on `WIDTH` fours of rows at a time. `begin(weights, activations)` gives four sums of each row's
+/// first 16 columns, and something of the others, which `finish(sums, that, their activations)` adds.
 #[inline(always)]
 unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
     task: &Task<RowPointers>,
@@ -112,34 +112,34 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
             #[inline(always)]
             |totals, rows, groups, next| {
                 let (mut halves, mut weights) = ([splat(0); WIDTH], [[splat(0); 4]; 2]);
-                let (mut levels, mut waiting) = ([splat(0); 2], [splat(0); 4]);
+                let (mut activations, mut waiting) = ([splat(0); 2], [splat(0); 4]);
                 let mut pairs = [[[splat(0); 2]; WIDTH]; TOKENS];
                 let reduce = |[a, b, c, d]: [Register; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
                 // One of `TOKENS` and `WIDTH` is 1.
-                unroll!(UNIT in [0, 1, 2] {
-                    if const { UNIT < TOKENS * WIDTH } {
-                        if UNIT < TOKENS {
-                            levels = [load!(q, groups[UNIT % TOKENS], LEVELS), load!(q, groups[UNIT % TOKENS], LEVELS + 16)];
+                unroll!(STAGE in [0, 1, 2] {
+                    if const { STAGE < TOKENS * WIDTH } {
+                        if STAGE < TOKENS {
+                            activations = [load!(q, groups[STAGE % TOKENS], GROUP_QUANTS), load!(q, groups[STAGE % TOKENS], GROUP_QUANTS + 16)];
                         }
-                        if UNIT < WIDTH {
-                            for (row, &block) in rows[UNIT % WIDTH].iter().enumerate() {
-                                halves[UNIT % WIDTH] = load_lane_16(halves[UNIT % WIDTH], row, block);
+                        if STAGE < WIDTH {
+                            for (row, &block) in rows[STAGE % WIDTH].iter().enumerate() {
+                                halves[STAGE % WIDTH] = load_lane_16(halves[STAGE % WIDTH], row, block);
                                 (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
                                 match row {
-                                    0 => prefetch::<{ 128 * UNIT }>(next),
-                                    1 => prefetch::<{ 128 * UNIT + 64 }>(next),
+                                    0 => prefetch::<{ 128 * STAGE }>(next),
+                                    1 => prefetch::<{ 128 * STAGE + 64 }>(next),
                                     _ => {}
                                 }
                             }
-                            advance::<BLOCK_BYTES>(&mut rows[UNIT % WIDTH]);
+                            advance::<BLOCK_BYTES>(&mut rows[STAGE % WIDTH]);
                         }
-                        // The last unit's sums fill the wait for this one's.
-                        let [sums, rest] = begin(weights, levels);
-                        if let Some(unit) = UNIT.checked_sub(1) {
-                            pairs.as_flattened_mut()[unit] = reduce(waiting);
+                        // The last stage's sums fill the wait for this one's.
+                        let [sums, rest] = begin(weights, activations);
+                        if let Some(stage) = STAGE.checked_sub(1) {
+                            pairs.as_flattened_mut()[stage] = reduce(waiting);
                         }
                         for row in 0..4 {
-                            waiting[row] = finish(sums[row], rest[row], levels[1]);
+                            waiting[row] = finish(sums[row], rest[row], activations[1]);
                         }
                     }
                 });
@@ -169,7 +169,7 @@ unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
             task,
             #[inline(always)]
             |totals, [rows], groups, next| {
-                let (mut units, mut weights) = (splat(0), [[splat(0); 4]; 2]);
+                let (mut block_scales, mut weights) = (splat(0), [[splat(0); 4]; 2]);
                 for (row, &block) in rows.iter().enumerate() {
                     (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
                 }
@@ -189,15 +189,29 @@ unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
                     }
                     turned
                 });
-                add_turned::<0, TOKENS>(totals, &mut sums, weights, &mut units, rows, groups);
-                add_turned::<4, TOKENS>(totals, &mut sums, weights, &mut units, rows, groups);
+                add_turned::<0, TOKENS>(
+                    totals,
+                    &mut sums,
+                    weights,
+                    &mut block_scales,
+                    rows,
+                    groups,
+                );
+                add_turned::<4, TOKENS>(
+                    totals,
+                    &mut sums,
+                    weights,
+                    &mut block_scales,
+                    rows,
+                    groups,
+                );
             },
         );
     }
 }
 
 /// Adds a block's terms for up to four tokens, from `FIRST` on. Their `sums` are zero. The first four
-/// also fetch the units, and clear the sums again.
+/// also fetch the block scales, and clear the sums again.
 ///
 /// A Cortex-A55 takes a short load beside a multiply, so only 16 bytes of a group come at once.
 #[inline(always)]
@@ -206,25 +220,25 @@ unsafe fn add_turned<const FIRST: usize, const TOKENS: usize>(
     totals: &mut Grid<1, TOKENS>,
     sums: &mut [Register; 4],
     weights: Grid<4, 2>,
-    units: &mut Register,
+    block_scales: &mut Register,
     blocks: &mut [*const u8; 4],
     groups: &mut [*const u8; TOKENS],
 ) {
     let (count, starts) = (TOKENS.saturating_sub(FIRST).min(4), *groups);
     // SAFETY: the caller vouches for the blocks and the groups.
     unsafe {
-        let mut levels: [_; 4] = some(count, |at| load!(q, starts[FIRST + at], LEVELS));
-        let mut scales = levels;
+        let mut activations: [_; 4] = some(count, |at| load!(q, starts[FIRST + at], GROUP_QUANTS));
+        let mut scales = activations;
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
             for at in 0..count {
                 let lane = if STEP < 4 { STEP } else { STEP % 2 };
-                sums[at] = dot_by_lane(sums[at], weights[STEP / 4][STEP % 4], levels[at], lane);
+                sums[at] = dot_by_lane(sums[at], weights[STEP / 4][STEP % 4], activations[at], lane);
                 if const { FIRST == 0 && STEP < 4 } && at == 0 {
-                    *units = load_lane_16(*units, STEP, blocks[STEP % 4]);
+                    *block_scales = load_lane_16(*block_scales, STEP, blocks[STEP % 4]);
                 }
                 match STEP {
                     4 => scales[at] = load_8_bytes(starts[FIRST + at]),
-                    3 | 5 => levels[at] = load!(d, starts[FIRST + at], LEVELS + 4 * (STEP + 1)),
+                    3 | 5 => activations[at] = load!(d, starts[FIRST + at], GROUP_QUANTS + 4 * (STEP + 1)),
                     _ => {}
                 }
                 if STEP == 3 && FIRST == 0 {
@@ -235,11 +249,11 @@ unsafe fn add_turned<const FIRST: usize, const TOKENS: usize>(
                 }
             }
             if STEP == 5 && FIRST == 0 {
-                *units = from_f16(*units);
+                *block_scales = from_f16(*block_scales);
             }
         });
         let terms: [_; 4] = some(count, |at| from_i32(sums[at]));
-        let terms: [_; 4] = some(count, |at| multiply(terms[at], *units));
+        let terms: [_; 4] = some(count, |at| multiply(terms[at], *block_scales));
         let terms: [_; 4] = some(count, |at| multiply_by_lane(terms[at], scales[at], 0));
         for at in 0..count {
             totals[FIRST + at][0] = add(totals[FIRST + at][0], terms[at]);

@@ -4,36 +4,37 @@ use core::marker::PhantomData;
 use core::mem::offset_of;
 
 use super::{Grid, Headers, add_terms, load_halves, terms};
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::rounding::{Group, LEAST_F32_UNIT, LongGroup};
-use crate::matmul::dot::tile::{Pairs, Tile};
+use crate::matmul::dot::rounding::{Group, LongGroup};
+use crate::matmul::dot::shape::{DotFormat, LEAST_F32_SCALE};
+use crate::matmul::dot::tile::{Pairs, TileMap};
 use crate::simd::aarch64::in_order::*;
 
 /// The unsafe methods need the pointers of [`Sums::new`], and a group for each token.
-pub(super) struct Sums<S, const WIDTH: usize, const TOKENS: usize> {
+pub(super) struct Sums<F, const WIDTH: usize, const TOKENS: usize> {
     sums: Grid<WIDTH, TOKENS>,
-    /// Each token's scale, and minus the sum of its 32 levels.
+    /// Each token's scale, and minus the sum of its 32 activations.
     headers: [Register; TOKENS],
-    /// The units and the min units, as they are stored.
-    units: [[Register; WIDTH]; 2],
+    /// The block scales and the block mins, as they are stored.
+    block_scales: [[Register; WIDTH]; 2],
     head: *const u8,
     /// The first strip's scales for the next sub-block. The second's are a side further on.
-    side: *const u8,
+    sub_scales: *const u8,
     scales: [Register; WIDTH],
-    scheme: PhantomData<S>,
+    scheme: PhantomData<F>,
 }
 
-impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> {
-    /// For each vector of a strip, what its codes exceed their levels by. Every order agrees.
-    const EXCESS: [i32; 2] = [Tile::<S, Pairs>::excess(0), Tile::<S, Pairs>::excess(1)];
-    pub const CORRECTED: bool = Self::EXCESS[0] | Self::EXCESS[1] != 0;
+impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKENS> {
+    /// For each vector of a strip, what its quants exceed their activations by. Every order agrees.
+    const ZERO_POINTS: [i32; 2] =
+        [TileMap::<F, Pairs>::zero_point(0), TileMap::<F, Pairs>::zero_point(1)];
+    pub const CORRECTED: bool = Self::ZERO_POINTS[0] | Self::ZERO_POINTS[1] != 0;
 
-    /// `head` is at the rows' units, and `side` at their unpacked side.
+    /// `head` is at the rows' block scales, and `sub_scales` at their unpacked side.
     #[inline(always)]
-    pub fn new(head: *const u8, side: *const u8) -> Self {
+    pub fn new(head: *const u8, sub_scales: *const u8) -> Self {
         let (none, zero) = ([splat(0); WIDTH], splat(0));
         let (sums, headers, scheme) = ([none; TOKENS], [zero; TOKENS], PhantomData);
-        Self { sums, headers, units: [none; 2], head, side, scales: none, scheme }
+        Self { sums, headers, block_scales: [none; 2], head, sub_scales, scales: none, scheme }
     }
 
     /// Loads what 32 columns need first. If `early`, the sums are to come from [`Sums::start`].
@@ -44,33 +45,35 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
             if early && Self::CORRECTED {
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
-            if const { S::SCALED } {
+            if const { F::SUB_SCALED } {
                 self.next_scales();
             }
         }
     }
 
-    /// What 32-bit sums start from, so that they end without the excess. Where two codes share a
+    /// What 32-bit sums start from, so that they end without the excess. Where two quants share a
     /// byte, 16 times the first's sum is taken from the second's.
     #[inline]
     pub fn start(&self, token: usize, v: usize) -> Register {
-        let [first, second] = Self::EXCESS;
+        let [first, second] = Self::ZERO_POINTS;
         match if v.is_multiple_of(2) {
             first
         } else {
-            second + 16 * first * i32::from(S::BITS == 4)
+            second + 16 * first * i32::from(F::BITS == 4)
         } {
             0 if v % 2 == 1 => load_zero(),
             0 => zero(),
-            excess => multiply_by_second(constant(excess.cast_unsigned()), self.headers[token]),
+            zero_point => {
+                multiply_by_second(constant(zero_point.cast_unsigned()), self.headers[token])
+            }
         }
     }
 
     /// Work for the gap in the middle of a step: widening the sub-block's scales, and the last loads.
     #[inline]
     pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS], early: bool) {
-        if const { S::SCALED } {
-            let (left, before) = ((S::SUB_LEN - 4 - STEP * 4 % S::SUB_LEN) / 4, self.scales);
+        if const { F::SUB_SCALED } {
+            let (left, before) = ((F::SUB_LEN - 4 - STEP * 4 % F::SUB_LEN) / 4, self.scales);
             self.scales = each(|v| match (left, v % 2) {
                 (2, 0) => widen_i8(before[v]),
                 (1, 1) => widen_high_i16(before[v - 1]),
@@ -80,14 +83,14 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         }
         // SAFETY: passed on from the caller.
         unsafe {
-            if const { S::SUB_LEN == 16 && STEP == 4 } {
+            if const { F::SUB_LEN == 16 && STEP == 4 } {
                 self.next_scales();
             }
-            if STEP == 7 && (if Self::CORRECTED { !early } else { !S::SCALED }) {
+            if STEP == 7 && (if Self::CORRECTED { !early } else { !F::SUB_SCALED }) {
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
-            if const { STEP == 7 && !S::SCALED } {
-                self.units = load_units::<S, WIDTH>(self.head);
+            if const { STEP == 7 && !F::SUB_SCALED } {
+                self.block_scales = load_block_scales::<F, WIDTH>(self.head);
             }
         }
     }
@@ -96,20 +99,23 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
     unsafe fn next_scales(&mut self) {
         // SAFETY: passed on from the caller.
         unsafe {
-            (self.scales, self.side) = (side_bytes::<S, 0, WIDTH>(self.side), self.side.add(8))
+            (self.scales, self.sub_scales) =
+                (sub_scales_bytes::<F, 0, WIDTH>(self.sub_scales), self.sub_scales.add(8))
         };
     }
 
     /// Takes a sub-block's sums, which still have the excess unless they started `early`.
     #[inline]
     pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>, early: bool) {
-        update(&mut sub, |sum, token, v| match Self::EXCESS[v % 2] {
-            excess if excess == 0 || early => sum,
-            excess => {
-                multiply_add_by_second(sum, constant(excess.cast_unsigned()), self.headers[token])
-            }
+        update(&mut sub, |sum, token, v| match Self::ZERO_POINTS[v % 2] {
+            zero_point if zero_point == 0 || early => sum,
+            zero_point => multiply_add_by_second(
+                sum,
+                constant(zero_point.cast_unsigned()),
+                self.headers[token],
+            ),
         });
-        update(&mut self.sums, |sum, token, v| match S::SCALED {
+        update(&mut self.sums, |sum, token, v| match F::SUB_SCALED {
             true => multiply_add_i32(sum, sub[token][v], self.scales[v]),
             false => sub[token][v],
         });
@@ -122,75 +128,77 @@ impl<S: Scheme, const WIDTH: usize, const TOKENS: usize> Sums<S, WIDTH, TOKENS> 
         let mut mins = self.sums;
         // SAFETY: passed on from the caller. The mins follow the scales.
         unsafe {
-            if const { S::SCALED && S::MIN } {
-                mins = times_sums::<S, WIDTH, TOKENS>(
-                    self.side,
+            if const { F::SUB_SCALED && F::HAS_MIN } {
+                mins = times_sums::<F, WIDTH, TOKENS>(
+                    self.sub_scales,
                     each(|token| load!(q, groups[token], 0)),
                 );
             }
-            if const { S::SCALED } {
+            if const { F::SUB_SCALED } {
                 self.headers =
                     each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
-                self.units = load_units::<S, WIDTH>(self.head);
+                self.block_scales = load_block_scales::<F, WIDTH>(self.head);
             }
         }
-        add_block_terms::<S, _, _>(
+        add_block_terms::<F, _, _>(
             totals,
             self.sums,
             from_i32,
-            self.units,
+            self.block_scales,
             mins,
             Headers::apart(self.headers),
         );
     }
 }
 
-/// The units and the min units at `head`, as they are stored.
+/// The block scales and the block mins at `head`, as they are stored.
 #[inline(always)]
-pub(super) unsafe fn load_units<S: Scheme, const WIDTH: usize>(head: *const u8) -> Grid<WIDTH, 2> {
-    let mut units = [[splat(0); WIDTH]; 2];
-    // SAFETY: the caller vouches for the rows' units.
+pub(super) unsafe fn load_block_scales<F: DotFormat, const WIDTH: usize>(
+    head: *const u8,
+) -> Grid<WIDTH, 2> {
+    let mut block_scales = [[splat(0); WIDTH]; 2];
+    // SAFETY: the caller vouches for the rows' block scales.
     unsafe {
-        units[0] = match S::F32_UNIT {
+        block_scales[0] = match F::F32_SCALE {
             true => each(|v| load!(q, head.add(16 * v), 0)),
             false => load_halves::<0, WIDTH>(head),
         };
-        if S::MIN {
-            units[1] = load_halves::<32, WIDTH>(head);
+        if F::HAS_MIN {
+            block_scales[1] = load_halves::<32, WIDTH>(head);
         }
     }
-    units
+    block_scales
 }
 
 /// Ends a block. `mins` are from [`times_sums`], if there are scales and mins.
 #[inline(always)]
-pub(super) fn add_block_terms<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
     sums: Grid<WIDTH, TOKENS>,
     to_float: impl Fn(Register) -> Register,
-    units: Grid<WIDTH, 2>,
+    block_scales: Grid<WIDTH, 2>,
     mut mins: Grid<WIDTH, TOKENS>,
     headers: Headers<TOKENS>,
 ) {
-    let [mut units, min_units] = units;
-    if S::F32_UNIT {
-        let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_UNIT.to_bits()), units[v]));
-        units = each(|v| and_not(units[v], tiny[v]));
+    let [mut block_scales, block_mins] = block_scales;
+    if F::F32_SCALE {
+        let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_SCALE.to_bits()), block_scales[v]));
+        block_scales = each(|v| and_not(block_scales[v], tiny[v]));
     } else {
-        units = each(|v| from_f16(units[v]));
+        block_scales = each(|v| from_f16(block_scales[v]));
     }
-    if const { S::MIN } {
-        let min_units = each::<WIDTH>(|v| from_f16(min_units[v]));
-        if S::SCALED {
+    if const { F::HAS_MIN } {
+        let block_mins = each::<WIDTH>(|v| from_f16(block_mins[v]));
+        if F::SUB_SCALED {
             update(&mut mins, |mins, _, _| from_i32(mins));
-            update(&mut mins, |mins, _, v| multiply(mins, min_units[v]));
+            update(&mut mins, |mins, _, v| multiply(mins, block_mins[v]));
         } else {
             let minus_sums = headers.into_floats();
-            update(&mut mins, |_, token, v| minus_sums.times(min_units[v], token, 1));
+            update(&mut mins, |_, token, v| minus_sums.times(block_mins[v], token, 1));
         }
     }
-    let terms = terms(sums, to_float, units, S::MIN.then_some(mins), headers);
-    if const { S::SCALED && WIDTH * TOKENS > 4 } {
+    let terms = terms(sums, to_float, block_scales, F::HAS_MIN.then_some(mins), headers);
+    if const { F::SUB_SCALED && WIDTH * TOKENS > 4 } {
         // These totals have no registers. Left to the compiler, each would be loaded as it is used.
         let (from, mut loaded) = (totals.as_ptr(), terms);
         unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
@@ -208,15 +216,15 @@ pub(super) fn add_block_terms<S: Scheme, const WIDTH: usize, const TOKENS: usize
 
 /// Each strip's scales or mins of a sub-block, in the place of its first vector of rows.
 #[inline(always)]
-unsafe fn side_bytes<S: Scheme, const SUB: usize, const WIDTH: usize>(
-    side: *const u8,
+unsafe fn sub_scales_bytes<F: DotFormat, const SUB: usize, const WIDTH: usize>(
+    sub_scales: *const u8,
 ) -> [Register; WIDTH] {
     let mut bytes = [splat(0); WIDTH];
     // SAFETY: the caller vouches for the side.
     unsafe {
-        bytes[0] = load!(d, side, 8 * SUB);
+        bytes[0] = load!(d, sub_scales, 8 * SUB);
         if let Some(second) = bytes.get_mut(2) {
-            *second = load!(d, side, 8 * (SUB + S::SHAPE.side_len()));
+            *second = load!(d, sub_scales, 8 * (SUB + F::SHAPE.sub_scale_count()));
         }
     }
     bytes
@@ -224,13 +232,13 @@ unsafe fn side_bytes<S: Scheme, const SUB: usize, const WIDTH: usize>(
 
 /// The sum over eight sub-blocks of a min times the sum of its activations.
 #[inline]
-pub(super) unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
-    side: *const u8,
+pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
+    sub_scales: *const u8,
     sums: [Register; TOKENS],
 ) -> Grid<WIDTH, TOKENS> {
     let (mut totals, mut mins) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; 8]);
     // SAFETY: the caller vouches for the side.
-    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] { mins[SUB] = unsafe { side_bytes::<S, SUB, WIDTH>(side) } });
+    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] { mins[SUB] = unsafe { sub_scales_bytes::<F, SUB, WIDTH>(sub_scales) } });
     let widen = |bytes: [Register; WIDTH]| {
         each::<WIDTH>(|v| if v % 2 == 0 { widen_i8(bytes[v]) } else { bytes[v] })
     };
@@ -249,12 +257,12 @@ pub(super) unsafe fn times_sums<S: Scheme, const WIDTH: usize, const TOKENS: usi
 
 /// Makes signed bytes of the sides of the strips of `WIDTH` vectors of rows, whose numbers have six bits.
 #[inline]
-pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
+pub(super) unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
     stored: *const u8,
-    sides: *mut Register,
+    sub_scales: *mut Register,
 ) {
     // The vectors in a quarter of a side.
-    let quarter = S::SHAPE.side_len() / 8;
+    let quarter = F::SHAPE.sub_scale_count() / 8;
     let (mut parts, count) = ([[splat(0); 4]; 4], quarter * WIDTH.div_ceil(2));
     unroll!(AT in [0, 1, 2, 3] {
         unroll!(PART in [0, 1, 2] {
@@ -262,7 +270,7 @@ pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
                 // SAFETY: the caller vouches for the sides.
                 parts[PART][AT] = unsafe {
                     load!(q, stored, {
-                        let quarter = if S::SHAPE.side_len() == 16 { 2 } else { 1 };
+                        let quarter = if F::SHAPE.sub_scale_count() == 16 { 2 } else { 1 };
                         16 * ((AT / quarter * 3 + PART) * quarter + AT % quarter)
                     })
                 };
@@ -282,7 +290,7 @@ pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
     parts[0] = stage!(|at| and(a[at], splat(63)));
     // SAFETY: an ARMv8.0 instruction that touches only these registers.
     parts[3] = stage!(|at| unsafe { shift!(ushr, three[at], 2) });
-    if S::SHAPE.scales.offset() != 0 {
+    if F::SHAPE.sub_scales.zero_point() != 0 {
         update(
             &mut parts,
             |number, _, at| if at < count { subtract_i8(number, splat(32)) } else { number },
@@ -292,7 +300,7 @@ pub(super) unsafe fn unpack_sides<S: Scheme, const WIDTH: usize>(
         for (at, &vector) in vectors[..count].iter().enumerate() {
             // SAFETY: the caller vouches for room for the sides.
             unsafe {
-                sides
+                sub_scales
                     .add((at / quarter * 4 + part) * quarter + at % quarter)
                     .write_unaligned(vector)
             };

@@ -1,10 +1,10 @@
 @ The loops of the dot kernels. A pass holds 16 sums: both strips for one token, or one strip for two.
 @ The `.L` symbols describe the format and the pass; `mod.rs` sets them.
 @
-@   r0       the codes            r1, r2   each token's levels
-@   r3       the units            r4, r5   the two runs of eight totals, which stay in the output
+@   r0       the quants            r1, r2   each token's activations
+@   r3       the block scales            r4, r5   the two runs of eight totals, which stay in the output
 @   r8       the blocks left      r10      the distance to prefetch
-@   r12, lr  free                 buffer   sums of sub-blocks, then the unpacked sides at `.Lsides`
+@   r12, lr  free                 buffer   sums of sub-blocks, then the unpacked sides at `.Lsub_scales`
 
 .macro lowbit_dot_each op, last, registers:vararg
     .irp register, \registers
@@ -24,7 +24,7 @@
     .endif
 .endm
 
-@ A block's end. d0 and d1 get each token's scale and minus the sum of its levels.
+@ A block's end. d0 and d1 get each token's scale and minus the sum of its activations.
 
 .macro lowbit_dot_headers
     vldr d0, [r1, #-.Lgroup]
@@ -33,8 +33,8 @@
     .endif
 .endm
 
-@ Turns the sums into floats and multiplies them by the units, whose f16s are in q12 and q13. Widened
-@ units are -2^15 times too large. `vcvt #15` and the last `vmls` make up for that, exactly.
+@ Turns the sums into floats and multiplies them by the block scales, whose f16s are in q12 and q13. Widened
+@ block scales are -2^15 times too large. `vcvt #15` and the last `vmls` make up for that, exactly.
 .macro lowbit_dot_times_halves
     .if .Ltokens == 1 || .Lmin
         lowbit_dot_widen_two vcvt.f32.s32 q8, q8, #15
@@ -42,10 +42,10 @@
         lowbit_dot_widen_one vcvt.f32.s32 q8, q8, #15
     .endif
     lowbit_dot_each vcvt.f32.s32, #15, q9, q10, q11
-    lowbit_dot_times_units
+    lowbit_dot_times_block_scales
 .endm
 
-.macro lowbit_dot_times_units
+.macro lowbit_dot_times_block_scales
     .if .Ltokens == 1
         lowbit_dot_four vmul.f32, q8, q9, q10, q11, q1, q2, q12, q13
     .else
@@ -53,20 +53,20 @@
     .endif
 .endm
 
-@ Subtracts the mins times these min units.
-.macro lowbit_dot_mins units:vararg
+@ Subtracts the mins times these block mins.
+.macro lowbit_dot_mins block_scales:vararg
     .if .Lscaled
         add lr, buffer, #.Lsubs
         vld1.32 {{q4, q5}}, [lr]!
         vld1.32 {{q6, q7}}, [lr]
         lowbit_dot_each vcvt.f32.s32, #15, q4, q5, q6, q7
-        lowbit_dot_four vmls.f32, \units, q4, q5, q6, q7
+        lowbit_dot_four vmls.f32, \block_scales, q4, q5, q6, q7
     .elseif .Ltokens == 1
         vcvt.f32.s32 d6, d0, #15
-        lowbit_dot_four vmls.f32, \units, d6[1], d6[1], d6[1], d6[1]
+        lowbit_dot_four vmls.f32, \block_scales, d6[1], d6[1], d6[1], d6[1]
     .else
         vcvt.f32.s32 q3, q0, #15
-        lowbit_dot_four vmls.f32, \units, d6[1], d6[1], d7[1], d7[1]
+        lowbit_dot_four vmls.f32, \block_scales, d6[1], d6[1], d7[1], d7[1]
     .endif
 .endm
 
@@ -87,7 +87,7 @@
 .endm
 
 .macro lowbit_dot_f32_end
-    vmov.i32 q3, #.Lleast_unit
+    vmov.i32 q3, #.Lleast_scale
     vld1.8 {{q1, q2}}, [r3]
     .if .Ltokens == 1
         add lr, r3, #32
@@ -106,7 +106,7 @@
         vbic q12, q12, q6
         vbic q13, q13, q7
     .endif
-    lowbit_dot_times_units
+    lowbit_dot_times_block_scales
     lowbit_dot_add_terms vmla.f32
 .endm
 
@@ -142,15 +142,15 @@
         lowbit_dot_headers
         lowbit_dot_skip #.Lsums
     .elseif .Lwide
-        lowbit_dot_skip #.Llevels
+        lowbit_dot_skip #.Lactivations
         lowbit_dot_wide_sub
         lowbit_dot_headers
     .else
-        lowbit_dot_skip #.Llevels
+        lowbit_dot_skip #.Lactivations
         lowbit_dot_narrow_sub
         lowbit_dot_headers
         lowbit_dot_fold vpaddl.s16
-        .if .Lfirst_excess | .Lsecond_excess
+        .if .Lfirst_zero_point | .Lsecond_zero_point
             vshl.i32 q3, q0, #.Lbits - 1
             vdup.32 q1, d6[1]
             .if .Ltokens == 1
@@ -161,19 +161,19 @@
             .endif
         .endif
     .endif
-    .if .Lf32_unit
+    .if .Lf32_scale
         lowbit_dot_f32_end
     .else
         lowbit_dot_f16_end
     .endif
-    add r0, r0, #.Lcodes
+    add r0, r0, #.Lquants
     add r3, r3, #.Lbytes
     subs r8, r8, #1
     bne 2b
 .endm
 
 .macro lowbit_dot_correct_flat later
-    .if .Lfirst_excess < 0
+    .if .Lfirst_zero_point < 0
         lowbit_dot_correct vsub.i32, q1, q1, \later, \later
     .else
         lowbit_dot_correct vadd.i32, q1, q1, \later, \later

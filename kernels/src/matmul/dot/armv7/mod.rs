@@ -1,22 +1,23 @@
 //! The dot kernels on ARMv7 NEON. The loops are assembler macros, starting from `loops.s`.
 
 mod raw;
+mod rounding;
 
 use core::mem::{MaybeUninit, offset_of};
 
-use super::rounding::{self, Group, LEAST_F32_UNIT, LEVELS, LongGroup};
-use super::shape::TABLE;
-use super::tile::{Pairs, Tile};
-use super::{Scheme, loops};
+use super::rounding::{GROUP_QUANTS, Group, LongGroup, backend as reading};
+use super::shape::{DotFormat, LEAST_F32_SCALE};
+use super::tile::{Pairs, TileMap};
+use crate::matmul::backend::loops;
 use crate::matmul::backend::{Backend, Raw, Task};
 use crate::simd::armv7::{Armv7, neon};
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 544;
 
-pub(super) const fn backend<S: Scheme>() -> Backend {
+pub(super) const fn backend<F: DotFormat>() -> Backend {
     let raw = Raw { rows: 16, mul: &[raw::multiply::<1>, raw::multiply::<2>] };
-    rounding::backend::<S, Armv7>(Tile::<S, Pairs>::with(loops!(packed<S>, [1, 2])), raw)
+    reading::<F, Armv7, Group>(TileMap::<F, Pairs>::with(loops!(packed<F>, up to 2)), raw)
 }
 
 /// Text that defines the loops' assembler macros, and the two that widen the f16s in `q12`, or
@@ -89,10 +90,10 @@ pub(crate) unsafe fn totals<W, const TOKENS: usize>(
 #[repr(C, align(32))]
 struct Buffer {
     table: [i8; 16],
-    /// From a pass's units to its side.
-    to_side: usize,
+    /// From a pass's block scales to its side.
+    to_sub_scales: usize,
     padding: [u32; 3],
-    sides: [[u8; 128]; 2],
+    sub_scales: [[u8; 128]; 2],
     subs: [[u8; 64]; 16],
 }
 
@@ -112,51 +113,52 @@ macro_rules! with_symbols {
 }
 
 #[inline(never)]
-unsafe fn packed<S: Scheme, const TOKENS: usize>(task: &Task<*const u8>) {
+unsafe fn packed<F: DotFormat, const TOKENS: usize>(task: &Task<*const u8>) {
     let mut buffer = MaybeUninit::<Buffer>::uninit();
     let buffer = buffer.as_mut_ptr();
     for pass in 0..TOKENS {
-        let units = 8 * pass * Tile::<S, Pairs>::UNIT;
+        let block_scales = 8 * pass * TileMap::<F, Pairs>::SCALE_BYTES;
         // SAFETY: the driver vouches for NEON and the output. The loop reads `blocks` blocks of the
         // tile and as many groups of each token, and of the buffer only what was written.
         unsafe {
-            if S::TABLE {
-                (*buffer).table = TABLE;
+            if F::HAS_TABLE {
+                (*buffer).table = F::TABLE;
             }
-            if S::SCALED {
-                (*buffer).to_side =
-                    Tile::<S, Pairs>::SIDES_AT + pass * Tile::<S, Pairs>::SIDE - units;
+            if F::SUB_SCALED {
+                (*buffer).to_sub_scales = TileMap::<F, Pairs>::SUB_SCALES_AT
+                    + pass * TileMap::<F, Pairs>::SUB_SCALE_BYTES
+                    - block_scales;
             }
             let [first, second] = totals::<_, TOKENS>(task, pass);
             with_symbols!(
                 [
                     tokens = TOKENS,
-                    bits = S::BITS,
-                    table = S::TABLE as u8,
-                    wide = S::WIDE as u8,
-                    scaled = S::SCALED as u8,
-                    min = S::MIN as u8,
-                    f32_unit = S::F32_UNIT as u8,
-                    least_unit = LEAST_F32_UNIT.to_bits(),
-                    sub_len = S::SUB_LEN,
-                    side_len = S::SHAPE.side_len(),
-                    scale_bits = S::SHAPE.scales.bits(),
-                    scale_offset = S::SHAPE.scales.offset(),
-                    first_excess = Tile::<S, Pairs>::excess(0),
-                    second_excess = Tile::<S, Pairs>::excess(1),
-                    bytes = Tile::<S, Pairs>::BYTES,
-                    codes = Tile::<S, Pairs>::CODES_AT,
+                    bits = F::BITS,
+                    table = F::HAS_TABLE as u8,
+                    wide = F::FULL_BYTE as u8,
+                    scaled = F::SUB_SCALED as u8,
+                    min = F::HAS_MIN as u8,
+                    f32_scale = F::F32_SCALE as u8,
+                    least_scale = LEAST_F32_SCALE.to_bits(),
+                    sub_len = F::SUB_LEN,
+                    sub_scale_count = F::SHAPE.sub_scale_count(),
+                    scale_bits = F::SHAPE.sub_scales.bits(),
+                    scale_offset = F::SHAPE.sub_scales.zero_point(),
+                    first_zero_point = TileMap::<F, Pairs>::zero_point(0),
+                    second_zero_point = TileMap::<F, Pairs>::zero_point(1),
+                    bytes = TileMap::<F, Pairs>::BYTES,
+                    quants = TileMap::<F, Pairs>::QUANTS_AT,
                     group = size_of::<Group>(),
-                    levels = LEVELS,
+                    activations = GROUP_QUANTS,
                     sums = size_of::<LongGroup>() - offset_of!(LongGroup, sums_of_32),
-                    sides = offset_of!(Buffer, sides),
+                    sub_scales = offset_of!(Buffer, sub_scales),
                     subs = offset_of!(Buffer, subs),
                 ],
                 buffer = in(reg) buffer,
-                inout("r0") task.weights.add(Tile::<S, Pairs>::CODES_AT + pass * Tile::<S, Pairs>::BUNDLE) => _,
+                inout("r0") task.weights.add(TileMap::<F, Pairs>::QUANTS_AT + pass * TileMap::<F, Pairs>::BUNDLE) => _,
                 inout("r1") task.token::<u8>(0) => _,
                 inout("r2") task.token::<u8>(TOKENS - 1) => _,
-                inout("r3") task.weights.add(units) => _,
+                inout("r3") task.weights.add(block_scales) => _,
                 in("r4") first,
                 in("r5") second,
                 inout("r8") task.blocks => _,

@@ -1,8 +1,8 @@
-@ Codes of 3 to 6 bits. A 16-bit lane of q4 to q7 gets half of a sub-block's products, at most
+@ Quants of 3 to 6 bits. A 16-bit lane of q4 to q7 gets half of a sub-block's products, at most
 @ 16 x 16 x 127 or 8 x 32 x 127, so that 16 multiply-adds take two operations.
 
-@ For one token, the strips take turns, with their codes in x0 to x3 and y0 to y3. t0 to t3 have the
-@ four turns of the levels.
+@ For one token, the strips take turns, with their quants in x0 to x3 and y0 to y3. t0 to t3 have the
+@ four turns of the activations.
 .macro lowbit_dot_name name, whole, low, high
     \name .req \whole
     \name\()l .req \low
@@ -29,7 +29,7 @@
     \op y\to, y\from, #\by
 .endm
 
-@ Makes signed bytes of the codes at the top of these vectors.
+@ Makes signed bytes of the quants at the top of these vectors.
 .macro lowbit_dot_lower places:vararg
     .irp place, \places
         lowbit_dot_shift vshr.s8, \place, \place, (8-.Lbits)
@@ -54,7 +54,7 @@
     .endif
 .endm
 
-@ Multiplies codes of the first vector of rows, and of the second, each given by its step and place.
+@ Multiplies quants of the first vector of rows, and of the second, each given by its step and place.
 .macro lowbit_dot_multiply op, step, place, second_step, second_place
     lowbit_dot_half \op, l, q4, q6, \step, \place
     lowbit_dot_half \op, l, q5, q7, \second_step, \second_place

@@ -38,7 +38,7 @@ pub(super) unsafe fn multiply<const TOKENS: usize>(task: &Task<RowPointers>) {
                 .set .Lgroup, {group}
                 .set .Lmin, 0
                 @ A step takes two rows for one token, or one row for two. q2, q3: the first token's
-                @ levels. q14, q15: the second row or token. q0, q1: four sums of each.
+                @ activations. q14, q15: the second row or token. q0, q1: four sums of each.
                 @ Fetching a step's rows has three stages, so that none waits for the one before.
                 .macro find step, row, half, second
                     ldr \row, [{cursor}, #{rows} + 4 * (\step * 2 / {tokens} + \second)]

@@ -1,13 +1,13 @@
 @ Blocks with scales. The sub-blocks' sums wait in the buffer, as the registers cannot hold both kinds.
 
 @ Makes signed bytes of a strip's side, from lr to r12.
-.macro lowbit_dot_side
+.macro lowbit_dot_sub_scales
     .if .Lscale_bits == 8
         .rept 4
             lowbit_dot_load lr, q8, q9
             vst1.8 {{q8, q9}}, [r12]!
         .endr
-    .elseif .Lside_len == 16
+    .elseif .Lsub_scales_len == 16
         lowbit_dot_load lr, q0, q1
         lowbit_dot_load lr, q2, q3
         lowbit_dot_load lr, q4, q5
@@ -43,9 +43,9 @@
 
 @ The next scales or mins, as shorts: in q0 for the first eight sums and in q1 or q0 for the others.
 .macro lowbit_dot_next_shorts
-    vldr d0, [buffer, #.Lsides + 8 * .Lat]
+    vldr d0, [buffer, #.Lsub_scales + 8 * .Lat]
     .if .Ltokens == 1
-        vldr d2, [buffer, #.Lsides + 8 * (.Lside_len + .Lat)]
+        vldr d2, [buffer, #.Lsub_scales + 8 * (.Lsub_scales_len + .Lat)]
     .endif
     vmovl.s8 q0, d0
     .if .Ltokens == 1
@@ -99,15 +99,15 @@
 .macro lowbit_dot_scaled
     ldr lr, [buffer, #16]
     add lr, lr, r3
-    add r12, buffer, #.Lsides
+    add r12, buffer, #.Lsub_scales
     vmov.i8 q6, #63
     vmov.i8 q7, #.Lscale_offset
     .rept 3 - .Ltokens
-        lowbit_dot_side
+        lowbit_dot_sub_scales
     .endr
     add lr, buffer, #.Lsubs
 3:
-    lowbit_dot_skip #.Llevels
+    lowbit_dot_skip #.Lactivations
     .if .Ltable
         lowbit_dot_wide_sub
         vst1.32 {{q8, q9}}, [lr]!
@@ -159,9 +159,9 @@
             vld1.16 {{q3}}, [r2]
         .endif
         .set .Lat, 0
-        lowbit_dot_times_sums (.Lsecond_excess!=0)
+        lowbit_dot_times_sums (.Lsecond_zero_point!=0)
         lowbit_dot_each vshl.i32, #(.Lbits-1), q4, q6
-        .if .Lsecond_excess
+        .if .Lsecond_zero_point
             lowbit_dot_each vshl.i32, #(.Lbits-1), q5, q7
         .endif
         lowbit_dot_correct vadd.i32, q4, q5, q6, q7
@@ -188,13 +188,13 @@
     \op q11, \a3, \b3
 .endm
 
-@ Changes those sums whose codes were multiplied with an excess.
+@ Changes those sums whose quants were multiplied with an excess.
 .macro lowbit_dot_correct op, a0, a1, a2, a3
-    .if .Lfirst_excess
+    .if .Lfirst_zero_point
         \op q8, q8, \a0
         \op q10, q10, \a2
     .endif
-    .if .Lsecond_excess
+    .if .Lsecond_zero_point
         \op q9, q9, \a1
         \op q11, q11, \a3
     .endif

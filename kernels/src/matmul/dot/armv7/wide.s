@@ -1,5 +1,5 @@
-@ Levels that fill a byte. A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds
-@ take three operations. The levels are in q2 and q3, the products in q4 to q7 and the sums in q8 to q11.
+@ ActivationLoads that fill a byte. A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds
+@ take three operations. The activations are in q2 and q3, the products in q4 to q7 and the sums in q8 to q11.
 
 .macro lowbit_dot_take from, even, odd, halves:vararg
     .if .Ltable
@@ -14,7 +14,7 @@
     .endif
 .endm
 
-@ The next step's weights in q12 to q15, and each token's levels for it.
+@ The next step's weights in q12 to q15, and each token's activations for it.
 .macro lowbit_dot_fetch turn
     .ifc \turn, load
         vld1.8 {{q2}}, [r1]!

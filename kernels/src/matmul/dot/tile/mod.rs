@@ -1,42 +1,50 @@
 //! The packed form of the vector tiers.
 //!
-//! A vector holds four codes for each of its rows, and two vectors of rows make a *strip*. Four steps
-//! take a strip through a run of 16 columns. Their eight vectors of codes are a *bundle*, which is
-//! stored in as many vectors as a code has bits. One block of a tile is, in order:
+//! A vector holds four quants for each of its rows, and two vectors of rows make a *strip*. A tile is one
+//! strip, or two on ARM. One block of a tile, here of Q4_K with one strip:
 //!
-//! 1. every row's unit, then every row's min unit;
-//! 2. each strip's scales and mins, its *side*. Of six-bit numbers, the first three quarters have a
-//!    byte each, and the last lies in those bytes' top bits;
-//! 3. for each run, each strip's bundle.
+//! ```text
+//! | block scales | block mins | sub-block scales and mins | bundle of run 0 | of run 1 | ... | of run 15 |
+//!   an f16 a row   an f16 a row  6 bits each; see `split_quarters`
+//! ```
 //!
-//! In a [`LONG`](Order::LONG) order, a bundle is instead four rows of two runs, and each two runs have
-//! a bundle for each four rows.
+//! With two strips, each has its own sub-block scales, and their bundles alternate.
+//!
+//! A *bundle* is a strip's quants for a run of 16 columns. Those are eight vectors, one for each step of
+//! four columns and each vector of rows, stored in as many vectors as a quant has bits. [`pieces`] says
+//! where. For 4 bits, on the portable tiers:
+//!
+//! ```text
+//! stored vector 0   | row 0: columns 0 1 2 3 | row 1: 0 1 2 3 | ...     in the low nibbles, and the same
+//! stored vector 1   | row 0: columns 4 5 6 7 | row 1: 4 5 6 7 | ...     columns of the strip's second
+//! ...                                                                   vector of rows in the high ones
+//! ```
+//!
+//! In a [`LONG`](Order::LONG) order, a bundle is instead four rows of two runs, and each two runs have a
+//! bundle for each four rows.
 
-#[cfg_attr(target_arch = "aarch64", path = "bytes/aarch64.rs")]
-#[cfg_attr(target_arch = "arm", path = "bytes/words.rs")]
-#[cfg_attr(target_arch = "x86_64", path = "bytes/x86.rs")]
-mod bytes;
+mod arrange;
 mod pack;
 
 use core::marker::PhantomData;
 
-use super::Scheme;
+use super::shape::{DotFormat, ones};
 use crate::matmul::backend::{Task, Tiles};
-#[cfg(target_arch = "x86_64")]
-use bytes::Bytes;
+use crate::simd::Integers;
+use crate::simd::arch::{IS_ARM, on_aarch64, on_arm};
 use pack::Plan;
 
-/// ARM multiplies signed bytes, which one shift makes of a byte's top bits. x86 multiplies unsigned
-/// ones, which one mask makes of its bottom bits.
-const ARM: bool = !cfg!(target_arch = "x86_64");
 /// The strips in a tile. One is too little work for an in-order core.
-pub(super) const STRIPS: usize = if ARM { 2 } else { 1 };
-/// How many of a row's scales lie together. x86 multiplies them in pairs.
-const SIDE_RUN: usize = if ARM { 1 } else { 2 };
+pub(super) const STRIPS: usize = if IS_ARM { 2 } else { 1 };
+/// How many of a row's sub-block scales lie together, before the next row's. The portable body
+/// multiplies them in pairs.
+const SUB_SCALES_TOGETHER: usize = if IS_ARM { 1 } else { 2 };
 
+/// For each of four neighbouring rows and each of a run's eight pairs of columns: the step that
+/// multiplies the pair, and which of the eight pairs of bytes of those rows' quad it is in that step.
 type Places = [[(u8, u8); 8]; 4];
 
-/// An [`Order`]'s table, from a formula.
+/// [`Places`] from a formula.
 macro_rules! places {
     (|$row:ident, $pair:ident| $place:expr) => {{
         let (mut places, mut at) = ([[(0, 0); 8]; 4], 0u8);
@@ -55,169 +63,177 @@ pub(crate) trait Order {
     const ROWS: usize;
     /// Whether a bundle is the four steps of one run and then those of the next, for the same rows.
     const LONG: bool = false;
-
-    /// For one of four neighbouring rows and one of a run's eight pairs of columns: the step, and
-    /// which pair of bytes it is among those rows' eight. By default, as a dot instruction wants it,
-    /// each row has a 32-bit lane and each step takes four columns.
+    /// By default, as a dot instruction wants it, each row has a lane and each step takes four columns.
     const PLACES: Places = places!(|row, pair| (pair / 2, 2 * row + pair % 2));
 }
 
-/// For NEON without a dot instruction.
-///
-/// Each half of a vector holds two columns for each of its rows, so that two widening multiplies
-/// and a pairwise add leave one row per lane. The rows take *different* pairs of columns, and so
-/// meet 16 activations just as they lie, with no broadcast. The next three steps bring each row its
-/// other pairs: they swap the activations' neighbouring pairs (`rev32.16`), then their neighbouring
-/// fours (`rev64.32`), then the pairs again. That visits them in the order of a Gray code.
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) struct Pairs;
+on_arm! {
+    /// For NEON without a dot instruction. Each half of a vector holds a pair of columns for each of its
+    /// rows, so that two widening multiplies and a pairwise add leave one row in each lane.
+    ///
+    /// The rows take *different* pairs, and so meet 16 activations just as they lie, with no broadcast.
+    /// Between steps, one shuffle of the activations brings each row its next pair:
+    ///
+    /// ```text
+    ///                        row 0 1 2 3 | row 0 1 2 3
+    /// step 0                pair 0 1 2 3 |     4 5 6 7
+    /// step 1, rev32.16           1 0 3 2 |     5 4 7 6
+    /// step 2, rev64.32           3 2 1 0 |     7 6 5 4
+    /// step 3, rev32.16           2 3 0 1 |     6 7 4 5
+    /// ```
+    pub(super) struct Pairs;
 
-#[cfg(not(target_arch = "x86_64"))]
-impl Order for Pairs {
-    const ROWS: usize = 4;
-    const PLACES: Places = places!(|row, pair| {
-        let turned = (pair ^ row) % 4;
-        (turned ^ (turned >> 1), pair / 4 * 4 + row)
-    });
+    impl Order for Pairs {
+        const ROWS: usize = 4;
+        const PLACES: Places = places!(|row, pair| {
+            let turned = (pair ^ row) % 4;
+            (turned ^ (turned >> 1), pair / 4 * 4 + row)
+        });
+    }
 }
 
-/// For `smmla`: each half of a vector holds eight columns of a row. The even steps have the first two
-/// of four rows, and the odd steps the others.
-#[cfg(target_arch = "aarch64")]
-pub(super) struct Octets;
+on_aarch64! {
+    /// For `smmla`: each half of a vector holds eight columns of a row.
+    ///
+    /// ```text
+    /// step 0   | row 0: columns 0-7 | row 1: 0-7 |        step 2   | row 0: 8-15 | row 1: 8-15 |
+    /// step 1   | row 2: columns 0-7 | row 3: 0-7 |        step 3   | row 2: 8-15 | row 3: 8-15 |
+    /// ```
+    pub(super) struct Octets;
 
-#[cfg(target_arch = "aarch64")]
-impl Order for Octets {
-    const ROWS: usize = 4;
-    const LONG: bool = true;
-    const PLACES: Places = places!(|row, pair| (pair / 4 * 2 + row / 2, row % 2 * 4 + pair % 4));
+    impl Order for Octets {
+        const ROWS: usize = 4;
+        const LONG: bool = true;
+        const PLACES: Places = places!(|row, pair| (pair / 4 * 2 + row / 2, row % 2 * 4 + pair % 4));
+    }
 }
 
-/// Some of a code's bits, in one of the bundle's stored vectors.
+/// Some of a quant's bits, in each byte of one of the bundle's stored vectors.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
     pub vector: usize,
+    /// The lowest bit in the byte.
     pub shift: u8,
-    /// Zero if the code has no such piece.
+    /// Zero if the quant has no such piece.
     pub width: u8,
-    /// Their place in the code.
+    /// The lowest bit in the quant.
     pub position: u8,
 }
 
-/// The pieces of a code vector, the least significant first. In a bundle that is not long, it is
-/// number `2 × step + v`, where `v` is its vector of rows. The later codes are made of what the earlier leave over, in such a way that
-/// NEON joins them with one `sli` for each piece. On x86 each byte is laid out in mirror image.
-pub(super) const fn pieces(bits: usize, code: usize) -> [Piece; 3] {
+/// The pieces of one of a bundle's eight vectors of quants, the least significant first. Unless the
+/// order is long, `index` is `2 × step + v`, where `v` is the vector of rows.
+///
+/// The first vectors lie whole in a stored vector each, and the later ones are made of the bits that those
+/// leave over. A byte of each stored vector on ARM, from bit 7 down, with the index that each bit serves:
+///
+/// ```text
+/// 3 bits   00033376  11144466  22255577
+/// 4 bits   00001111  22223333  44445555  66667777
+/// 5 bits   00000557  11111555  22222667  33333666  44444777
+/// 6 bits   00000066  11111166  22222266  33333377  44444477  55555577
+/// ```
+///
+/// ARM multiplies signed bytes, which one shift makes of a byte's top bits, and joins a further piece with
+/// one `sli`. The portable tiers multiply unsigned ones, which one mask makes of a byte's bottom bits, so
+/// for them each byte's pieces lie in the opposite order.
+pub(super) const fn pieces(bits: usize, index: usize) -> [Piece; 3] {
     const NONE: (usize, usize, usize) = (0, 0, 0);
-    let parts = match (bits, code) {
-        (4, _) => [(code / 2, 4 - code % 2 * 4, 4), NONE, NONE],
-        (3, 3..6) => [(code - 3, 2, 3), NONE, NONE],
-        (3, 6..) => [(0, 7 - code, 1), (code - 5, 0, 2), NONE],
-        (5, 5..7) => [(2 * code - 10, 1, 2), (2 * code - 9, 0, 3), NONE],
+    // Each is a stored vector, a shift and a width.
+    let parts = match (bits, index) {
+        (4, _) => [(index / 2, 4 - index % 2 * 4, 4), NONE, NONE],
+        (3, 3..6) => [(index - 3, 2, 3), NONE, NONE],
+        (3, 6..) => [(0, 7 - index, 1), (index - 5, 0, 2), NONE],
+        (5, 5..7) => [(2 * index - 10, 1, 2), (2 * index - 9, 0, 3), NONE],
         (5, 7) => [(0, 0, 1), (2, 0, 1), (4, 0, 3)],
-        (6, 6..) => [(3 * code - 18, 0, 2), (3 * code - 17, 0, 2), (3 * code - 16, 0, 2)],
-        _ => [(code, 8 - bits, bits), NONE, NONE],
+        (6, 6..) => [(3 * index - 18, 0, 2), (3 * index - 17, 0, 2), (3 * index - 16, 0, 2)],
+        _ => [(index, 8 - bits, bits), NONE, NONE],
     };
     let mut pieces = [Piece { vector: 0, shift: 0, width: 0, position: 0 }; 3];
     let (mut at, mut position) = (0, 0);
     while at < 3 && parts[at].2 != 0 {
         let (vector, shift, width) = parts[at];
-        let shift = if ARM { shift } else { 8 - shift - width } as u8;
+        let shift = if IS_ARM { shift } else { 8 - shift - width } as u8;
         pieces[at] = Piece { vector, shift, width: width as u8, position };
         (at, position) = (at + 1, position + width as u8);
     }
     pieces
 }
 
+/// Takes apart a strip's sub-block scales and mins, where those have six bits. Their list is cut in four
+/// quarters. The first three have a byte for each number, and the last lies in those bytes' top bits:
+///
+/// ```text
+/// | d1 d0 : a5 ... a0 |   | d3 d2 : b5 ... b0 |   | d5 d4 : c5 ... c0 |
+/// ```
+#[inline(always)]
+pub(super) fn split_quarters<V: Integers>([a, b, c]: [V; 3]) -> [V; 4] {
+    let (top, low) = (a.all_u8(0xc0), a.all_u8(ones(6)));
+    let d = a.and_bits(top).shift_right(6).or_bits(b.and_bits(top).shift_right(4));
+    [a.and_bits(low), b.and_bits(low), c.and_bits(low), d.or_bits(c.and_bits(top).shift_right(2))]
+}
+
 /// Where things lie in one block of a tile.
-pub(super) struct Tile<S, O>(PhantomData<(S, O)>);
+pub(super) struct TileMap<F, O>(PhantomData<(F, O)>);
 
-impl<S: Scheme, O: Order> Tile<S, O> {
-    pub const STRIP_ROWS: usize = 2 * O::ROWS;
-    pub const ROWS: usize = STRIPS * Self::STRIP_ROWS;
-    pub const BYTES: usize = Self::ROWS * S::BLOCK_BYTES;
-    /// The bytes of one row's unit.
-    pub const UNIT: usize = if S::F32_UNIT { 4 } else { 2 };
-    pub const SIDES_AT: usize = Self::ROWS * S::SHAPE.units.span().1;
-    /// The bytes of one strip's side.
-    pub const SIDE: usize = Self::STRIP_ROWS * S::SHAPE.side_bytes();
-    /// The numbers in it.
-    #[cfg(target_arch = "x86_64")]
-    pub const SIDE_LEN: usize = Self::STRIP_ROWS * S::SHAPE.side_len();
-    pub const CODES_AT: usize = Self::SIDES_AT + STRIPS * Self::SIDE;
-    pub const VECTOR: usize = 4 * O::ROWS;
-    pub const BUNDLE: usize = S::BITS * Self::VECTOR;
+impl<F: DotFormat, O: Order> TileMap<F, O> {
+    pub const ROWS: usize = STRIPS * 2 * O::ROWS;
+    pub const BYTES: usize = Self::ROWS * F::BLOCK_BYTES;
+    /// The bytes of one row's block scale.
+    pub const SCALE_BYTES: usize = F::SHAPE.scale.encoding.bytes();
+    pub const SUB_SCALES_AT: usize = Self::ROWS * F::SHAPE.scale.bytes();
+    /// The bytes of one strip's sub-block scales and mins.
+    pub const SUB_SCALE_BYTES: usize = 2 * O::ROWS * F::SHAPE.sub_scale_bytes();
+    pub const QUANTS_AT: usize = Self::SUB_SCALES_AT + STRIPS * Self::SUB_SCALE_BYTES;
+    pub const BUNDLE: usize = F::BITS * 4 * O::ROWS;
 
-    const PLAN: Plan = Plan {
-        shape: &S::SHAPE,
+    const PLAN: &Plan = &Plan {
+        shape: &F::SHAPE,
         places: &O::PLACES,
         lanes: O::ROWS,
         long: O::LONG,
-        bytes: S::BLOCK_BYTES,
+        block_bytes: F::BLOCK_BYTES,
         flips: [Self::flip(0), Self::flip(1)],
-        add_to_side: pack::add_to_side::<S>,
+        copy_sub_scales: pack::copy_sub_scales::<F>,
+        write_tile: match F::BITS {
+            3 => Plan::write_tile::<3>,
+            4 => Plan::write_tile::<4>,
+            5 => Plan::write_tile::<5>,
+            6 => Plan::write_tile::<6>,
+            _ => Plan::write_tile::<8>,
+        },
     };
 
     pub const fn with(mul: &'static [unsafe fn(&Task<*const u8>)]) -> Option<Tiles> {
         Some(Tiles {
             rows: Self::ROWS,
-            write_row: |blocks, row, tile| const { &Self::PLAN }.write_row(blocks, row, tile),
-            read_row: |tile, row, blocks| const { &Self::PLAN }.read_row(tile, row, blocks),
-            write_tile: Some(|_, raw, tile| {
-                let write = const {
-                    match S::BITS {
-                        3 => Plan::write_tile::<3>,
-                        4 => Plan::write_tile::<4>,
-                        5 => Plan::write_tile::<5>,
-                        6 => Plan::write_tile::<6>,
-                        _ => Plan::write_tile::<8>,
-                    }
-                };
-                write(const { &Self::PLAN }, raw, tile);
+            write_row: |blocks, row, tile| Self::PLAN.write_row(blocks, row, tile),
+            read_row: |tile, row, blocks| Self::PLAN.read_row(tile, row, blocks),
+            // SAFETY: whoever calls this vouches for a vector tier.
+            write_tile: Some(|cpu, raw, tile| unsafe {
+                (Self::PLAN.write_tile)(Self::PLAN, cpu, raw, tile)
             }),
             mul,
         })
     }
 
-    /// What is added to the codes of a strip's `v`th vector of rows, modulo their range. On ARM it
-    /// centres them, as a shift extends their sign. The low nibble of a byte is never shifted out.
-    /// A long bundle's codes become their levels, whatever those are.
+    /// The bit that packing flips in the quants of a strip's `v`th vector of rows.
+    ///
+    /// On ARM, the shift that unpacks a quant extends its sign, and flipping the top bit makes that the
+    /// quant less half its range. The low nibble of a byte is never shifted, so it stays as it is. A long
+    /// order flips just those quants that have a zero point, and so is left with none.
     const fn flip(v: usize) -> u8 {
-        if O::LONG {
-            return S::SHAPE.codes.offset() as u8;
+        match (O::LONG, IS_ARM && !F::FULL_BYTE && (F::BITS != 4 || v == 0)) {
+            (true, _) => F::SHAPE.quants.zero_point() as u8,
+            (_, true) => 1 << (F::BITS - 1),
+            _ => 0,
         }
-        let centred = ARM && !S::WIDE && (S::BITS != 4 || v == 0);
-        if centred { 1 << (S::BITS - 1) } else { 0 }
     }
 
-    /// By how much what ARM multiplies exceeds a weight's level. If it is not zero for both vectors
-    /// of rows, it is the same.
-    #[cfg(not(target_arch = "x86_64"))]
-    pub const fn excess(v: usize) -> i32 {
-        S::SHAPE.codes.offset() - Self::flip(v) as i32
-    }
-
-    /// Makes signed bytes of a strip's side of six-bit numbers.
-    ///
-    /// # Safety
-    ///
-    /// `stored` is such a side, and `side` has room for its numbers.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    pub unsafe fn unpack_side(stored: *const u8, side: *mut u8) {
-        let quarter = Self::SIDE_LEN / 4;
-        for at in (0..quarter).step_by(16) {
-            // SAFETY: the caller vouches for three quarters there, and for four here.
-            unsafe {
-                let load = |part: usize| {
-                    Bytes::load(core::slice::from_raw_parts(stored.add(part * quarter + at), 16))
-                };
-                let numbers = Bytes::unpack_quarters([load(0), load(1), load(2)]);
-                for (part, numbers) in numbers.into_iter().enumerate() {
-                    let levels = numbers.subtract(Bytes::splat(S::SHAPE.scales.offset() as u8));
-                    side.add(part * quarter + at).cast::<[u8; 16]>().write(levels.to_array());
-                }
-            }
+    on_arm! {
+        /// The zero point of what ARM multiplies for a strip's `v`th vector of rows. It is negative for
+        /// a format that has none, and the same for both vectors unless it is zero for one.
+        pub const fn zero_point(v: usize) -> i32 {
+            F::SHAPE.quants.zero_point() - Self::flip(v) as i32
         }
     }
 }

@@ -3,7 +3,7 @@
 mod tables;
 
 use super::assembly::with_offsets;
-use super::tile::Tile;
+use super::tile::RowOrder;
 use super::{Scheme, Summary, TileTask, assemble};
 use crate::matmul::backend::Backend;
 use crate::simd::armv7::{Armv7, neon};
@@ -12,10 +12,10 @@ use crate::simd::armv7::{Armv7, neon};
 const PREFETCH_BYTES: usize = 256;
 
 pub(super) fn backend<S: Scheme>() -> &'static Backend {
-    const { &assemble::<S, Armv7>(&[mul::<S, 1>, mul::<S, 2>]) }
+    const { &assemble::<S, Armv7, Armv7>(&[mul::<S, 1>, mul::<S, 2>]) }
 }
 
-impl Tile for Armv7 {
+impl RowOrder for Armv7 {
     const ROWS: usize = 32;
 }
 

@@ -3,8 +3,9 @@
 use core::mem::MaybeUninit;
 
 use crate::matmul::lut::assembly::{UNCENTRED_STARTS, expansion_constants};
-use crate::matmul::lut::tables::{Builder, ROUNDER};
+use crate::matmul::lut::tables::Builder;
 use crate::matmul::lut::{Kind, Scheme};
+use crate::simd::ROUNDER;
 use crate::simd::armv7::{Armv7, neon};
 
 impl Builder for Armv7 {

@@ -7,7 +7,7 @@
 mod tables;
 
 use super::assembly::with_offsets;
-use super::tile::Tile;
+use super::tile::RowOrder;
 use super::{Scheme, Summary, TileTask, assemble};
 use crate::matmul::backend::Backend;
 use crate::simd::aarch64::Neon;
@@ -19,7 +19,7 @@ const PREFETCH_BYTES: usize = 768;
 /// pay a vector operation for each, and those without the dot product have none to spare.
 pub(super) fn backend<S: Scheme, const HALVES: bool>() -> &'static Backend {
     const {
-        &assemble::<S, Neon>(&[
+        &assemble::<S, Neon, Neon>(&[
             mul::<S, 1, HALVES>,
             mul::<S, 2, HALVES>,
             mul::<S, 3, HALVES>,
@@ -33,7 +33,7 @@ const fn octet_bytes<S: Scheme>() -> usize {
     Neon::ROWS * S::BLOCK_BYTES * 8 / S::TABLES
 }
 
-impl Tile for Neon {
+impl RowOrder for Neon {
     const ROWS: usize = 64;
 
     /// Rows that are eight apart share 16 bits, so that one mask makes a vector of either's scales.

@@ -4,36 +4,36 @@
 //! For 128 multiply-adds of a format without scales, that is 4 `smmla`, an operation to part the
 //! sums and 4 on floats. Eight tokens share the unpacking.
 
-mod codes;
 pub(crate) mod squares;
+mod unpack;
 
 use core::mem::{MaybeUninit, offset_of};
 
-use super::sums::{add_block_terms, load_units, times_sums, unpack_sides};
+use super::sums::{add_block_terms, load_block_scales, times_sums, unpack_sub_scales};
 use super::{Grid, PREFETCH_BYTES, add_terms, over_tile, raw, terms};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::rounding::aarch64::{pair_groups, pair_long_groups};
+use crate::matmul::dot::aarch64::rounding::{pair_groups, pair_long_groups};
 use crate::matmul::dot::rounding::{self, Group, LongGroup};
-use crate::matmul::dot::tile::{Octets, STRIPS, Tile};
+use crate::matmul::dot::shape::DotFormat;
+use crate::matmul::dot::tile::{Octets, STRIPS, TileMap};
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
-use codes::{Bundles, Rows, raised_by};
 use squares::{Scaled, Squares, offset_bits};
+use unpack::{Bundles, Rows, left_shift};
 
 const GROUP: usize = size_of::<Group>();
 
-pub(in crate::matmul::dot) const fn backend<S: Scheme>() -> Backend {
-    let tiles = Tile::<S, Octets>::with(
+pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
+    let tiles = TileMap::<F, Octets>::with(
         const {
-            // Codes in pieces keep more stored vectors in registers.
-            let whole = S::BITS.is_power_of_two();
+            // Quants in pieces keep more stored vectors in registers.
+            let whole = F::BITS.is_power_of_two();
             &[
-                if whole { packed::<S, 4, 1> } else { packed::<S, 2, 1> },
-                if whole { packed::<S, 4, 2> } else { packed::<S, 2, 2> },
-                packed::<S, 2, 4>,
-                packed::<S, 1, 6>,
-                packed::<S, 1, 8>,
+                if whole { packed::<F, 4, 1> } else { packed::<F, 2, 1> },
+                if whole { packed::<F, 4, 2> } else { packed::<F, 2, 2> },
+                packed::<F, 2, 4>,
+                packed::<F, 1, 6>,
+                packed::<F, 1, 8>,
             ]
         },
     );
@@ -41,16 +41,16 @@ pub(in crate::matmul::dot) const fn backend<S: Scheme>() -> Backend {
         rows: raw::RAW_ROWS,
         mul: &[raw::dotprod_raw::<1, 2>, rows::<2, 2>, rows::<2, 4>, rows::<1, 6>, rows::<1, 8>],
     };
-    let prepare_paired = Some(match (S::SCALED, S::F32_UNIT) {
+    let prepare_paired = Some(match (F::SUB_SCALED, F::F32_SCALE) {
         (true, _) => pair_long_groups,
         (_, true) => pair_groups::<true>,
         _ => pair_groups::<false>,
     });
-    Backend { prepare_paired, ..rounding::backend::<S, Neon>(tiles, raw) }
+    Backend { prepare_paired, ..rounding::backend::<F, Neon, Group>(tiles, raw) }
 }
 
 #[target_feature(enable = "dotprod,i8mm")]
-unsafe fn packed<S: Scheme, const WIDTH: usize, const TOKENS: usize>(task: &Task<*const u8>) {
+unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &Task<*const u8>) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
     unsafe {
@@ -60,20 +60,23 @@ unsafe fn packed<S: Scheme, const WIDTH: usize, const TOKENS: usize>(task: &Task
             |totals, first, [block], groups| {
                 if ahead != 0 {
                     // Each pass asks for its share of a later block.
-                    let share = block.wrapping_add(ahead + first * S::BLOCK_BYTES);
-                    crate::simd::prefetch(share, 4 * WIDTH * S::BLOCK_BYTES);
+                    let share = block.wrapping_add(ahead + first * F::BLOCK_BYTES);
+                    crate::simd::prefetch(share, 4 * WIDTH * F::BLOCK_BYTES);
                 }
-                let head = block.add(first * Tile::<S, Octets>::UNIT);
-                let bundles =
-                    block.add(Tile::<S, Octets>::CODES_AT + first / 4 * Tile::<S, Octets>::BUNDLE);
-                if const { S::SCALED } {
-                    let sides = block
-                        .add(Tile::<S, Octets>::SIDES_AT + first / 8 * Tile::<S, Octets>::SIDE);
-                    add_scaled::<S, _, _>(totals, head, (sides, first % 8), bundles, groups);
+                let head = block.add(first * TileMap::<F, Octets>::SCALE_BYTES);
+                let bundles = block.add(
+                    TileMap::<F, Octets>::QUANTS_AT + first / 4 * TileMap::<F, Octets>::BUNDLE,
+                );
+                if const { F::SUB_SCALED } {
+                    let sub_scales = block.add(
+                        TileMap::<F, Octets>::SUB_SCALES_AT
+                            + first / 8 * TileMap::<F, Octets>::SUB_SCALE_BYTES,
+                    );
+                    add_scaled::<F, _, _>(totals, head, (sub_scales, first % 8), bundles, groups);
                 } else {
-                    add_plain::<S, _, _>(totals, head, bundles, groups);
+                    add_plain::<F, _, _>(totals, head, bundles, groups);
                 }
-                *block = block.add(Tile::<S, Octets>::BYTES);
+                *block = block.add(TileMap::<F, Octets>::BYTES);
             },
         );
     }
@@ -81,88 +84,95 @@ unsafe fn packed<S: Scheme, const WIDTH: usize, const TOKENS: usize>(task: &Task
 
 /// Adds a block of 32 columns.
 #[inline(always)]
-unsafe fn add_plain<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
     head: *const u8,
     bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
 ) {
     // A lone token's sum is made of two.
-    let start = const { &[offset_bits(raised_by::<S>()) / (1 + 1 / TOKENS as u32); 4] };
-    let offset = constant(const { offset_bits(raised_by::<S>()) });
+    let start = const { &[offset_bits(left_shift::<F>()) / (1 + 1 / TOKENS as u32); 4] };
+    let offset = constant(const { offset_bits(left_shift::<F>()) });
     // SAFETY: the caller vouches for the tier, the block and the groups.
     unsafe {
         let squares = Squares::<WIDTH, TOKENS>::multiply(
-            &mut Bundles::<S, WIDTH>::new(bundles),
+            &mut Bundles::<F, WIDTH>::new(bundles),
             groups,
             (start, 32),
             |_, _| {},
         );
-        let units = load_units::<S, WIDTH>(head);
+        let block_scales = load_block_scales::<F, WIDTH>(head);
         let headers = Squares::<WIDTH, TOKENS>::headers(groups);
         Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
         let sums = squares.parted();
-        add_block_terms::<S, _, _>(totals, sums, |sum| subtract(sum, offset), units, sums, headers);
+        add_block_terms::<F, _, _>(
+            totals,
+            sums,
+            |sum| subtract(sum, offset),
+            block_scales,
+            sums,
+            headers,
+        );
     }
 }
 
-/// Adds a block of 256 columns, whose rows start at place `lane` of the first of `sides`. A square
+/// Adds a block of 256 columns, whose rows start at place `lane` of the first of `sub_scales`. A square
 /// takes one more operation for each sub-block. Raised sums are at most 256 × 128 × 127 × 128.
 #[inline(always)]
-unsafe fn add_scaled<S: Scheme, const WIDTH: usize, const TOKENS: usize>(
+unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
     head: *const u8,
-    (mut sides, lane): (*const u8, usize),
+    (mut sub_scales, lane): (*const u8, usize),
     mut bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
 ) {
     let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sides` writes all of
+    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes all of
     // the sides that are then used.
     unsafe {
-        if const { S::SHAPE.scales.bits() == 6 } {
-            unpack_sides::<S, WIDTH>(sides, unpacked.as_mut_ptr().cast());
-            sides = unpacked.as_ptr().cast();
+        if const { F::SHAPE.sub_scales.bits() == 6 } {
+            unpack_sub_scales::<F, WIDTH>(sub_scales, unpacked.as_mut_ptr().cast());
+            sub_scales = unpacked.as_ptr().cast();
         }
-        let mut side = sides.add(lane);
+        let mut sub_scales = sub_scales.add(lane);
         let mut scaled = Scaled::<WIDTH, TOKENS>::new();
         for _ in 0..8 {
             Squares::<WIDTH, TOKENS>::multiply(
-                &mut Bundles::<S, WIDTH>::new(bundles),
+                &mut Bundles::<F, WIDTH>::new(bundles),
                 groups,
-                (&[0; 4], S::SUB_LEN),
+                (&[0; 4], F::SUB_LEN),
                 #[inline(always)]
                 |octet, squares| {
-                    if (8 * octet).is_multiple_of(S::SUB_LEN) {
-                        scaled.begin::<S>(side);
-                        side = side.add(8);
+                    if (8 * octet).is_multiple_of(F::SUB_LEN) {
+                        scaled.begin::<F>(sub_scales);
+                        sub_scales = sub_scales.add(8);
                     }
-                    if (8 * octet + 8).is_multiple_of(S::SUB_LEN) {
+                    if (8 * octet + 8).is_multiple_of(F::SUB_LEN) {
                         scaled.add(squares);
                     }
                 },
             );
-            bundles = bundles.wrapping_add(2 * STRIPS * Tile::<S, Octets>::BUNDLE);
+            bundles = bundles.wrapping_add(2 * STRIPS * TileMap::<F, Octets>::BUNDLE);
             Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
         }
         const { assert!(offset_of!(LongGroup, sums_of_32) == 8 * GROUP) };
         let sums = scaled.parted();
         let mut mins = sums;
-        if const { S::MIN } {
-            mins = times_sums::<S, _, _>(side, Squares::<WIDTH, TOKENS>::own_vectors(groups));
+        if const { F::HAS_MIN } {
+            mins = times_sums::<F, _, _>(sub_scales, Squares::<WIDTH, TOKENS>::own_vectors(groups));
         }
         let last = groups.map(|group| group.wrapping_sub(squares::place(GROUP, TOKENS)));
-        let (headers, units) =
-            (Squares::<WIDTH, TOKENS>::headers(&last), load_units::<S, WIDTH>(head));
+        let (headers, block_scales) =
+            (Squares::<WIDTH, TOKENS>::headers(&last), load_block_scales::<F, WIDTH>(head));
         Squares::<WIDTH, TOKENS>::advance::<{ size_of::<LongGroup>() - 8 * GROUP }>(groups);
-        let to_float = |sum| match const { raised_by::<S>() } {
+        let to_float = |sum| match const { left_shift::<F>() } {
             0 => from_i32(sum),
             2 => from_fixed::<2>(sum),
             3 => from_fixed::<3>(sum),
             4 => from_fixed::<4>(sum),
             _ => from_fixed::<5>(sum),
         };
-        add_block_terms::<S, _, _>(totals, sums, to_float, units, mins, headers);
+        add_block_terms::<F, _, _>(totals, sums, to_float, block_scales, mins, headers);
     }
 }
 
@@ -187,8 +197,11 @@ unsafe fn rows<const WIDTH: usize, const TOKENS: usize>(task: &Task<RowPointers>
                 crate::simd::prefetch(next, 4 * WIDTH * 32);
                 Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
                 advance::<{ raw::BLOCK_BYTES }>(blocks.as_flattened_mut());
-                let (units, sums) = (halves.map(from_f16), squares.parted());
-                add_terms(totals, terms(sums, |sum| subtract(sum, offset), units, None, headers));
+                let (block_scales, sums) = (halves.map(from_f16), squares.parted());
+                add_terms(
+                    totals,
+                    terms(sums, |sum| subtract(sum, offset), block_scales, None, headers),
+                );
             },
         );
     }

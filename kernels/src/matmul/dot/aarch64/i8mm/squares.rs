@@ -1,29 +1,29 @@
 //! Sums as `smmla` makes them: a vector is a *square* of two rows by a pair of tokens.
 //!
-//! A lone token takes `sdot` on the same codes, which leaves two halves of a row's sum in those lanes.
+//! A lone token takes `sdot` on the same quants, which leaves two halves of a row's sum in those lanes.
 
 use super::super::{Grid, Headers};
 use crate::matmul::backend::WORD;
-use crate::matmul::dot::Scheme;
-use crate::matmul::dot::rounding::LEVELS;
+use crate::matmul::dot::rounding::GROUP_QUANTS;
+use crate::matmul::dot::shape::DotFormat;
 use crate::simd::aarch64::in_order::*;
 
 /// One stage of a loop. Eight vectors keep both vector units of a Cortex-A510 busy.
 pub(crate) type Stage = [Register; 8];
 
-/// The codes of `4 × WIDTH` rows and 32 columns, as signed bytes. They come eight vectors at a time:
+/// The quants of `4 × WIDTH` rows and 32 columns, as signed bytes. They come eight vectors at a time:
 /// those of one, two or four *octets* of columns, each a vector for every two rows.
-pub(crate) trait Codes<const WIDTH: usize> {
+pub(crate) trait QuantSource<const WIDTH: usize> {
     /// Loads what the octets from `FIRST` on need.
     unsafe fn load<const FIRST: usize>(&mut self);
-    /// Makes their codes of it.
+    /// Makes their quants of it.
     fn unpack<const FIRST: usize>(&self) -> Stage;
 }
 
 /// The bits of 1.5 × 2^(23 − `raised`). Add a sum of under 2^22 to them, and they are that float plus
 /// the sum, less its raising. A subtraction then converts it, at twice the rate of `scvtf`.
-pub(crate) const fn offset_bits(raised: usize) -> u32 {
-    ((3 << 22 >> raised) as f32).to_bits()
+pub(crate) const fn offset_bits(left_shift: usize) -> u32 {
+    ((3 << 22 >> left_shift) as f32).to_bits()
 }
 
 /// Where byte `at` of a token's group lies, from the start of that group or of its pair's.
@@ -96,14 +96,18 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
         }
     }
 
-    /// Adds eight columns. `codes` has a vector for each two rows.
+    /// Adds eight columns. `quants` has a vector for each two rows.
     #[inline]
     #[target_feature(enable = "dotprod,i8mm")]
-    pub fn add(&mut self, codes: &[Register], levels: [Register; 4]) {
+    pub fn add(&mut self, quants: &[Register], activations: [Register; 4]) {
         self.0 = some(Self::COUNT, |at| {
-            let (sums, codes, levels) =
-                (self.0[at], codes[at % (2 * WIDTH)], levels[at / (2 * WIDTH)]);
-            if TOKENS == 1 { dot(sums, codes, levels) } else { dot_halves(sums, codes, levels) }
+            let (sums, quants, activations) =
+                (self.0[at], quants[at % (2 * WIDTH)], activations[at / (2 * WIDTH)]);
+            if TOKENS == 1 {
+                dot(sums, quants, activations)
+            } else {
+                dot_halves(sums, quants, activations)
+            }
         });
     }
 
@@ -111,12 +115,12 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
     /// `after(octet, squares)` as each octet is added.
     #[inline(always)]
     pub unsafe fn multiply(
-        source: &mut impl Codes<WIDTH>,
+        source: &mut impl QuantSource<WIDTH>,
         groups: &[*const u8; TOKENS],
         (start, sub_len): (&[u32; 4], usize),
         mut after: impl FnMut(usize, Self),
     ) -> Self {
-        let (mut squares, mut codes) = (Self([splat(0); 8]), [splat(0); 8]);
+        let (mut squares, mut quants) = (Self([splat(0); 8]), [splat(0); 8]);
         // SAFETY: the caller vouches for the tier, the source and the groups.
         unsafe {
             unroll!(OCTET in [0, 1, 2, 3] {
@@ -126,11 +130,11 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
                 if (8 * OCTET).is_multiple_of(sub_len) {
                     squares = Self::start(start);
                 }
-                let levels = Self::words::<{ LEVELS + 8 * OCTET }>(groups);
+                let activations = Self::words::<{ GROUP_QUANTS + 8 * OCTET }>(groups);
                 if const { (OCTET * WIDTH).is_multiple_of(4) } {
-                    codes = source.unpack::<OCTET>();
+                    quants = source.unpack::<OCTET>();
                 }
-                squares.add(&codes[2 * WIDTH * OCTET % 8..], levels);
+                squares.add(&quants[2 * WIDTH * OCTET % 8..], activations);
                 after(OCTET, squares);
             });
         }
@@ -170,14 +174,14 @@ impl<const WIDTH: usize, const TOKENS: usize> Scaled<WIDTH, TOKENS> {
     ///
     /// # Safety
     ///
-    /// `side` is at the first row's, in unpacked sides.
+    /// `sub_scales` is at the first row's, in unpacked sides.
     #[inline(always)]
-    pub unsafe fn begin<S: Scheme>(&mut self, side: *const u8) {
+    pub unsafe fn begin<F: DotFormat>(&mut self, sub_scales: *const u8) {
         let mut scales = self.scales;
         unroll!(V in [0, 1, 2, 3] {
             if let Some(four) = scales.get_mut(V) {
                 // SAFETY: passed on from the caller.
-                *four = unsafe { load!(s, side, V / 2 * 8 * S::SHAPE.side_len() + V % 2 * 4) };
+                *four = unsafe { load!(s, sub_scales, V / 2 * 8 * F::SHAPE.sub_scale_count() + V % 2 * 4) };
             }
         });
         self.scales =

@@ -1,6 +1,6 @@
 //! Turning rows into columns on ARMv7.
 
-use super::{Run, Scheme, Tile};
+use super::{RowOrder, Run, Scheme};
 use crate::simd::armv7::neon;
 
 /// Moves a run of every row to its places, eight rows at a time. Three rounds of `vtrn` leave byte `j` of
@@ -11,7 +11,7 @@ use crate::simd::armv7::neon;
 ///
 /// As for [`super::write`], of whose block `rows` is the first row's and `packed` the tile's.
 #[inline(always)]
-pub(super) unsafe fn write_block<S: Scheme, T: Tile>(
+pub(super) unsafe fn write_block<S: Scheme, O: RowOrder>(
     rows: *const u8,
     row_bytes: usize,
     packed: *mut u8,
@@ -78,12 +78,12 @@ pub(super) unsafe fn write_block<S: Scheme, T: Tile>(
 
             4:  subs {left}, {left}, #8
                 bne 2b"],
-                rows = const T::ROWS,
+                rows = const O::ROWS,
                 from = inout(reg) rows.add(raw) => _,
-                to = inout(reg) packed.add(first * T::ROWS) => _,
-                left = inout(reg) T::ROWS => _,
+                to = inout(reg) packed.add(first * O::ROWS) => _,
+                left = inout(reg) O::ROWS => _,
                 row_bytes = in(reg) row_bytes,
-                step = in(reg) T::ROWS,
+                step = in(reg) O::ROWS,
                 in_planes = in(reg) usize::from(in_planes),
             );
         }

@@ -1,13 +1,10 @@
 //! Packing a whole tile, which is a transpose of its rows' bytes.
 
-#[cfg_attr(target_arch = "arm", path = "armv7.rs")]
-mod vectors;
+crate::simd::arch::on_armv7! { mod armv7; use armv7::write_block; }
+crate::simd::arch::with_intrinsics! { mod quads; use quads::write_block; }
 
-use super::{Scheme, Tile, ordered_place};
+use super::{RowOrder, Scheme, ordered_place};
 use crate::Cpu;
-
-/// The scalar tier's tile is smaller, and has no use for vectors.
-pub(super) const LEAST_ROWS: usize = 32;
 
 /// Sixteen bytes of codes or sub-scales.
 struct Run {
@@ -31,20 +28,20 @@ impl Run {
 
 /// # Safety
 ///
-/// The CPU must run the tier of `T`, which has at least [`LEAST_ROWS`].
-pub(super) unsafe fn write<S: Scheme, T: Tile>(_: Cpu, raw: &[u8], tile: &mut [u8]) {
+/// The CPU must run the tier of `O`, which has a multiple of 16 rows.
+pub(super) unsafe fn write<S: Scheme, O: RowOrder>(_: Cpu, raw: &[u8], tile: &mut [u8]) {
     assert_eq!(raw.len(), tile.len());
-    let row_bytes = raw.len() / T::ROWS;
-    for (index, packed) in tile.chunks_exact_mut(T::ROWS * S::BLOCK_BYTES).enumerate() {
+    let row_bytes = raw.len() / O::ROWS;
+    for (index, packed) in tile.chunks_exact_mut(O::ROWS * S::BLOCK_BYTES).enumerate() {
         let (block, packed) = (raw[index * S::BLOCK_BYTES..].as_ptr(), packed.as_mut_ptr());
         // SAFETY: the caller vouches for the CPU. The slices are of one length, so each row has a block
         // for each of the tile's.
         unsafe {
-            vectors::write_block::<S, T>(block, row_bytes, packed);
-            for row in 0..T::ROWS {
+            write_block::<S, O>(block, row_bytes, packed);
+            for row in 0..O::ROWS {
                 let scales = block.add(row * row_bytes + S::RAW_SCALES_AT).cast::<[u8; 2]>();
                 for scale in 0..(S::BLOCK_BYTES - S::SCALES_AT) / 2 {
-                    let place = packed.add((S::SCALES_AT + 2 * scale) * T::ROWS + 2 * row);
+                    let place = packed.add((S::SCALES_AT + 2 * scale) * O::ROWS + 2 * row);
                     place.cast::<[u8; 2]>().write(scales.add(scale).read());
                 }
             }

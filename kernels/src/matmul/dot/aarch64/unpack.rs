@@ -1,0 +1,152 @@
+//! Unpacking 32 columns of quants to signed bytes, a few instructions at a time.
+//!
+//! The multiplies of a step leave two gaps, so time runs in half steps. Quant vector `n` of the 16 is
+//! finished at time `n + 3`, before the multiplies that need it, and each earlier instruction of its
+//! chain comes one gap before the next. Nothing then waits for a result.
+
+use core::marker::PhantomData;
+
+use crate::matmul::dot::shape::DotFormat;
+use crate::matmul::dot::tile::{STRIPS, pieces};
+use crate::simd::aarch64::in_order::*;
+
+/// The time at which the first multiplies have been issued.
+pub(super) const START: usize = 6;
+
+/// Quants for `WIDTH` vectors of rows, which is one strip or two.
+pub(super) struct Unpacker<F, const WIDTH: usize> {
+    bundles: *const u8,
+    stored: [[Register; 16]; STRIPS],
+    quants: [[Register; 16]; STRIPS],
+    scheme: PhantomData<F>,
+}
+
+/// One instruction for each strip.
+#[derive(Clone, Copy)]
+struct Op {
+    kind: u8,
+    /// The quant vector that it works on.
+    quant: usize,
+    /// The stored vector that it reads.
+    vector: usize,
+    shift: usize,
+}
+
+// The kinds of instruction. The compiler drops the other arms of a match on a constant integer before
+// it makes quant of them, but not those of an enum.
+const NONE: u8 = 0;
+const LOAD: u8 = 1;
+/// The stored vector as it is.
+const WHOLE: u8 = 2;
+/// A stored vector's top bits, with their sign.
+const TOP: u8 = 3;
+/// A quant's first piece, to its place at the top of a byte.
+const RAISE: u8 = 4;
+const INSERT: u8 = 5;
+/// The quant that is now at the top, with its sign.
+const LOWER: u8 = 6;
+const HIGH_NIBBLE: u8 = 7;
+const LOW_NIBBLE: u8 = 8;
+const LOOK_UP: u8 = 9;
+
+/// What is done in each gap.
+const fn schedule(bits: usize, table: bool, width: usize) -> [[Op; 9]; START + 16] {
+    let mut gaps = [[Op { kind: NONE, quant: 0, vector: 0, shift: 1 }; 9]; START + 16];
+    let (mut filled, mut loaded, mut quant) = ([0; START + 16], 0, 0);
+    while quant < 16 {
+        let pieces = pieces(bits, quant % 8);
+        let chain: &[u8] = match pieces {
+            _ if table && quant % 2 == 0 => &[HIGH_NIBBLE, LOOK_UP],
+            _ if table => &[LOW_NIBBLE, LOOK_UP],
+            _ if bits == 8 || bits == 4 && quant % 2 == 1 => &[WHOLE],
+            [_, _, third] if third.width != 0 => &[RAISE, INSERT, INSERT, LOWER],
+            [_, second, _] if second.width != 0 => &[RAISE, INSERT, LOWER],
+            [only, ..] if only.shift + only.width != 8 => &[RAISE, LOWER],
+            _ => &[TOP],
+        };
+        let mut at = 0;
+        while at < chain.len() {
+            // A byte's nibbles are parted in one gap, as each quick instruction after a slow one waits.
+            let early = (chain[at] == LOW_NIBBLE) as usize;
+            let (piece, time) = (pieces[at % 3], quant + 4 + at - chain.len() - early);
+            let vector = quant / 8 * bits + piece.vector;
+            let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
+            let op = Op { kind: chain[at], quant, vector, shift };
+            // A load among arithmetic stalls an in-order core, so where the registers allow, a
+            // bundle's come together, a gap before the first is needed.
+            let together =
+                if !table && matches!((bits, width), (3, 4) | (4, 2) | (5, _)) { bits } else { 1 };
+            while piece.width != 0 && loaded < (vector + 1).next_multiple_of(together) {
+                let time = time - (bits != 8) as usize;
+                gaps[time][filled[time]] = Op { kind: LOAD, vector: loaded, ..op };
+                (filled[time], loaded) = (filled[time] + 1, loaded + 1);
+            }
+            gaps[time][filled[time]] = op;
+            (filled[time], at) = (filled[time] + 1, at + 1);
+        }
+        quant += 1;
+    }
+    gaps
+}
+
+impl<F: DotFormat, const WIDTH: usize> Unpacker<F, WIDTH> {
+    const GAPS: &[[Op; 9]; START + 16] = &schedule(F::BITS, F::HAS_TABLE, WIDTH);
+
+    /// Does all that comes before the first multiplies.
+    ///
+    /// # Safety
+    ///
+    /// `bundles` is the first strip's bundle of the first of two runs in a tile.
+    #[inline(always)]
+    pub unsafe fn start(bundles: *const u8) -> Self {
+        let empty = [[splat(0); 16]; STRIPS];
+        let mut quants = Self { bundles, stored: empty, quants: empty, scheme: PhantomData };
+        unroll!(TIME in [0, 1, 2, 3, 4, 5] { quants.gap::<TIME>() });
+        quants
+    }
+
+    /// The quants of a vector of rows. For the second of a strip, four-bit quants are the whole byte:
+    /// 16 times the first's, plus its own.
+    #[inline(always)]
+    pub fn get(&self, step: usize, vector: usize) -> Register {
+        self.quants[vector / 2][2 * step + vector % 2]
+    }
+
+    /// Not `inline(always)`: simplifying each gap by itself halves the time to compile.
+    #[inline]
+    pub fn gap<const TIME: usize>(&mut self) {
+        unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
+            if const { Self::GAPS[TIME][AT].kind != NONE } {
+                self.issue::<TIME, AT>();
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn issue<const TIME: usize, const AT: usize>(&mut self) {
+        let op = const { Self::GAPS[TIME][AT] };
+        unroll!(STRIP in [0, 1] {
+            if const { 2 * STRIP < WIDTH } {
+                let (stored, quant) = (&mut self.stored[STRIP][op.vector], &mut self.quants[STRIP][op.quant]);
+                // SAFETY: ARMv8.0 instructions that touch only these registers, and loads of the
+                // table and of the bundles that the caller of `start` vouched for.
+                unsafe {
+                    match const { Self::GAPS[TIME][AT].kind } {
+                        LOAD => *stored = load!(q, self.bundles, {
+                            let vector = Self::GAPS[TIME][AT].vector;
+                            16 * ((vector / F::BITS * STRIPS + STRIP) * F::BITS + vector % F::BITS)
+                        }),
+                        WHOLE => *quant = *stored,
+                        TOP => *quant = shift!(sshr, *stored, 8 - F::BITS % 8),
+                        RAISE => *quant = shift!(shl, *stored, Self::GAPS[TIME][AT].shift),
+                        INSERT => *quant = shift!(sli, *quant, *stored, Self::GAPS[TIME][AT].shift),
+                        LOWER => *quant = shift!(sshr, *quant, 8 - F::BITS % 8),
+                        HIGH_NIBBLE => *quant = shift!(ushr, *stored, 4),
+                        LOW_NIBBLE => *quant = and(*stored, splat(15)),
+                        _ => *quant = look_up(const { &F::TABLE }.as_ptr().cast::<Register>().read_unaligned(), *quant),
+                    }
+                }
+            }
+        });
+    }
+}

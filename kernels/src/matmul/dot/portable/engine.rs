@@ -1,0 +1,204 @@
+//! How a tier's [`Multiplier`] takes a format's quants. A *step* multiplies a vector of quants, four for
+//! each row, by four activations of one token, and adds the products to an accumulator.
+//!
+//! | Multiplier | Quants | Operations in a step | Accumulator |
+//! |---|---|---|---|
+//! | `ByteFours` | Any; a full byte gets a zero point of 128 | 1 | A lane |
+//! | `BytePairs` | Of 3 to 6 bits | 2 | Two words, widened after `128 >> BITS` steps at most |
+//! | | Full bytes | 4 | Two words, widened after every step |
+//! | `WordPairs` | Any, as even and odd words | 4 | A lane |
+//!
+//! A word holds `2 × steps × (2^BITS − 1) × 127`, which is below 2^15, or `2 × 128 × 127` of full bytes.
+//! A lane holds a whole block: at most 256 × 128 × 127 × 128.
+
+use core::marker::PhantomData;
+
+use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup, WordGroup};
+use crate::matmul::dot::shape::DotFormat;
+use crate::simd::Multiplier::{ByteFours, BytePairs, WordPairs};
+use crate::simd::{Integers, Isa, Portable, Vector};
+
+pub(crate) type Register<I> = <I as Isa>::Register;
+/// What is multiplied of a vector of quants. Only `WordPairs` uses the second, for the odd columns.
+pub(crate) type Weights<I> = [Register<I>; 2];
+
+/// A group for `BytePairs` and weights of 8 bits. The multiplier wants one side unsigned, so the
+/// activation's sign moves to the weight, as a one's complement: `|a| × (−w − 1) + |a| = a × w`.
+/// That takes an `xor`, which unlike `psignb` stays off the multipliers' ports, and is right for -128.
+#[repr(C)]
+pub(super) struct SignGroup {
+    scale: f32,
+    /// The sum of the magnitudes of the negative quants, which is the `+ |a|` above.
+    start: i32,
+    magnitudes: [u8; GROUP_LEN],
+    /// All ones in each byte whose quant is negative.
+    negatives: [u8; GROUP_LEN],
+}
+
+impl From<Group> for SignGroup {
+    #[inline(always)]
+    fn from(Group { scale, minus_sum, quants }: Group) -> Self {
+        let (mut magnitudes, mut negatives, mut all) = ([0; GROUP_LEN], [0; GROUP_LEN], 0);
+        for at in 0..GROUP_LEN {
+            (magnitudes[at], negatives[at]) =
+                (quants[at].unsigned_abs(), (quants[at] >> 7).cast_unsigned());
+            all += i32::from(magnitudes[at]);
+        }
+        Self { scale, start: (all + minus_sum) / 2, magnitudes, negatives }
+    }
+}
+
+/// A step with unsigned quants, which starts an accumulator if it is given none. `activations(0)` gives
+/// the group's quants, and `activations(32)` the second array of a group that has two.
+#[inline(always)]
+pub(crate) fn step<I: Portable>(
+    isa: I,
+    accumulator: Option<Register<I>>,
+    [weights, odd_weights]: Weights<I>,
+    activations: impl Fn(usize) -> Register<I>,
+) -> Register<I> {
+    let start = accumulator.unwrap_or(isa.zero());
+    if const { matches!(I::MULTIPLIER, ByteFours) } {
+        isa.add_byte_dots(start, [weights, activations(0)])
+    } else if const { matches!(I::MULTIPLIER, WordPairs) } {
+        start.add_bits(
+            weights
+                .dot_words(activations(0))
+                .add_bits(odd_weights.dot_words(activations(GROUP_LEN))),
+        )
+    } else if accumulator.is_some() {
+        // The compiler would move all the adds to the end, and spill the products.
+        start.add_i16(weights.dot_bytes(activations(0))).opaque()
+    } else {
+        weights.dot_bytes(activations(0))
+    }
+}
+
+pub(super) struct Engine<F, I>(pub I, pub PhantomData<F>);
+
+impl<F: DotFormat, I: Portable> Engine<F, I> {
+    const BYTE_PAIRS: bool = matches!(I::MULTIPLIER, BytePairs);
+    pub const WORD_PAIRS: bool = matches!(I::MULTIPLIER, WordPairs);
+    pub const SIGN_GROUPS: bool = Self::BYTE_PAIRS && F::BITS == 8;
+
+    /// The bytes of 32 prepared activations.
+    pub const GROUP_BYTES: usize = match (Self::WORD_PAIRS, Self::SIGN_GROUPS) {
+        (true, _) => size_of::<WordGroup>(),
+        (_, true) => size_of::<SignGroup>(),
+        _ => size_of::<Group>(),
+    };
+    /// The bytes of a block's.
+    pub const PREPARED_BYTES: usize = F::SHAPE.block_len / GROUP_LEN * Self::GROUP_BYTES
+        + if F::SUB_SCALED { size_of::<LongGroup<()>>() } else { 0 };
+
+    /// The zero point of what is multiplied: zero, or a power of two.
+    pub const ZERO_POINT: i32 = if F::FULL_BYTE && matches!(I::MULTIPLIER, ByteFours) {
+        128
+    } else {
+        F::SHAPE.quants.zero_point()
+    };
+
+    /// The steps after which an accumulator goes to [`Engine::add_scaled`], or zero if the block's sum
+    /// is the accumulator.
+    pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
+        (true, true) => 1,
+        (true, _) if 128 >> F::BITS < F::SUB_LEN / 4 => 128 >> F::BITS,
+        (false, _) if !F::SUB_SCALED => 0,
+        _ => F::SUB_LEN / 4,
+    };
+
+    #[inline(always)]
+    pub fn times_zero_point(sums: Register<I>) -> Register<I> {
+        if const { Self::ZERO_POINT == 0 } {
+            sums.all_i32(0)
+        } else {
+            sums.shift_left(Self::ZERO_POINT.trailing_zeros())
+        }
+    }
+
+    /// What the sum of a block without sub-blocks starts from, given its group's second field.
+    #[inline(always)]
+    pub fn start(minus_sum: Register<I>) -> Register<I> {
+        if Self::SIGN_GROUPS { minus_sum } else { Self::times_zero_point(minus_sum) }
+    }
+
+    #[inline(always)]
+    pub fn weights(mut quants: Register<I>) -> Weights<I> {
+        let raise = quants.all_u8(if Self::ZERO_POINT == 128 { 128 } else { 0 });
+        if const { F::HAS_TABLE } {
+            // SAFETY: `quants` proves the CPU, and the table has 16 bytes.
+            let table = unsafe { Register::<I>::splat_quad(const { &F::TABLE }.as_ptr().cast()) };
+            quants = table.xor(raise).look_up(quants);
+        } else if const { Self::ZERO_POINT == 128 } {
+            quants = quants.xor(raise);
+        }
+        if const { !Self::WORD_PAIRS } {
+            [quants; 2]
+        } else if F::FULL_BYTE {
+            // A signed byte keeps its sign at the top of a word. `lowered` divides the sum by 256 again.
+            [quants.shift_words_left(8), quants.and_bits(quants.all_i16(-256))]
+        } else {
+            quants.widen_bytes()
+        }
+    }
+
+    /// [`step`] for any quants.
+    #[inline(always)]
+    pub fn step(
+        &self,
+        accumulator: Option<Register<I>>,
+        weights: Weights<I>,
+        activations: impl Fn(usize) -> Register<I>,
+    ) -> Register<I> {
+        if const { Self::SIGN_GROUPS } {
+            activations(0).dot_bytes(weights[0].xor(activations(GROUP_LEN)))
+        } else if const { Self::BYTE_PAIRS && F::HAS_TABLE } {
+            weights[0].dot_signed_bytes(activations(0))
+        } else {
+            step(self.0, accumulator, weights, activations)
+        }
+    }
+
+    /// What [`Engine::add_scaled`] takes for the first or the second of each lane's two words.
+    #[inline(always)]
+    pub fn sub_scale(words: Register<I>, which: usize) -> Register<I> {
+        if const { Self::BYTE_PAIRS } {
+            const TWICE: [u32; 4] = [0x0100_0100, 0x0504_0504, 0x0908_0908, 0x0d0c_0d0c];
+            // SAFETY: `words` proves the CPU, and the array has 16 bytes.
+            let first_twice = unsafe { Register::<I>::splat_quad(TWICE.as_ptr().cast()) };
+            words.look_up(first_twice.add_bits(words.all_u8(2 * which as u8)))
+        } else {
+            words.shift_left(16 - 16 * which as u32).shift_right_signed(16)
+        }
+    }
+
+    /// Adds an accumulator times a sub-block scale to a block's sum. Without sub-blocks, the scale is
+    /// words of one.
+    #[inline(always)]
+    pub fn add_scaled(
+        sum: Register<I>,
+        accumulator: Register<I>,
+        scale: Register<I>,
+    ) -> Register<I> {
+        if const { Self::BYTE_PAIRS } {
+            sum.add_bits(accumulator.dot_words(scale)).opaque()
+        } else {
+            sum.add_bits(Self::lowered(accumulator).mul_i32(scale))
+        }
+    }
+
+    /// A block's sum, as floats.
+    #[inline(always)]
+    pub fn finish(sum: Register<I>) -> Register<I> {
+        if F::SUB_SCALED { sum.to_f32() } else { Self::lowered(sum).to_f32() }
+    }
+
+    #[inline(always)]
+    fn lowered(accumulator: Register<I>) -> Register<I> {
+        if const { Self::WORD_PAIRS && F::FULL_BYTE } {
+            accumulator.shift_right_signed(8)
+        } else {
+            accumulator
+        }
+    }
+}

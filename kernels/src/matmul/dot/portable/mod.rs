@@ -1,0 +1,307 @@
+//! The portable vector body of the dot kernels. A lane is a row, and a [tile](super::tile) is two
+//! vectors of rows, which share each broadcast of activations.
+//!
+//! ```text
+//! for each block:
+//!     for each four columns:
+//!         quants = unpack(the tile's next bits)                  1 to 8 operations, shared by the tokens
+//!         for each token:
+//!             accumulator += quants · broadcast(4 activations)   1 to 4 operations; see `engine`
+//!             at a sub-block's end: sum += accumulator × sub-block scale
+//!     for each token: total += float(sum) × block scale × activation scale     4 operations, 7 with a min
+//! ```
+
+pub(crate) mod engine;
+mod raw;
+mod rounding;
+
+use core::marker::PhantomData;
+use core::mem::{MaybeUninit, offset_of};
+
+use super::rounding::{GROUP_QUANTS, Group, LongGroup, WordGroup, backend as reading};
+use super::shape::{DotFormat, LEAST_F32_SCALE, RUN, ones};
+use super::tile::{Order, TileMap, pieces, split_quarters};
+use crate::matmul::backend::{Backend, Raw, Task, loops};
+use crate::simd::Multiplier::BytePairs;
+use crate::simd::{Integers, Portable, Vector, enter, prefetch, unroll};
+use engine::{Engine, Register, SignGroup};
+
+/// How far ahead of its reads a tile is fetched.
+pub(crate) const PREFETCH_BYTES: usize = 8192;
+
+/// For each token, a vector for each half of a tile's rows.
+pub(crate) type Grid<I, const TOKENS: usize> = [[Register<I>; 2]; TOKENS];
+
+impl<I: Portable> Order for I {
+    const ROWS: usize = I::Register::LANES;
+}
+
+pub(super) fn backend<F: DotFormat, I: Portable>(_: &I) -> &'static Backend {
+    const {
+        // More tokens outgrow the registers, and each then costs more. SSE's instructions overwrite an
+        // operand, which takes registers for copies.
+        let (tokens, raw_tokens) = match (I::Register::LANES, I::MULTIPLIER) {
+            (16, _) => (if F::SUB_SCALED { 4 } else { 6 }, 8),
+            (8, _) => (if Engine::<F, I>::SIGN_GROUPS { 2 } else { 4 }, 6),
+            (_, BytePairs) => (3, 4),
+            _ => (4, 4),
+        };
+        let tiles = TileMap::<F, I>::with(loops!(packed<F, I>, up to tokens));
+        let raw =
+            Raw { rows: I::Register::LANES, mul: loops!(raw::multiply<F, I>, up to raw_tokens) };
+        &match (Engine::<F, I>::WORD_PAIRS, Engine::<F, I>::SIGN_GROUPS) {
+            (true, _) => reading::<F, I::Narrow, WordGroup>(tiles, raw),
+            (_, true) => reading::<F, I::Narrow, SignGroup>(tiles, raw),
+            _ => reading::<F, I::Narrow, Group>(tiles, raw),
+        }
+    }
+}
+
+/// `update!(grid, |vector, outer, inner| new)` changes each vector of a grid. A closure would have to be
+/// inlined by force, or be compiled without the tier.
+macro_rules! update {
+    ($grid:expr, |$old:pat_param, $outer:pat_param, $inner:pat_param| $new:expr) => {
+        let mut outer = 0;
+        while outer < $grid.len() {
+            let ($outer, $inner, $old) = (outer, 0, $grid[outer][0]);
+            let first = $new;
+            let ($outer, $inner, $old) = (outer, 1, $grid[outer][1]);
+            $grid[outer] = [first, $new];
+            outer += 1;
+        }
+    };
+}
+pub(crate) use update;
+
+/// Runs `add_block(totals, index, block)` over a tile whose blocks have that many `bytes`.
+///
+/// # Safety
+///
+/// The task has `blocks` such blocks, and two vectors of outputs for each token.
+#[inline(always)]
+pub(crate) unsafe fn over_tile<I: Portable, const TOKENS: usize>(
+    isa: I,
+    task: &Task<*const u8>,
+    bytes: usize,
+    add_block: impl Fn(&mut Grid<I, TOKENS>, usize, *const u8),
+) {
+    let output = |token, half| task.output(token).wrapping_add(half * I::Register::LANES);
+    // SAFETY: passed on from the caller.
+    enter!(isa, unsafe {
+        let mut totals = [[isa.zero(); 2]; TOKENS];
+        if task.resume {
+            update!(totals, |_, token, half| Vector::load(output(token, half)));
+        }
+        for index in 0..task.blocks {
+            add_block(&mut totals, index, task.weights.add(index * bytes));
+        }
+        for (token, totals) in totals.iter().enumerate() {
+            totals.store(output(token, 0));
+        }
+    });
+}
+
+unsafe fn packed<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
+    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
+    // SAFETY: the driver vouches for the tier and the task. `prepare` wrote a group for each block.
+    unsafe {
+        let engine = Engine::<F, I>(*I::of(task.cpu), PhantomData);
+        over_tile::<I, TOKENS>(
+            engine.0,
+            task,
+            TileMap::<F, I>::BYTES,
+            #[inline(always)]
+            |totals, index, block| {
+                let at = index * Engine::<F, I>::PREPARED_BYTES;
+                engine.add_block(totals, block, |token| task.token::<u8>(token).add(at), ahead);
+            },
+        );
+    }
+}
+
+/// The methods need a block of a tile, and at `prepared(token)` each token's activations for it.
+impl<F: DotFormat, I: Portable> Engine<F, I> {
+    #[inline(always)]
+    unsafe fn add_block<const TOKENS: usize>(
+        &self,
+        totals: &mut Grid<I, TOKENS>,
+        block: *const u8,
+        prepared: impl Fn(usize) -> *const u8 + Copy,
+        ahead: usize,
+    ) {
+        let (zero, bundle) = (self.0.zero(), TileMap::<F, I>::BUNDLE);
+        let (mut sums, mut mins) = ([[zero; 2]; TOKENS], [[zero; 2]; TOKENS]);
+        // SAFETY: passed on from the caller. `unpacked` is read only where it was written.
+        unsafe {
+            let quants = block.add(TileMap::<F, I>::QUANTS_AT);
+            if const { F::SUB_SCALED } {
+                prefetch(block.wrapping_add(ahead), TileMap::<F, I>::QUANTS_AT);
+                let mut unpacked = MaybeUninit::<[Register<I>; 8]>::uninit();
+                let mut sub_scales = block.add(TileMap::<F, I>::SUB_SCALES_AT);
+                if const { F::SHAPE.sub_scales.bits() == 6 } {
+                    Self::unpack_sub_scales(sub_scales, unpacked.as_mut_ptr().cast());
+                    sub_scales = unpacked.as_ptr().cast();
+                }
+                if const { Self::ZERO_POINT != 0 } {
+                    sums = self.times_activation_sums(sub_scales, prepared);
+                    update!(sums, |sum, _, _| zero.sub_i32(Self::times_zero_point(sum)));
+                }
+                for group in 0..8 {
+                    let quants = quants.add(2 * group * bundle);
+                    prefetch(quants.wrapping_add(ahead), 2 * bundle);
+                    let (pairs, mut scales) =
+                        (Self::pairs(sub_scales, group * RUN / F::SUB_LEN), [[zero; 2]; 2]);
+                    update!(scales, |_, run, half| Self::sub_scale(
+                        pairs[half],
+                        (2 * group + run) * RUN / F::SUB_LEN % 2
+                    ));
+                    self.add_group(
+                        &mut sums,
+                        quants,
+                        |token| prepared(token).add(group * Self::GROUP_BYTES),
+                        scales,
+                    );
+                }
+                if const { F::HAS_MIN } {
+                    let sub_mins =
+                        sub_scales.add(TileMap::<F, I>::ROWS * F::SHAPE.sub_scales.places.len());
+                    mins = self.times_activation_sums(sub_mins, prepared);
+                }
+            } else {
+                prefetch(block.wrapping_add(ahead), TileMap::<F, I>::BYTES);
+                update!(mins, |_, token, _| Integers::broadcast(
+                    prepared(token).add(offset_of!(Group, minus_sum))
+                ));
+                update!(sums, |_, token, _| Self::start(mins[token][0]));
+                self.add_group(&mut sums, quants, prepared, [[zero.all_i16(1); 2]; 2]);
+            }
+
+            // The block scales, then the block mins.
+            let mut floats = [[zero; 2]; 2];
+            update!(floats[..1 + usize::from(F::HAS_MIN)], |_, which, half| {
+                let from = block
+                    .add((2 * which + half) * I::Register::LANES * TileMap::<F, I>::SCALE_BYTES);
+                if const { F::F32_SCALE } {
+                    let scales = I::Register::read(from);
+                    scales.abs().if_less(zero.all(LEAST_F32_SCALE), zero, scales)
+                } else {
+                    Vector::load_f16(from.cast())
+                }
+            });
+            update!(totals, |total, token, half| {
+                let mut term = Self::finish(sums[token][half]).mul(floats[0][half]);
+                if const { F::HAS_MIN } {
+                    term = term.sub(mins[token][half].to_f32().mul(floats[1][half]));
+                }
+                total.add(term.mul(Integers::broadcast(prepared(token))))
+            });
+        }
+    }
+
+    /// Makes signed bytes of a tile's sub-block scales and mins, which have six bits.
+    #[inline(always)]
+    unsafe fn unpack_sub_scales(stored: *const u8, unpacked: *mut Register<I>) {
+        let quarter = F::SHAPE.sub_scale_count() / 8;
+        for at in 0..quarter {
+            // SAFETY: the caller vouches for three quarters there, and for room for four here.
+            unsafe {
+                let load = |part: usize| {
+                    stored.cast::<Register<I>>().add(part * quarter + at).read_unaligned()
+                };
+                for (part, numbers) in
+                    split_quarters([load(0), load(1), load(2)]).iter().enumerate()
+                {
+                    let zero_point = numbers.all_u8(-F::SHAPE.sub_scales.zero_point() as u8);
+                    unpacked.add(part * quarter + at).write(numbers.add_i8(zero_point));
+                }
+            }
+        }
+    }
+
+    /// Each row's `index`th pair of sub-block scales or mins, as words.
+    #[inline(always)]
+    unsafe fn pairs(sub_scales: *const u8, index: usize) -> [Register<I>; 2] {
+        // SAFETY: the caller vouches for the unpacked scales.
+        unsafe {
+            let from = sub_scales.add(I::Register::BYTES * index);
+            [Integers::load_i8(from), Integers::load_i8(from.add(I::Register::BYTES / 2))]
+        }
+    }
+
+    /// The sum over the sub-blocks of a scale or a min times the sum of its activations.
+    #[inline(always)]
+    unsafe fn times_activation_sums<const TOKENS: usize>(
+        &self,
+        sub_scales: *const u8,
+        prepared: impl Fn(usize) -> *const u8,
+    ) -> Grid<I, TOKENS> {
+        let mut totals = [[self.0.zero(); 2]; TOKENS];
+        for index in 0..128 / F::SUB_LEN {
+            // SAFETY: passed on from the caller. The sums follow the eight groups, whatever their kind.
+            unsafe {
+                let pairs = Self::pairs(sub_scales, index);
+                update!(totals, |total, token, half| {
+                    let sums =
+                        (*prepared(token).add(8 * Self::GROUP_BYTES).cast::<LongGroup<()>>())
+                            .sums(F::SUB_LEN);
+                    self.0.add_word_dots(
+                        total,
+                        [pairs[half], Integers::broadcast(sums.as_ptr().add(2 * index).cast())],
+                    )
+                });
+            }
+        }
+        totals
+    }
+
+    /// Adds the products of 32 columns, which are two bundles, times the scales of their two runs.
+    #[inline(always)]
+    unsafe fn add_group<const TOKENS: usize>(
+        &self,
+        sums: &mut Grid<I, TOKENS>,
+        bundles: *const u8,
+        group: impl Fn(usize) -> *const u8,
+        scales: [[Register<I>; 2]; 2],
+    ) {
+        let mut accumulators = *sums;
+        unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                let bundle = bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE);
+                let weights = [
+                    Self::weights(self.unpack::<{ STEP % 4 * 2 }>(bundle)),
+                    Self::weights(self.unpack::<{ STEP % 4 * 2 + 1 }>(bundle)),
+                ];
+                let goes_on = const { Self::STEPS == 0 || !STEP.is_multiple_of(Self::STEPS) };
+                update!(accumulators, |accumulator, token, half| {
+                    let activations = group(token).add(GROUP_QUANTS + 4 * STEP);
+                    let accumulator = self.step(goes_on.then_some(accumulator), weights[half], #[inline(always)] |at| Integers::broadcast(activations.add(at)));
+                    if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
+                        sums[token][half] = Self::add_scaled(sums[token][half], accumulator, scales[STEP / 4][half]);
+                    }
+                    accumulator
+                });
+            }
+        });
+        if Self::STEPS == 0 {
+            *sums = accumulators;
+        }
+    }
+
+    /// One of a bundle's eight vectors of quants: a shift, a mask and an `or` for each piece, at most.
+    #[inline(always)]
+    unsafe fn unpack<const VECTOR: usize>(&self, bundle: *const u8) -> Register<I> {
+        let mut quants = self.0.zero();
+        unroll!(AT in [0, 1, 2] {
+            if const { pieces(F::BITS, VECTOR)[AT].width != 0 } {
+                let piece = const { pieces(F::BITS, VECTOR)[AT] };
+                // SAFETY: the caller vouches for the bundle.
+                let mut bits = unsafe { I::Register::read(bundle.add(piece.vector * I::Register::BYTES)) };
+                let by = const { pieces(F::BITS, VECTOR)[AT].position as i32 - pieces(F::BITS, VECTOR)[AT].shift as i32 };
+                bits = if by > 0 { bits.shift_left(by as u32) } else { bits.shift_right(-by as u32) };
+                quants = quants.or_bits(bits.and_bits(bits.all_u8(ones(piece.width) << piece.position)));
+            }
+        });
+        quants
+    }
+}

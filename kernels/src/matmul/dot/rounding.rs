@@ -1,0 +1,193 @@
+//! Activations rounded to int8, with one scale for each block of the weights that they meet.
+//!
+//! ```text
+//! Group       | scale | minus sum | 32 quants |
+//! LongGroup   | 8 groups with one scale | 8 sums of 32 quants | 16 sums of 16 | minus sum | padding |
+//! ```
+
+use core::{array, slice};
+
+use super::shape::DotFormat;
+use crate::Cpu;
+use crate::matmul::backend::{Backend, Form, Raw, Tiles};
+use crate::simd::{Isa, ROUNDER, Scalar, enter};
+
+pub(crate) const GROUP_LEN: usize = 32;
+pub(crate) type Values = [f32; GROUP_LEN];
+
+/// 32 activations, each close to `quant × scale`. Every other kind of group starts as this one does.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Group {
+    /// NaN if an activation is not finite; the other fields then mean nothing.
+    pub scale: f32,
+    /// Minus the sum of the quants, for mins and zero points.
+    pub minus_sum: i32,
+    /// From -127 to 127.
+    pub quants: [i8; GROUP_LEN],
+}
+
+/// The offset of a group's quants.
+#[allow(dead_code, reason = "the scalar loops have no use for it")]
+pub(crate) const GROUP_QUANTS: usize = core::mem::offset_of!(Group, quants);
+
+/// A group for tiers that multiply 16-bit words. They read two weights' bytes as a word and part them
+/// with a mask and a shift, which gives the even columns and the odd ones.
+#[repr(C)]
+pub(crate) struct WordGroup {
+    pub scale: f32,
+    pub minus_sum: i32,
+    pub even_and_odd: [[i16; GROUP_LEN / 2]; 2],
+}
+
+impl From<Group> for WordGroup {
+    #[inline(always)]
+    fn from(Group { scale, minus_sum, quants }: Group) -> Self {
+        let pair = |at: usize| i16::from_le_bytes([quants[2 * at] as u8, quants[2 * at + 1] as u8]);
+        let even_and_odd =
+            [array::from_fn(|at| pair(at) << 8 >> 8), array::from_fn(|at| pair(at) >> 8)];
+        Self { scale, minus_sum, even_and_odd }
+    }
+}
+
+/// 256 activations with one scale.
+#[repr(C)]
+pub(crate) struct LongGroup<G = Group> {
+    pub groups: [G; 8],
+    pub sums_of_32: [i16; 8],
+    pub sums_of_16: [i16; 16],
+    /// Minus the sum of all the quants.
+    pub minus_sum: i32,
+    padding: u32,
+}
+
+impl<G> LongGroup<G> {
+    /// The sum of the quants of each sub-block.
+    #[inline(always)]
+    pub fn sums(&self, sub_len: usize) -> &[i16] {
+        if sub_len == 16 { &self.sums_of_16 } else { &self.sums_of_32 }
+    }
+}
+
+/// The bits of the least that a group's largest magnitude counts as: 2^-70, or 2^-46 if the weights
+/// have f32 scales. The least block scale is 2^-24 or 2^-49, so no term and no sum of terms is subnormal,
+/// which ARMv7 would flush to zero. A subnormal input rounds to the quant 0, flushed or not.
+pub(crate) const fn floor(f32_scale: bool) -> u32 {
+    (127 - if f32_scale { 46 } else { 70 }) << 23
+}
+
+/// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
+#[inline(always)]
+fn scale_and_inverse(largest: u32) -> (f32, f32) {
+    let largest = f32::from_bits(largest);
+    (if largest.is_finite() { largest / 127.0 } else { f32::NAN }, 127.0 / largest)
+}
+
+/// One tier's way to round. Every method needs a CPU that runs the tier.
+pub(crate) trait Round: Isa {
+    /// The bits of the largest magnitude. There is at least one group.
+    unsafe fn largest(groups: &[Values]) -> u32;
+
+    /// The integers nearest to `value × inverse`, ties to even, and the sum of each half of them.
+    unsafe fn quants(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]);
+
+    /// Calls `visit` with the index of each group, and its rounding.
+    #[inline(always)]
+    unsafe fn round_all<const F32_SCALE: bool>(
+        groups: &[Values],
+        mut visit: impl FnMut(usize, Group),
+    ) {
+        for (index, values) in groups.iter().enumerate() {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                let largest = Self::largest(slice::from_ref(values));
+                let (scale, inverse) = scale_and_inverse(largest.max(floor(F32_SCALE)));
+                let (quants, [first, second]) = Self::quants(values, inverse);
+                let minus_sum = -i32::from(first) - i32::from(second);
+                visit(index, Group { scale, minus_sum, quants });
+            }
+        }
+    }
+}
+
+impl Round for Scalar {
+    #[inline(always)]
+    unsafe fn largest(groups: &[Values]) -> u32 {
+        groups.as_flattened().iter().fold(0, |largest, value| value.abs().to_bits().max(largest))
+    }
+
+    #[inline(always)]
+    unsafe fn quants(values: &Values, inverse: f32) -> ([i8; GROUP_LEN], [i16; 2]) {
+        let quants = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
+        let sum = |half: usize| quants[16 * half..][..16].iter().copied().map(i16::from).sum();
+        (quants, array::from_fn(sum))
+    }
+}
+
+/// A backend's `prepare` that stores one `G` after another.
+pub(crate) unsafe fn prepare_groups<R: Round, G: From<Group>, const F32_SCALE: bool>(
+    cpu: Cpu,
+    input: &[f32],
+    prepared: *mut u8,
+) {
+    let (values, groups) = (input.as_chunks().0, prepared.cast::<G>());
+    // SAFETY: the driver vouches for the tier, and for aligned room for each group.
+    unsafe {
+        enter!(
+            *R::of(cpu),
+            R::round_all::<F32_SCALE>(values, |index, group| groups.add(index).write(group.into()))
+        )
+    }
+}
+
+/// The same for a [`LongGroup`].
+pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
+    cpu: Cpu,
+    input: &[f32],
+    prepared: *mut u8,
+) {
+    // SAFETY: the driver vouches for the tier, and for aligned room for each group. Any bytes are a
+    // valid one.
+    unsafe {
+        enter!(*R::of(cpu), {
+            for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
+                let long = &mut *prepared.cast::<LongGroup<G>>().add(index);
+                let (scale, inverse) = scale_and_inverse(R::largest(block).max(floor(false)));
+                let mut all = 0;
+                for (at, values) in block.iter().enumerate() {
+                    let (quants, sums) = R::quants(values, inverse);
+                    let sum = i32::from(sums[0]) + i32::from(sums[1]);
+                    long.groups[at] = Group { scale, minus_sum: -sum, quants }.into();
+                    long.sums_of_32[at] = sum as i16;
+                    long.sums_of_16[2 * at..][..2].copy_from_slice(&sums);
+                    all += sum;
+                }
+                long.minus_sum = -all;
+            }
+        });
+    }
+}
+
+/// The backend of loops that read a [`LongGroup`] for each block.
+pub(crate) const fn long_backend<R: Round, G: From<Group>>(tiles: Option<Tiles>) -> Backend {
+    Backend {
+        tiles,
+        ..Backend::new(Form::coarse("int8"), size_of::<LongGroup<G>>(), prepare_long::<R, G>)
+    }
+}
+
+/// The backend of loops that read a `G`, or if `F` has sub-blocks eight of them, for each block. Loops
+/// that it has no use for are not compiled.
+pub(super) const fn backend<F: DotFormat, R: Round, G: From<Group>>(
+    tiles: Option<Tiles>,
+    raw: Raw,
+) -> Backend {
+    let (name, prepare): (_, crate::matmul::backend::Prepare) = match (F::SUB_SCALED, F::F32_SCALE)
+    {
+        (true, _) => return long_backend::<R, G>(tiles),
+        (_, true) => ("int8 for f32", prepare_groups::<R, G, true>),
+        _ => ("int8", prepare_groups::<R, G, false>),
+    };
+    let raw = if F::RUNS_RAW { Some(raw) } else { None };
+    Backend { tiles, raw, ..Backend::new(Form::fine(name), size_of::<G>(), prepare) }
+}

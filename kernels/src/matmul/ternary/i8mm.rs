@@ -1,0 +1,92 @@
+//! `tq1_0.dot` on `i8mm`, with `dotprod`'s tiles. A pass takes four rows, and up to eight tokens share
+//! the making of their digits.
+
+use super::aarch64::{BLOCK, Bytes, WORD, packed};
+use super::tile::{activations_at, tiles};
+use crate::matmul::backend::{Backend, Task};
+use crate::matmul::dot::aarch64::i8mm::squares::Squares;
+use crate::matmul::dot::aarch64::rounding::pair_long_groups;
+use crate::matmul::dot::aarch64::{PREFETCH_BYTES, add_terms, load_halves, over_tile, terms};
+use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
+use crate::simd::aarch64::in_order::*;
+use crate::simd::aarch64::{Dotprod, Neon};
+
+pub(super) static BACKEND: Backend = Backend {
+    prepare_paired: Some(pair_long_groups),
+    ..long_backend::<Neon, Group>(tiles::<16, 4>(&[
+        packed::<Dotprod, 1>,
+        paired::<2>,
+        paired::<4>,
+        paired::<6>,
+        paired::<8>,
+    ]))
+};
+
+/// The offset of the 16 activations that meet a digit of a stretch of four words. The first two stretches
+/// make up the first part.
+const fn stretch_activations(stretch: usize, digit: usize) -> usize {
+    activations_at(stretch.saturating_sub(1), digit, size_of::<Group>())
+        + if stretch == 1 { 16 } else { 0 }
+}
+
+#[target_feature(enable = "dotprod,i8mm")]
+#[allow(unused_assignments, reason = "the last digit has no next")]
+unsafe fn paired<const TOKENS: usize>(task: &Task<*const u8>) {
+    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
+    // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each pair.
+    unsafe {
+        over_tile::<1, TOKENS>(
+            task,
+            #[inline(always)]
+            |totals, first, [block], groups| {
+                if ahead != 0 {
+                    crate::simd::prefetch(
+                        block.wrapping_add(ahead + first * BLOCK / 16),
+                        BLOCK / 4,
+                    );
+                }
+                let (from, mut squares) =
+                    (block.add(4 * first), Squares::<1, TOKENS>::start(&[0; 4]));
+                unroll!(STRETCH in [0, 1, 2, 3] {
+                    let count = if STRETCH < 3 { 5 } else { 1 };
+                    let mut bytes = Bytes::new(stretch::<STRETCH>(from), count);
+                    unroll!(DIGIT in [0, 1, 2, 3, 4] {
+                        if const { STRETCH < 3 || DIGIT == 0 } {
+                            const AT: usize = stretch_activations(STRETCH, DIGIT);
+                            let low = Squares::<1, TOKENS>::words::<AT>(groups);
+                            let high = Squares::<1, TOKENS>::words::<{ AT + 8 }>(groups);
+                            let digits = bytes.first(count - DIGIT, || {});
+                            bytes = bytes.rest(count - DIGIT - 1);
+                            squares.add(&digits[..2], low);
+                            squares.add(&digits[2..], high);
+                        }
+                    });
+                });
+                let halves = load_halves::<{ 13 * WORD }, 1>(block.add(2 * first));
+                let scales = Squares::<1, TOKENS>::headers(groups);
+                Squares::<1, TOKENS>::advance::<{ size_of::<LongGroup>() }>(groups);
+                *block = block.add(BLOCK);
+                let block_scales = [from_f16(halves[0])];
+                add_terms(totals, terms(squares.parted(), from_i32, block_scales, None, scales));
+            },
+        );
+    }
+}
+
+/// Sixteen bytes of each of four rows, as two octets of two vectors. The last word's four digits each
+/// become the first of such a byte.
+#[inline(always)]
+unsafe fn stretch<const STRETCH: usize>(from: *const u8) -> [Register; 4] {
+    let mut words = [splat(0); 4];
+    unroll!(AT in [0, 1, 2, 3] {
+        words[AT] = match STRETCH < 3 || AT == 0 {
+            // SAFETY: the caller vouches for the rows' place in each of the 13 words.
+            true => unsafe { load!(q, from, WORD * (4 * STRETCH + AT)) },
+            false => multiply_u8(words[0], splat([1, 3, 9, 27][AT])),
+        };
+    });
+    each(|at| match at % 2 {
+        0 => low_lanes(words[at], words[at + 1]),
+        _ => high_lanes(words[at - 1], words[at]),
+    })
+}

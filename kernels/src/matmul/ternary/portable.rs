@@ -1,0 +1,122 @@
+//! The portable vector body of `tq1_0.dot`. A lane is a row, and a tile is two vectors of rows.
+//!
+//! ```text
+//! for each of a block's 13 words:
+//!     digits = the five digits of each byte                         22 operations, shared by the tokens
+//!     for each digit and token: accumulator += digits · broadcast(4 activations)        a step of `dot`
+//! total += float(accumulator − sum of the activations) × block scale × activation scale
+//! ```
+//!
+//! Where the accumulator is words, each holds half of a block's products: at most 128 × 2 × 127.
+
+use super::tile::{BLOCK_BYTES, WORDS, activations_at, tiles};
+use crate::matmul::backend::{Backend, Task, loops};
+use crate::matmul::dot::portable::engine::{Weights, step};
+use crate::matmul::dot::portable::{PREFETCH_BYTES, over_tile, update};
+use crate::matmul::dot::rounding::{Group, LongGroup, WordGroup, long_backend};
+use crate::simd::Multiplier::{BytePairs, WordPairs};
+use crate::simd::{Integers, Portable, Vector, prefetch, unroll};
+
+pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
+    const {
+        let tiles = match I::Register::LANES {
+            4 => tiles::<8, 4>(loops!(packed<I>, up to 3)),
+            8 => tiles::<16, 4>(loops!(packed<I>, up to 4)),
+            _ => tiles::<32, 4>(loops!(packed<I>, up to 6)),
+        };
+        &match I::MULTIPLIER {
+            WordPairs => long_backend::<I::Narrow, WordGroup>(tiles),
+            _ => long_backend::<I::Narrow, Group>(tiles),
+        }
+    }
+}
+
+/// The five digits of each byte.
+#[inline(always)]
+fn digits<I: Portable>(bytes: I::Register) -> [Weights<I>; 5] {
+    let mut digits = [[bytes; 2]; 5];
+    if const { matches!(I::MULTIPLIER, WordPairs) } {
+        let mut even_and_odd = bytes.widen_bytes();
+        update!(digits, |_, _, half| {
+            let [rest, digit] = even_and_odd[half].mul_i16(bytes.all_i16(3)).widen_bytes();
+            even_and_odd[half] = rest;
+            digit
+        });
+        return digits;
+    }
+    // Each byte goes to the top of a word. A multiply by nine then moves two digits out, and two lookups
+    // part them.
+    const THIRDS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
+    const REMAINDERS: [u8; 16] = [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0];
+    // SAFETY: `bytes` proves the CPU, and each table has 16 bytes.
+    let (thirds, remainders) = unsafe {
+        (I::Register::splat_quad(THIRDS.as_ptr()), I::Register::splat_quad(REMAINDERS.as_ptr()))
+    };
+    let (mut even, mut odd) = (bytes.shift_words_left(8), bytes.and_bits(bytes.all_i16(-256)));
+    let nine = bytes.all_i16(9).opaque();
+    for pair in digits.chunks_mut(2) {
+        let by = if pair.len() == 2 { nine } else { bytes.all_i16(3) };
+        let moved_out = even.mul_high_u16(by).or_bits(odd.mul_high_u16(by).shift_left(8));
+        match pair {
+            [first, second] => {
+                (first[0], second[0]) = (thirds.look_up(moved_out), remainders.look_up(moved_out))
+            }
+            last => last[0][0] = moved_out,
+        }
+        (even, odd) = (even.mul_i16(nine), odd.mul_i16(nine));
+    }
+    digits
+}
+
+unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
+    let (ahead, lanes) = (task.cpu.prefetch_distance(PREFETCH_BYTES), I::Register::LANES);
+    // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
+    // each token. The sums follow a long group's eight groups, whatever their kind.
+    unsafe {
+        let isa = *I::of(task.cpu);
+        over_tile::<I, TOKENS>(
+            isa,
+            task,
+            2 * lanes * BLOCK_BYTES,
+            #[inline(always)]
+            |totals, index, mut from| {
+                let (vector, words) = (I::Register::BYTES, matches!(I::MULTIPLIER, WordPairs));
+                let group = if words { size_of::<WordGroup>() } else { size_of::<Group>() };
+                let prepared = |token| {
+                    task.token::<u8>(token).add(index * (8 * group + size_of::<LongGroup<()>>()))
+                };
+                let mut sums = [[isa.zero(); 2]; TOKENS];
+                unroll!(PART in [0, 1, 2] {
+                    for word in 0..WORDS[PART] {
+                        // The last word's prefetch takes in the scales.
+                        prefetch(from.wrapping_add(ahead), (2 + PART / 2) * vector);
+                        let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
+                        unroll!(DIGIT in [0, 1, 2, 3, 4] {
+                            if const { PART + DIGIT < 6 } {
+                                update!(sums, |sum, token, half| {
+                                    let from = prepared(token).add(activations_at(PART, DIGIT, group) + 4 * word);
+                                    step(isa, Some(sum), both[half][DIGIT], #[inline(always)] |at| Integers::broadcast(from.add(at)))
+                                });
+                            }
+                        });
+                        from = from.add(2 * vector);
+                    }
+                });
+                update!(totals, |total, token, half| {
+                    let sum = sums[token][half];
+                    let sum =
+                        if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
+                    let minus_sum =
+                        (*prepared(token).add(8 * group).cast::<LongGroup<()>>()).minus_sum;
+                    let scales = Vector::load_f16(from.add(half * vector / 2).cast());
+                    total.add(
+                        sum.add_bits(sum.all_i32(minus_sum))
+                            .to_f32()
+                            .mul(scales)
+                            .mul(Integers::broadcast(prepared(token))),
+                    )
+                });
+            },
+        );
+    }
+}
