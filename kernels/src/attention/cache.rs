@@ -80,7 +80,8 @@ impl<'a> Cache<'a> {
         self.position_stride > self.head_stride
     }
 
-    /// For a reader that takes `heads` heads at some positions before it goes on to the next ones.
+    /// Works out the sizes for a reader that takes `heads` heads at some positions before it goes on to the
+    /// next positions.
     pub(super) fn reader(&self, heads: usize, head_size: usize) -> Reader<'a> {
         let &Self { element, bytes, position_stride, head_stride } = self;
         let is_gapless =
@@ -153,7 +154,7 @@ pub(super) struct Block<'a> {
     pub stride: usize,
     pub count: usize,
     pub head_size: usize,
-    /// One head's share of the memory that the next positions fill: `count` rows side by side.
+    /// Where one head's share of the prefetching starts; see [`Block::stream`].
     next_share: Option<*const u8>,
 }
 
@@ -193,8 +194,8 @@ impl<'a> Block<'a> {
         self.narrowed(self.element.bytes(columns.start), columns.len())
     }
 
-    /// The levels of the Q8_0 blocks at `column`, as rows of 32 bytes.
-    pub fn levels(self, column: usize) -> Self {
+    /// The quants of the Q8_0 blocks at `column`, as rows of 32 bytes.
+    pub fn quants(self, column: usize) -> Self {
         assert!(self.element == Element::Q8_0 && column < self.head_size);
         self.narrowed(self.element.bytes(column) + 2, Q8_0_LEN)
     }

@@ -1,4 +1,7 @@
 //! The inner loops that each tier supplies. Everything around them is shared.
+//!
+//! To *score* is to multiply queries by K rows, and to *blend* is to add up V rows times their weights. A
+//! *chunk* is 16 floats. The *stage* is a small buffer, in L1, for cache rows that have been widened to f32.
 
 use core::ops::Range;
 
@@ -16,7 +19,8 @@ pub(super) const BLEND_BLOCK: usize = 64;
 /// Loops over one row of scores. A gap is a score minus `best`, and sums are ordered as the
 /// reference's. Where there are two slices, they have one length.
 pub(super) trait RowLoops {
-    /// Scales, floors and shortens query values; see `numerics::spare_bits`.
+    /// Multiplies query values by the scale, zeroes those that are tiny, and rounds off their
+    /// `numerics::spare_bits`.
     fn prepare(&self, prepared: &mut [Chunk], query: &[Chunk], scale: f32, spare_bits: u32);
     /// Applies a soft cap.
     fn cap(&self, scores: &mut [Chunk], cap: f32);
@@ -26,7 +30,8 @@ pub(super) trait RowLoops {
     fn mask(&self, scores: &mut [Chunk], biases: &[Chunk]) -> usize;
     /// The highest score, or NaN or +∞ if any score is one of those.
     fn best(&self, scores: &[Chunk]) -> f32;
-    /// Writes the estimates of the keys whose gap is below `limit`, zero for the rest, and sums them.
+    /// Writes a quick estimate of `exp(gap)` for each key whose gap is below `limit`, and zero for the rest.
+    /// Returns their sum.
     fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32;
     /// The sum of the values below `limit`.
     fn sum_below(&self, values: &[Chunk], limit: f32) -> f32;
@@ -52,7 +57,7 @@ pub(super) trait ProductLoops {
     /// Up to 15 scores after the block's may be overwritten.
     fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]);
     /// Adds each row of `values`, times a query's weight for it, to that query's row of `sums`. The
-    /// rows are whole chunks, and those of Q8_0 are [`Block::levels`].
+    /// rows are whole chunks, and those of Q8_0 are [`Block::quants`].
     fn blend(&self, values: Block<'_>, weights: Table<'_>, sums: Table<'_>, stage: &mut [f32]);
     /// The same for one query and only the listed rows. `positions` goes on past `weights` for
     /// [`AHEAD`] more, which are only prefetched.

@@ -41,7 +41,7 @@ pub(super) fn spare_bits(element: Element) -> u32 {
     if element.expanded() == Element::F16 { (1 << 11) - 1 } else { 0 }
 }
 
-/// The same for a weight times the scale of a Q8_0 block, which then meets the 7 bits of a level.
+/// The same for a weight times the scale of a Q8_0 block, which then meets the 7 bits of a quant.
 pub(super) const FACTOR_SPARE_BITS: u32 = (1 << 7) - 1;
 
 /// How a row picks its keys.

@@ -156,10 +156,10 @@ impl Row<'_> {
             let terms = sums.iter_mut().zip(floats(values.element, row));
             return terms.for_each(|(sum, value)| *sum += weight * value);
         }
-        for (sums, (scale, levels)) in sums.chunks_mut(32).zip(blocks(values.element, row)) {
-            // With 17 bits, its product with a level is exact.
+        for (sums, (scale, quants)) in sums.chunks_mut(32).zip(blocks(values.element, row)) {
+            // With 17 bits, its product with a quant is exact.
             let factor = f32::from_bits(((weight * scale).to_bits() + 0x40) & !0x7f);
-            sums.iter_mut().zip(levels).for_each(|(sum, level)| *sum += factor * f32::from(level));
+            sums.iter_mut().zip(quants).for_each(|(sum, quant)| *sum += factor * f32::from(quant));
         }
     }
 
@@ -273,7 +273,7 @@ fn e4m3(byte: u8) -> f32 {
     if byte < 0x80 { size } else { -size }
 }
 
-/// The scale and the levels of each block of a row of an integer type.
+/// The scale and the quants of each block of a row of an integer type.
 fn blocks(element: Element, row: &[u8]) -> impl Iterator<Item = (f32, impl Iterator<Item = i8>)> {
     row.chunks_exact(element.block().1).map(move |block| {
         (f16_at(block, 0), (0..32).map(move |column| quant(element, block, column)))
@@ -298,16 +298,16 @@ fn quant(element: Element, block: &[u8], column: usize) -> i8 {
     }
 }
 
-/// Rounds each 32 values of the query to levels from -127 to 127, ties to even.
+/// Rounds each 32 values of the query to quants from -127 to 127, ties to even.
 fn integer_dot(query: &[f32], key: impl Iterator<Item = (f32, impl Iterator<Item = i8>)>) -> f32 {
     if query.iter().any(|value| value.is_nan()) {
         return f32::NAN;
     }
     let mut score = 0.0;
-    for (values, (scale, levels)) in query.chunks(32).zip(key) {
+    for (values, (scale, quants)) in query.chunks(32).zip(key) {
         let largest = values.iter().map(|value| value.abs()).fold(0.0, f32::max);
         let rounded = values.iter().map(|value| libm::rintf(value * (127.0 / largest)) as i32);
-        let sum: i32 = rounded.zip(levels).map(|(q, k)| q * i32::from(k)).sum();
+        let sum: i32 = rounded.zip(quants).map(|(q, k)| q * i32::from(k)).sum();
         score += sum as f32 * scale * (largest / 127.0);
     }
     score

@@ -1,8 +1,16 @@
-//! The fast path. A job runs as sets of a few dozen rows: all their scores, their softmaxes, and then
-//! their sums of V rows.
+//! The fast path. A *row* is one query head of one query, and a job runs as *sets* of a few dozen rows.
 //!
-//! A set numbers its keys by their positions, or by their place in a [`Selection`] if some are hidden
-//! among the others.
+//! ```text
+//! for each set:
+//!     divide it into strips: rows that share a KV head, and so can share each load of a K or V row
+//!     score:     for each block of keys, for each strip:   scores = queries · K rows
+//!     softmax:   for each row:   cap, mask, choose the keys to keep, and turn their scores into weights
+//!     blend:     for each block of keys, for each strip:   sums += weights · V rows
+//!     output = sums / the total of the weights
+//! ```
+//!
+//! A set numbers its keys by their positions, or by their place in a [`Selection`] if some are hidden among
+//! the others.
 
 use core::iter::Peekable;
 use core::ops::Range;
@@ -21,7 +29,8 @@ use super::sums::{Adder, Runs};
 use super::{Attention, Cache, Element, Stats, q8_0};
 use crate::simd::{CHUNK, dispatch, in_chunks};
 
-/// The positions that one head gets before the next, where the heads are interleaved in memory.
+/// Where the heads are interleaved in memory: how many positions of one head are read before the next
+/// head's.
 const SHORT_BLOCK: usize = 32;
 /// The positions whose kept V rows stay in L2 while every row of a strip reads some of them.
 const SPARSE_BLOCK: usize = 512;
@@ -59,7 +68,8 @@ impl<'a> RowSet<'a> {
         }
     }
 
-    /// Takes the next rows, if there are any. It parts no group of heads that a set can hold whole.
+    /// Takes the next rows, if there are any. The query heads of one KV head stay together if a set can hold
+    /// them all.
     pub fn refill(
         &mut self,
         rows: &mut Peekable<impl Iterator<Item = Row>>,
@@ -89,7 +99,7 @@ impl<'a> RowSet<'a> {
         self.row_count > 0
     }
 
-    /// Adds a row, with the positions that it sees, unless it is better off in the next set.
+    /// Adds a row, with the positions that it sees. It refuses one that shares too few of them with the set.
     fn admit(&mut self, row: Row, scratch: &mut Scratch<'_>) -> bool {
         let (call, index) = (self.call, self.row_count);
         self.rows[index] = row;
@@ -249,7 +259,7 @@ impl<'a> RowSet<'a> {
         let Some(mask) = self.call.inputs.mask.filter(|_| !keys.is_empty()) else { return };
         let mut biases = mask.row(mask.start(row.query, row.head), 0..self.call.inputs.positions);
         if self.is_selected {
-            // The row has no list of kept keys yet.
+            // The row's list of kept keys is not written yet, so its memory is free to use.
             let room = &mut scratch.kept[index * scratch.stride..];
             biases = biases.select(scratch.selection.bits, room);
         }

@@ -17,8 +17,8 @@ use crate::simd::{CHUNK, Chunk, Vector, fold};
 pub(super) struct Weights {
     /// What turns the weighted sum of V rows into the output.
     pub factor: f32,
-    /// How many weights there are, if they stand side by side from the row's first key on, with
-    /// their keys listed in `Scratch::kept`. If not, each stands at its key's number.
+    /// If the weights have been moved side by side, how many there are. They then start at the row's first
+    /// key, and `Scratch::kept` lists their keys. Otherwise each weight stands at its key's number.
     pub gathered: Option<usize>,
 }
 
@@ -103,7 +103,8 @@ impl<'a> Softmax<'a> {
             }
         };
 
-        // The second gathering counts among the keys of the first, whose list waits in `estimates`.
+        // This second gathering lists places among the visible keys. The list of those, in `estimates`,
+        // turns them back into keys.
         if has_holes {
             let waiting = self.estimates.as_flattened_mut().iter_mut();
             waiting.zip(&self.kept[..visible]).for_each(|(to, &key)| *to = f32::from_bits(key));

@@ -1,4 +1,12 @@
-//! Weighted sums of V rows of any size and type, from loops that know only whole chunks.
+//! Weighted sums of V rows of any size and type, made by inner loops that know only whole chunks.
+//!
+//! In one long float sum, the small terms after a large one would vanish. So a sum is taken in *runs*:
+//!
+//! ```text
+//! for each run of RUN keys:
+//!     running += weight × V row, for each of them
+//!     totals, running = totals + running, and exactly what that addition lost
+//! ```
 
 use super::Element;
 use super::cache::{Block, Padded};
@@ -14,8 +22,8 @@ use crate::simd::{CHUNK, Chunk};
 pub(super) struct Runs {
     /// The row's first key.
     origin: usize,
-    /// How many keys the mask and pruning kept, which are then the terms. If they dropped none, every
-    /// key from the origin on is one.
+    /// How many keys the mask and pruning kept. Only those count as terms of a run. If none was dropped,
+    /// every key from the origin on is a term.
     kept: Option<usize>,
     /// The term that starts the next run, and its key.
     next_term: usize,
@@ -165,7 +173,7 @@ impl Adder {
         }
     }
 
-    /// A block's scale goes into the weight, so that the levels need only be widened.
+    /// A block's scale goes into the weight, so that the quants need only be widened.
     #[inline(never)]
     fn add_q8_0(
         self,
@@ -195,7 +203,7 @@ impl Adder {
                 let scales = &scales.as_chunks().0[..count.div_ceil(CHUNK)];
                 self.loops.scale_weights(weights.from(first), scales, factors.from(0));
                 let running = &mut sums.running[start + column..];
-                self.blend(values.levels(column), factors, list, running, sums.stride, sums.stage);
+                self.blend(values.quants(column), factors, list, running, sums.stride, sums.stage);
             }
         }
     }

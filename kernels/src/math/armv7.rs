@@ -56,11 +56,11 @@ impl Elementwise for Armv7 {
             // SAFETY: the routine changes nothing.
             let largest = unsafe { self.run(named!("largest"), &mut [(); 2], values, [0; 3]) };
             q8_0::write(block, values, f32::from_bits(largest), |inverse| {
-                let (mut levels, words) =
+                let (mut quants, words) =
                     ([[0; CHUNK]; 2], [inverse.to_bits(), NEARLY_HALF.to_bits(), SIGN]);
                 // SAFETY: the routine writes 16 bytes at a time.
-                unsafe { self.run(named!("levels"), &mut levels, values, words) };
-                levels
+                unsafe { self.run(named!("quants"), &mut quants, values, words) };
+                quants
             });
         }
     }

@@ -85,7 +85,7 @@
 .endm
 
 @ vp: the factor. vq: nearly a half. vr: the sign bit.
-.macro lowbit_levels
+.macro lowbit_quants
 2:  lowbit_read va
     lowbit_each vmul.f32, va, va, vp
     lowbit_each vand, vb, va, vr

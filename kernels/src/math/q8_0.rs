@@ -2,33 +2,33 @@
 
 use crate::simd::{CHUNK, Chunk};
 
-/// The values in a block, and its bytes: an f16 scale and then their levels.
+/// The values in a block, and its bytes: an f16 scale and then their quants.
 pub(crate) const Q8_0_LEN: usize = 32;
 pub(crate) const Q8_0_BYTES: usize = 34;
 
 /// Adding this with a value's sign and cutting off the fraction rounds ties away from zero, as ggml does.
 pub(super) const NEARLY_HALF: f32 = 0.5f32.next_down();
-/// Beside a value this large, a subnormal one has the level 0, whether or not the CPU flushes it.
+/// Beside a value this large, a subnormal one has the quant 0, whether or not the CPU flushes it.
 const ORDINARY: f32 = 1e-30;
 
-/// Writes the block of `values`, whose `largest` magnitude is not finite if any is not. `levels` rounds
+/// Writes the block of `values`, whose `largest` magnitude is not finite if any is not. `quants` rounds
 /// them after multiplying by its argument.
 #[inline(always)]
 pub(super) fn write(
     block: &mut [u8; Q8_0_BYTES],
     values: &[Chunk; 2],
     largest: f32,
-    levels: impl FnOnce(f32) -> [[i8; CHUNK]; 2],
+    quants: impl FnOnce(f32) -> [[i8; CHUNK]; 2],
 ) {
     let step = largest / 127.0;
-    let (step, levels) = if (ORDINARY..f32::INFINITY).contains(&largest) {
-        (step, levels(1.0 / step))
+    let (step, quants) = if (ORDINARY..f32::INFINITY).contains(&largest) {
+        (step, quants(1.0 / step))
     } else {
         unusual(values)
     };
     block[..2].copy_from_slice(&half::f16::from_f32_const(step).to_le_bytes());
-    for (byte, level) in block[2..].iter_mut().zip(levels.as_flattened()) {
-        *byte = level.cast_unsigned();
+    for (byte, quant) in block[2..].iter_mut().zip(quants.as_flattened()) {
+        *byte = quant.cast_unsigned();
     }
 }
 

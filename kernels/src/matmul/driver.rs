@@ -1,4 +1,14 @@
-//! Runs a kernel's inner loops over a whole matrix: cache blocking, token groups and partial tiles.
+//! Runs a kernel's inner loops over a whole matrix, in an order that keeps their operands in the caches.
+//!
+//! ```text
+//! for each band of tokens                          their prepared activations take half of L2
+//!     for each panel of rows                       its weights take a quarter of L2
+//!         for each group of the band's tokens      as many as one inner loop takes
+//!             for each span of blocks              the group's activations for it stay in L1
+//!                 for each tile of the panel:      inner loop
+//! ```
+//!
+//! A partial tile goes through a buffer on the stack, so there is no scalar tail.
 
 use core::{array, mem::MaybeUninit, ops::Range, ptr};
 
@@ -8,7 +18,8 @@ use super::pieces::{even_pieces, pieces};
 use super::tokens::Output;
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
-/// The least tokens in a band, however wide they are. They repay reading the weights again.
+/// The least tokens in a band, however large their activations are. Each band reads all the weights again,
+/// and fewer tokens would not repay that.
 const BAND_TOKENS: usize = 24;
 
 /// The rows that one call of an inner loop covers.
@@ -65,31 +76,31 @@ unsafe fn multiply_tiles(
             let block_step = tokens.len().min(1 + paired) * prepared_bytes;
             let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             let output = output.at(tokens.start, 0);
-            let strip_blocks = strip_blocks(
+            let span_blocks = span_blocks(
                 layout.cpu(),
                 tokens.len() * prepared_bytes,
                 tile_block_bytes,
                 tokens.start == band.start,
             );
-            // A lone tile waits for the activations, which are best read in order.
-            let strip_blocks = strip_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
-            for strip in even_pieces(0..blocks, strip_blocks) {
+            // With one tile, a span would be read only once, and whole rows are faster.
+            let span_blocks = span_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
+            for span in even_pieces(0..blocks, span_blocks) {
                 for Range { start: first, end } in pieces(panel.clone(), tiles.rows) {
                     let rows = first.max(wanted.start)..end;
                     let output = output.at(0, rows.start - wanted.start);
                     let task = Task {
-                        blocks: strip.len(),
-                        prepared: prepared.wrapping_add(strip.start * block_step),
+                        blocks: span.len(),
+                        prepared: prepared.wrapping_add(span.start * block_step),
                         prepared_stride,
                         output: output.token(0),
                         output_stride: output.stride,
-                        resume: strip.start > 0,
+                        resume: span.start > 0,
                         cpu: layout.cpu(),
-                        weights: bytes[first * row_bytes + strip.start * tile_block_bytes..]
+                        weights: bytes[first * row_bytes + span.start * tile_block_bytes..]
                             .as_ptr(),
                     };
                     let lanes = rows.start - first..rows.end - first;
-                    // SAFETY: the tile, the strip and the tokens are in bounds, and the output has
+                    // SAFETY: the tile, the span and the tokens are in bounds, and the output has
                     // room for `rows`.
                     unsafe { run(inner, tokens.len(), &task, tiles.rows, lanes, output) };
                 }
@@ -108,11 +119,11 @@ unsafe fn multiply_tiles(
     }
 }
 
-/// The blocks whose activations a whole panel meets before the next, so that they stay in the L1
-/// cache; `None` for whole rows. The sizes are those of one block, for some tokens and for a tile.
-fn strip_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -> Option<usize> {
+/// The blocks in a span, or `None` for whole rows. `prepared` is the size of one block of a group's
+/// activations, and `weights` that of one block of a tile.
+fn span_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -> Option<usize> {
     let fitting = match cpu.tier() {
-        // A load of activations feeds four vectors there, so L2 keeps up and strips only add work.
+        // A load of activations feeds four vectors there, so L2 keeps up and spans only add work.
         Tier::Avx512 => 0,
         // An in-order core waits for every miss. Tables are a large share of what it reads, and stay
         // only if the weights that pass between two uses fit beside them.
@@ -123,7 +134,7 @@ fn strip_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) -
         _ if first_tokens => 0,
         _ => cpu.l1_bytes() / 8 * 5 / prepared,
     };
-    // Strips of one block would spend more on reloading the outputs than they save.
+    // Spans of one block would spend more on reloading the outputs than they save.
     (fitting > 1).then_some(fitting)
 }
 
@@ -171,7 +182,8 @@ pub(crate) unsafe fn multiply_rows(
     }
 }
 
-/// A band's tokens in even groups, each with its loop. If `paired` is 1, one may be left over.
+/// Divides a band into groups of nearly equal size, and gives each its inner loop. If `paired` is 1, the
+/// groups are whole pairs of tokens, and a last odd token takes the first loop.
 fn token_groups<F: Copy>(
     band: Range<usize>,
     paired: usize,
@@ -248,7 +260,7 @@ pub(super) fn band_tokens(layout: Layout, batch: usize) -> usize {
 }
 
 /// Each band of tokens with each panel of rows. A panel is a multiple of `step` rows, and enough of
-/// them to repay loading a strip. It takes a quarter of the L2 cache.
+/// them to repay loading a span. It takes a quarter of the L2 cache.
 fn bands_and_panels(
     layout: Layout,
     activations: &Activations,

@@ -122,6 +122,8 @@ pub(crate) trait Integers: Vector {
         /// The same value, of which the compiler then knows nothing. That keeps it from rearranging a
         /// sum, or from turning one shuffle into two.
         fn opaque(self) -> Self { self }
+        /// [`Integers::opaque`] of two values, which the compiler then has to finish at the same time.
+        fn opaque_pair(self, other: Self) -> [Self; 2] { [self, other] }
 
         /// The even bytes and the odd bytes, each as words with their signs extended.
         fn widen_signed_bytes(self) -> [Self; 2] {

@@ -65,6 +65,17 @@ macro_rules! token {
                     // SAFETY: `self` proves the tier, which has these features.
                     unsafe { enabled(body) }
                 }
+
+                #[inline(always)]
+                fn shared<R>(self, body: impl FnOnce() -> R) -> R {
+                    #[inline]
+                    #[target_feature(enable = $features)]
+                    fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                        body()
+                    }
+                    // SAFETY: as above.
+                    unsafe { enabled(body) }
+                }
             )?
         }
     };
@@ -104,6 +115,14 @@ pub(crate) trait Isa: Copy + 'static {
         body()
     }
 
+    /// [`Isa::enter`] for a few dozen instructions that many loops repeat. They are still inlined, but
+    /// only after they have been optimized once, which saves much of the time to compile.
+    #[inline(always)]
+    #[allow(dead_code, reason = "only the portable bodies use it")]
+    fn shared<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
     /// A register of zeros.
     #[inline(always)]
     fn zero(self) -> Self::Register {
@@ -113,7 +132,15 @@ pub(crate) trait Isa: Copy + 'static {
 }
 
 /// `enter!(isa, expression)`: evaluates the expression, compiled for that token's instruction set.
+/// `enter!(isa.shared(), expression)` does so by [`Isa::shared`].
 macro_rules! enter {
+    ($isa:ident.shared(), $body:expr) => {
+        $crate::simd::Isa::shared(
+            $isa,
+            #[inline(always)]
+            move || $body,
+        )
+    };
     ($isa:expr, $body:expr) => {
         $crate::simd::Isa::enter(
             $isa,

@@ -66,7 +66,7 @@ fn expand<'a, S: Steps>(
             |from, to| isa.e4m3_to_f16(from, to),
         ),
         Element::Q4_0 => to_q8_0::<S, 18>(isa, rows, &counting_from(-8)),
-        Element::Iq4Nl => to_q8_0::<S, 18>(isa, rows, &IQ4_NL_VALUES.map(|level| level as i8)),
+        Element::Iq4Nl => to_q8_0::<S, 18>(isa, rows, &IQ4_NL_VALUES.map(|value| value as i8)),
         Element::Q5_0 => to_q8_0::<S, 22>(isa, rows, &counting_from(-16)),
         Element::Q4_1 => to_f16::<S, 20>(isa, rows, &counting_from(0)),
         Element::Q5_1 => to_f16::<S, 24>(isa, rows, &counting_from(0)),

@@ -1,4 +1,8 @@
-//! Scores against a Q8_0 cache. The query is rounded to int8 too, so a block's products add up exactly.
+//! Scores against a Q8_0 cache. The query is rounded to int8 too, so a block's products add up exactly:
+//!
+//! ```text
+//! score = Σ over blocks of  float(Σ key quant × query quant) × key scale × query scale       each sum below 2^19
+//! ```
 
 crate::simd::arch::on_aarch64! { mod aarch64; }
 crate::simd::arch::on_armv7! { mod armv7; }

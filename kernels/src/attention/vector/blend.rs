@@ -1,4 +1,9 @@
 //! Weights times values, in tiles that stay in registers. V rows are widened as they are loaded.
+//!
+//! ```text
+//! for each few queries, and each few chunks of columns:
+//!     for each position:   sums[query][chunk] += weight[query][position] × V[position][chunk]
+//! ```
 
 use super::{Stored, Tiling};
 use crate::attention::cache::Block;
@@ -78,9 +83,14 @@ fn widened<S: Tiling, E: Stored>(
             }
             let (panel, weights, sums) =
                 (Block::of_floats(stage, count, width), weights.from(first), sums.from(column));
-            enter!(isa, block::<S, E::Staged>(isa, panel, weights, sums));
+            staged::<S, E::Staged>(isa, panel, weights, sums);
         }
     }
+}
+
+/// [`block`] on widened rows, compiled once for all the types that widen to `E`.
+fn staged<S: Tiling, E: Stored>(isa: S, panel: Block<'_>, weights: Table<'_>, sums: Table<'_>) {
+    enter!(isa, block::<S, E>(isa, panel, weights, sums));
 }
 
 /// See [`ProductLoops::blend_listed`](crate::attention::loops::ProductLoops::blend_listed). The block must hold `E`.

@@ -39,8 +39,9 @@
   .endr
 .endm
 
-// The next of a row's chores, one to go with each vector instruction. The last of them moves on to the
-// next row, for which the last row stands in, and so waits for the last chunk.
+// Issues the next of a row's loads and address updates, one of which goes with each vector instruction. The
+// last of them moves on to the next row, and so waits for this row's last chunk. After the final row it
+// stays where it is.
 .macro lowbit_chore chunk
   .if .Llowbit_chore == 0
     ldr s12, [{weights}]

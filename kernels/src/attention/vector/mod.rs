@@ -27,7 +27,7 @@ trait Tiling: Simd<Register: Dot> {
     const BLEND_ROWS: usize;
     /// The chunks of sums that a tile may keep in registers.
     const BLEND_CHUNKS: usize;
-    /// Whether f16 rows and Q8_0 levels gain by the stage, as f32 rows do on every tier.
+    /// Whether f16 rows and Q8_0 quants gain by the stage, as f32 rows do on every tier.
     const STAGES_NARROW_TYPES: bool = true;
 
     /// For many queries, cache rows are loaded into the stage once for all their tiles. That also takes
@@ -69,7 +69,7 @@ trait Tiling: Simd<Register: Dot> {
 trait Dot: Integers {
     const KEYS: usize = Self::LANES.div_ceil(DOT_LANES);
 
-    /// A step of one f16 key, or of both where there is room.
+    /// Loads the next columns of one f16 key, or of both keys if the vector has room.
     #[inline(always)]
     unsafe fn load_keys_f16([first, _]: [*const u16; 2]) -> Self {
         // SAFETY: with one key, the contracts are the same.
@@ -97,7 +97,7 @@ trait Dot: Integers {
     }
 }
 
-/// A type that a cache can hold; `u16` stands for f16, and `i8` for the levels of Q8_0.
+/// A type that a cache can hold; `u16` stands for f16, and `i8` for the quants of Q8_0.
 trait Stored: Copy + Default {
     /// Whether it lies in the stage, and needs no prefetch.
     const STAGED: bool = false;

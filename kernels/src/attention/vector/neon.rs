@@ -1,5 +1,6 @@
-//! Tiles for AArch64. Those for f16 are assembly, because in-order cores need each result kept away from
-//! its use and the compiler does not see the latency of a conversion that it cannot name.
+//! Tiles for AArch64. Those for f16 are assembly. An in-order core needs each result kept away from its use,
+//! and the compiler cannot arrange that: stable Rust has no intrinsic for the conversion, so it does not
+//! know that instruction's latency.
 
 use core::arch::aarch64::*;
 use core::arch::asm;

@@ -1,4 +1,10 @@
 //! Queries times keys, in tiles that stay in registers. Keys are widened as they are loaded.
+//!
+//! ```text
+//! for each four vectors of keys, and each few queries:
+//!     for each step of 8 columns:   sums[query][key] += query[step] × key[step]
+//!     score = the 8 lanes of its sum, added pairwise in the reference's order
+//! ```
 
 use super::{Dot, Key, Tiling};
 use crate::attention::cache::Block;
@@ -244,7 +250,8 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         }
     }
 
-    /// Four steps make a cache line of f16, so the keys take turns. A burst would stall the loads.
+    /// Prefetches for one of the four keys. Four steps of f16 make a cache line, so the keys take turns,
+    /// where a burst would stall the loads.
     #[inline(always)]
     fn prefetch(&self, stream: Option<*const E>, step: usize) {
         if E::STAGED {

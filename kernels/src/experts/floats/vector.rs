@@ -143,7 +143,7 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
 }
 
 /// Adds the columns after the last whole chunk to `sums`, and folds them.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn finish<S: Simd, E: Element>(
     isa: S,
     mut sums: Chunk,

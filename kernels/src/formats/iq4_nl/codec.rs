@@ -5,7 +5,7 @@
 //! | 0..2 | The block scale `d`, a little-endian f16 |
 //! | 2..18 | Quants. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Quant `c` means `d * VALUES[c]`.
+//! A quant `q` means `d * VALUES[q]`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

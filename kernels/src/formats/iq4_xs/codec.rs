@@ -3,11 +3,11 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 0..2 | The block scale `d`, a little-endian f16 |
-//! | 2..4 | The high two bits of each 32 weights' scale `s`, the first's lowest |
+//! | 2..4 | The high two bits of the eight sub-block scales `s`, from the lowest bits up |
 //! | 4..8 | The scales' low nibbles, in the same order |
 //! | 8..136 | For each 32 weights, 16 bytes of quants as in IQ4_NL |
 //!
-//! Quant `c` means `d * (s - 32) * VALUES[c]`.
+//! A quant `q` means `d * (s - 32) * VALUES[q]`.
 
 use crate::formats::iq4_nl::codec::VALUES;
 use crate::matmul::dot::reference::{Block, bits};

@@ -7,7 +7,7 @@
 //! | 80..82 | `d`, a little-endian f16 |
 //! | 82..84 | `dmin`, a little-endian f16 |
 //!
-//! Quant `c` means `d * s * c - dmin * m`.
+//! A quant `q` means `d * s * q - dmin * m`.
 
 use crate::formats::quantize;
 use crate::matmul::dot::shape::{Bits, BlockScale, Shape, field};
@@ -20,7 +20,7 @@ const SUB_LEN: usize = 16;
 const CODES_AT: usize = 16;
 const SCALE_AT: usize = 80;
 
-/// For the search alone: the kernel is of the other family.
+/// Only the quantizer reads this. The format's kernel is a table kernel.
 const SHAPE: Shape = Shape {
     block_len: BLOCK_LEN,
     scale: BlockScale::f16_and_min(SCALE_AT),

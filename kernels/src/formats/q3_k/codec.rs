@@ -4,11 +4,11 @@
 //! |---|---|
 //! | 0..32 | The quants' high bits: weight `32 * p + i` is bit `p` of byte `i` |
 //! | 32..96 | Their low two bits, which lie as Q2_K's quants do |
-//! | 96..104 | The low nibbles of each 16 weights' scale `s`: the first eight's low, the others' high |
+//! | 96..104 | The low nibbles of the 16 sub-block scales `s`: scale `8 * p + i` is nibble `p` of byte `i` |
 //! | 104..108 | The scales' high two bits: scale `4 * p + i` is bits `2p` and `2p + 1` of byte `i` |
 //! | 108..110 | The block scale `d`, a little-endian f16 |
 //!
-//! Quant `c` means `d * (s - 32) * (c - 4)`.
+//! A quant `q` means `d * (s - 32) * (q - 4)`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

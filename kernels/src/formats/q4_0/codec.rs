@@ -5,7 +5,7 @@
 //! | 0..2 | The block scale `d`, a little-endian f16 |
 //! | 2..18 | Quants. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Quant `c` means `d * (c - 8)`.
+//! A quant `q` means `d * (q - 8)`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

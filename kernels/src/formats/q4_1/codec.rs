@@ -5,7 +5,7 @@
 //! | 0..4 | The block scale `d` and the offset `m`, little-endian f16s |
 //! | 4..20 | Quants. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Quant `c` means `d * c + m`.
+//! A quant `q` means `d * q + m`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

@@ -3,11 +3,17 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 0..4 | The block scale `d` and the block min `dmin`, little-endian f16s |
-//! | 4..12 | In their low six bits, the scales `s` of the first four runs of 32 weights, then their mins `m` |
-//! | 12..16 | For the other four, the low nibbles of `s` and `m`. Their high bits top the eight bytes before |
+//! | 4..16 | The eight sub-block scales `s` and mins `m`, of 6 bits each, as drawn below |
 //! | 16..144 | Quants. Weight `64 * h + i` is the low nibble of byte `32 * h + i`, and the 32nd after it the high one |
 //!
-//! Quant `c` means `d * s * c - dmin * m`.
+//! ```text
+//! for i from 0 to 3          bits 7 6                 5 4 3 2 1 0
+//! byte 4 + i      | the top two bits of s[4 + i] |       s[i]       |
+//! byte 8 + i      | the top two bits of m[4 + i] |       m[i]       |
+//! byte 12 + i     | the low nibble of m[4 + i] | that of s[4 + i]   |
+//! ```
+//!
+//! A quant `q` means `d * s * q - dmin * m`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

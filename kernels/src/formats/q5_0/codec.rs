@@ -3,10 +3,10 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 0..2 | The block scale `d`, a little-endian f16 |
-//! | 2..6 | Each quant's fifth bit, the first weight's lowest |
+//! | 2..6 | The quants' fifth bits: weight `8 * i + p` is bit `p` of byte `i` |
 //! | 6..22 | Their other bits. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Quant `c` means `d * (c - 16)`.
+//! A quant `q` means `d * (q - 16)`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

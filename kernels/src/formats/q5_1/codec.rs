@@ -3,10 +3,10 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 0..4 | The block scale `d` and the offset `m`, little-endian f16s |
-//! | 4..8 | Each quant's fifth bit, the first weight's lowest |
+//! | 4..8 | The quants' fifth bits: weight `8 * i + p` is bit `p` of byte `i` |
 //! | 8..24 | Their other bits. Weight `i` is the low nibble of byte `i`, and weight `16 + i` the high one |
 //!
-//! Quant `c` means `d * c + m`.
+//! A quant `q` means `d * q + m`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

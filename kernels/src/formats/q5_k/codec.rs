@@ -2,11 +2,11 @@
 //!
 //! | Bytes | Hold |
 //! |---|---|
-//! | 0..16 | The block scales, scales and mins, as in Q4_K |
+//! | 0..16 | The block scale and min, and the sub-block scales and mins, as in Q4_K |
 //! | 16..48 | The quants' fifth bits: weight `32 * p + i` is bit `p` of byte `i` |
 //! | 48..176 | Their other bits, which lie as Q4_K's quants do |
 //!
-//! Quant `c` means `d * s * c - dmin * m`.
+//! A quant `q` means `d * s * q - dmin * m`.
 
 use crate::formats::q4_k;
 use crate::matmul::dot::reference::{Block, bits};

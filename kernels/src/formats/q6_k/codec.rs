@@ -7,7 +7,7 @@
 //! | 192..208 | An int8 scale `s` for each 16 weights |
 //! | 208..210 | The block scale `d`, a little-endian f16 |
 //!
-//! Quant `c` means `d * s * (c - 32)`.
+//! A quant `q` means `d * s * (q - 32)`.
 
 use crate::matmul::dot::reference::{Block, bits};
 use crate::matmul::reference::f16_at;

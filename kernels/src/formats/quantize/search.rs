@@ -1,5 +1,10 @@
-//! The search for a small squared error. It fits levels to each sub-block, takes the block's block scales
-//! from the largest of the fits, and then tries the scales and mins around each fit.
+//! The search for a small squared error. A *level* is the integer that a quant stands for.
+//!
+//! ```text
+//! for each sub-block:   fit a step, and any min, by rounding and least squares from several starts
+//! block scale = the largest step / the largest sub-block scale; likewise the block min
+//! for each sub-block:   try the scales and mins next to its fit, and keep those with the least error
+//! ```
 
 use core::{array, ops::RangeInclusive};
 
@@ -143,7 +148,7 @@ impl<const LEN: usize> Sub<'_, LEN> {
     }
 
     /// Rounding and refitting finds only a local optimum, so it takes the best of several starts.
-    fn best(self, starts: impl Iterator<Item = Fit>, with_min: bool) -> Fit {
+    fn best(self, starts: &mut dyn Iterator<Item = Fit>, with_min: bool) -> Fit {
         // Among fits that are all but exact the first wins, so that like sub-blocks get like scales.
         let squares: f32 = self.values.iter().map(|value| value * value).sum();
         let noise = 1e-9 * squares;
@@ -161,7 +166,7 @@ impl<const LEN: usize> Sub<'_, LEN> {
             [0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.0, -4.0]
                 .map(|times| end * (1.0 + times * nudge))
         });
-        self.best(ends.map(|end| Fit { step: largest / end, min: 0.0 }), false)
+        self.best(&mut ends.map(|end| Fit { step: largest / end, min: 0.0 }), false)
     }
 
     /// Starts from the range of the values, cut short at either end by different shares of three steps.
@@ -177,7 +182,7 @@ impl<const LEN: usize> Sub<'_, LEN> {
         };
         let starts = CUTS.into_iter().flat_map(|below| CUTS.map(|above| start(below, above)));
         // Weights that were quantized before may span one level fewer.
-        self.best(starts.chain([start(0.0, -0.5), start(-0.5, 0.0)]), true)
+        self.best(&mut starts.chain([start(0.0, -0.5), start(-0.5, 0.0)]), true)
     }
 
     /// The least-squares fit for the levels that this one gives.

@@ -1,8 +1,14 @@
-//! `q1_0.addsub` on `neon` and `dotprod`: one row per vector, one group per lane, four rows at a
-//! time, scheduled for in-order cores.
+//! `q1_0.addsub` on `neon` and `dotprod`. A vector is one row's block and a lane is one of its four groups.
+//! Four rows go at a time, which gives an in-order core independent work.
 //!
-//! The loops sum the activations whose bit is set. With half of the group's `minus_sum` that is half the
-//! signed sum, exactly, and the activation scale is doubled to match.
+//! ```text
+//! for each bit of a byte:
+//!     mask = the signs that have this bit set                      shared by the tokens
+//!     for each token: sums += mask & the bit's plane of activations
+//! totals += (sums + minus_sum / 2) × block scale × (2 × activation scale)
+//! ```
+//!
+//! Halving the signed sum and doubling the scale are both exact, and spare a shift of every sum.
 
 use core::arch::aarch64::{vuzp1q_u8, vuzp2q_u8};
 use core::array;
@@ -18,7 +24,7 @@ use crate::simd::aarch64::in_order::*;
 
 /// The rows in the registers at once.
 const ROWS: usize = 4;
-/// The rows of one call, which are enough to repay it.
+/// The rows of one call, which are enough to hide what the call itself costs.
 pub(super) const CALL_ROWS: usize = 16;
 
 pub(super) static NEON: Backend = backend::<Planes>(&[neon::<1>, neon::<2>]);

@@ -1,4 +1,11 @@
-//! `q1_0.addsub` on ARMv7 NEON: one row per vector, one group per lane.
+//! `q1_0.addsub` on ARMv7 NEON. A vector is one row's block and a lane is one of its four groups.
+//!
+//! ```text
+//! for each bit of a byte:
+//!     mask = the signs that have this bit set                      shared by the tokens
+//!     for each token: sums += mask & the bit's plane of activations
+//! totals += (2 × sums + minus_sum) × block scale × activation scale
+//! ```
 
 use super::BLOCK_BYTES;
 use super::planes::{self, Permute, Planes};
@@ -8,7 +15,7 @@ use crate::matmul::lookahead::Lookahead;
 use crate::simd::armv7::halves::widen_scales;
 use crate::simd::armv7::{Armv7, neon};
 
-/// The rows of one call, which are enough to repay it.
+/// The rows of one call, which are enough to hide what the call itself costs.
 const ROWS: usize = 16;
 
 pub(super) static BACKEND: Backend = super::backend::<Planes>(

@@ -1,5 +1,6 @@
-//! `q1_0.addsub` on `i8mm`. A pair of tokens takes the dot family's squares, with the signs as its quants.
-//! As in [`quarters`](super::quarters), a pass takes one group of every block.
+//! `q1_0.addsub` on `i8mm`. Two operations turn sign bits into a vector of quants of 1 and -1, which the
+//! tokens share. The dot family's [`Squares`] multiply those, by 4 `smmla` for 128 multiply-adds. As in
+//! [`quarters`](super::quarters), a pass takes one group of every block. A sum is at most 32 × 127.
 
 use core::arch::aarch64::{vzip1q_u8, vzip2q_u8};
 use core::array;
@@ -33,7 +34,8 @@ pub(super) static BACKEND: Backend = Backend {
     ])
 };
 
-/// Level `4j + i` of a group is column `8i + j`, so that a word meets two bits of four sign bytes.
+/// Quant `4j + i` of a prepared group is column `8i + j`. Eight neighbouring quants then meet two bits of
+/// each of the group's four sign bytes.
 unsafe fn prepare(_: Cpu, input: &[f32], prepared: *mut u8) {
     // SAFETY: passed on from the driver. The transmuted types are 32 plain bytes.
     unsafe {

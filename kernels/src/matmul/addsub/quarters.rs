@@ -1,8 +1,15 @@
-//! `q1_0.addsub` on `dotprod` for three or four tokens: one row per lane, eight rows at a time.
+//! `q1_0.addsub` on `dotprod` for three or four tokens. A lane is a row, and eight rows go at a time. Four
+//! bytes of activations then serve a whole vector, so a Cortex-A55 hardly stops to load them.
 //!
-//! Four bytes of activations then serve a whole vector, so a Cortex-A55 hardly stops to load them.
-//! Each of a block's four groups has a running total of its own, so a pass takes one group of every
-//! block, and all its totals fit in the registers.
+//! ```text
+//! for each of a block's four groups, in a pass of its own:
+//!     for each block, and each bit of a byte:
+//!         mask = the group's signs that have this bit set          shared by the tokens
+//!         for each token: sums = sdot(sums, mask, four activations)
+//! ```
+//!
+//! The reference keeps a running total for each group. Taking the groups in turn is what lets those totals
+//! stay in registers. A sum is at most 32 × 127.
 
 use core::arch::asm;
 use core::array;
@@ -22,7 +29,7 @@ pub(super) static BACKEND: Backend = backend::<Both>(&[
     multiply_rows::<4>,
 ]);
 
-/// The rows of a pass. They are loaded to its two vectors by turns.
+/// The rows of a pass. Loads to its two vectors alternate, so that none waits for the one before.
 const ROWS: usize = 8;
 
 /// One group of [`Planes`], with its activations side by side.

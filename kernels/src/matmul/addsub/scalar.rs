@@ -29,9 +29,9 @@ static CLEAR_MASKS: [u64; 256] = {
 
 /// The sum of the activations whose bit is set, less the sum of the others.
 ///
-/// ActivationLoads are offset by 128, so that they add as unsigned bytes. Inverting one makes it
-/// `127 - level`. Each 16-bit field of the word sums 8 bytes, and all four at most 32 × 255.
-#[inline(always)]
+/// Each quant gains 128, so that they add as unsigned bytes. Inverting such a byte makes it `127 − quant`.
+/// Each 16-bit field of the word sums 8 bytes, and all four together at most 32 × 255.
+#[inline]
 fn signed_sum(signs: [u8; 4], group: &Group) -> i32 {
     const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
     let mut fields = 0;

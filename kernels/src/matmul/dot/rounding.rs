@@ -31,22 +31,17 @@ pub(crate) struct Group {
 #[allow(dead_code, reason = "the scalar loops have no use for it")]
 pub(crate) const GROUP_QUANTS: usize = core::mem::offset_of!(Group, quants);
 
-/// A group for tiers that multiply 16-bit words. They read two weights' bytes as a word and part them
-/// with a mask and a shift, which gives the even columns and the odd ones.
+/// A group for the scalar tier, whose quants are widened once for all the rows.
 #[repr(C)]
-pub(crate) struct WordGroup {
+pub(crate) struct WideGroup {
     pub scale: f32,
     pub minus_sum: i32,
-    pub even_and_odd: [[i16; GROUP_LEN / 2]; 2],
+    pub quants: [i16; GROUP_LEN],
 }
 
-impl From<Group> for WordGroup {
-    #[inline(always)]
+impl From<Group> for WideGroup {
     fn from(Group { scale, minus_sum, quants }: Group) -> Self {
-        let pair = |at: usize| i16::from_le_bytes([quants[2 * at] as u8, quants[2 * at + 1] as u8]);
-        let even_and_odd =
-            [array::from_fn(|at| pair(at) << 8 >> 8), array::from_fn(|at| pair(at) >> 8)];
-        Self { scale, minus_sum, even_and_odd }
+        Self { scale, minus_sum, quants: quants.map(i16::from) }
     }
 }
 

@@ -32,8 +32,9 @@ macro_rules! with_offsets {
 }
 pub(super) use with_offsets;
 
-/// The vectors that expand values to tables: eight tables' constant terms, the rise in the first
-/// column's level from an even nibble to the next, and each column's levels at the even nibbles.
+/// The constants that expand rounded activations to tables. They are the constant terms of eight tables,
+/// what the first column's weight gains from an even nibble to the next, and each of four columns' weights
+/// in the even nibbles.
 pub(super) const fn expansion_constants<S: Scheme>() -> &'static [[i16; 8]; 6] {
     const {
         let (even, odd) = (start(0, 128), start(1, 128));

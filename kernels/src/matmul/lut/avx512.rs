@@ -1,8 +1,17 @@
-//! The table kernels on AVX-512: `vpermb` reads four tables at once, and `vpdpbusd` adds each row's
-//! four entries into its 32-bit lane, times their sub-scales if there are any.
+//! The table kernels on AVX-512. A lane is a row, and holds a *word* of four bytes of its codes.
 //!
-//! A vector of codes is 16 rows by 8 nibbles. It takes 3 operations to split and 4 for each token.
-//! No sum can overflow: a block's is below 2^20.
+//! ```text
+//! one block of a tile   | word 0 of row 0, of row 1, ... of row 63 | word 1 of each row | ... | f16 scales |
+//!
+//! for each word, its low nibbles and then its high ones:
+//!     indices = nibbles | 16 × the byte's place in its word                 shared by the tokens
+//!     for each token:
+//!         entries = vpermb(indices, four tables)
+//!         sum = vpdpbusd(sum, entries, ones or the four sub-block scales)
+//! ```
+//!
+//! A vector of codes is 16 rows by 8 nibbles. It takes 3 operations to split and 4 for each token. No sum
+//! can overflow: a block's is below 2^20.
 
 use core::arch::x86_64::*;
 

@@ -1,9 +1,16 @@
-//! The table kernels. Every 1- and 2-bit format is a string of nibbles, each of which indexes a
-//! 16-byte table made from the activations, so that one byte shuffle serves 8 to 64 lookups.
+//! The table kernels. A row of a 1- or 2-bit format is a string of nibbles, each of which holds the weights
+//! of four columns or of two. The 16 sums that those columns' activations can make are worked out once, as a
+//! table of bytes. One byte shuffle then reads that table for 8 to 64 rows.
 //!
-//! A format says how its block maps to that string ([`Scheme`]). A tier says where each byte of it
-//! lies in a tile ([`tile::RowOrder`]), how to build tables ([`tables::Builder`]) and how to add up the
-//! entries.
+//! ```text
+//! once for each token:   table[t][nibble] = the dot product of that nibble's weights with table t's activations
+//! for each block:        total += (Σ table[t][the row's nibble t] + bias) × block scale × activation scale
+//!
+//! one prepared block     | table 0: 16 bytes | table 1 | ... | summary: 64 bytes |
+//! ```
+//!
+//! A format says how its block maps to the string ([`Scheme`]). A tier says where each byte of it lies in a
+//! tile ([`tile::RowOrder`]), how to build tables ([`tables::Builder`]) and how to add up the entries.
 
 pub(crate) mod reference;
 mod scalar;
@@ -64,7 +71,7 @@ struct Summary {
     scale: f32,
     /// Without sub-scales: what to add to the sum of one stored entry from every table.
     bias: i32,
-    /// With sub-scales: the unit of `half_sums`, which is 1, 2 or 4.
+    /// With sub-scales: what one unit of `half_sums` is worth in table entries, which is 1, 2 or 4.
     step: i32,
     unused: i32,
     /// With sub-scales: half the sum of each sub-block's activations.

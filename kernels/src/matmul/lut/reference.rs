@@ -32,13 +32,13 @@ impl Rounded {
         Self { group, scale: widest / units, values }
     }
 
-    /// The sum of the table entries for `columns`, whose weights have these levels.
+    /// The sum of the table entries for `columns`, whose weights are `weight(column)`.
     ///
     /// An entry is one group's dot product, divided by 256 and rounded. Ties go down in even groups
     /// and up in odd ones, so that they do not add up along a row.
-    pub fn sum_of_entries(&self, columns: Range<usize>, level: impl Fn(usize) -> i32) -> i32 {
+    pub fn sum_of_entries(&self, columns: Range<usize>, weight: impl Fn(usize) -> i32) -> i32 {
         let entry = |first: usize| {
-            let dot: i32 = (first..first + self.group).map(|i| level(i) * self.values[i]).sum();
+            let dot: i32 = (first..first + self.group).map(|i| weight(i) * self.values[i]).sum();
             let odd = first / self.group % 2 == 1;
             (dot + 127 + i32::from(odd)).div_euclid(256)
         };

@@ -98,12 +98,16 @@ fn add_block<S: Scheme>(
 /// For each row, `bias` plus the entries that its bytes in `columns` select.
 #[inline(always)]
 fn look_up(columns: &[[u8; ROWS]], tables: &[TablePair], bias: i32) -> [i32; ROWS] {
-    let mut sums = [bias; ROWS];
+    // Two rows add up in the halves of a word, which keeps the compiler from moving each entry to a vector.
+    let mut pairs = [0u32; ROWS / 2];
     for (column, [low, high]) in columns.iter().zip(tables) {
-        for (sum, &byte) in sums.iter_mut().zip(column) {
-            *sum +=
-                i32::from(low[usize::from(byte & 15)]) + i32::from(high[usize::from(byte >> 4)]);
-        }
+        let entries = |byte: u8| {
+            u32::from(low[usize::from(byte & 15)]) + u32::from(high[usize::from(byte >> 4)])
+        };
+        pairs = [
+            pairs[0] + entries(column[0]) + (entries(column[1]) << 16),
+            pairs[1] + entries(column[2]) + (entries(column[3]) << 16),
+        ];
     }
-    sums
+    array::from_fn(|row| bias + (pairs[row / 2] >> (row % 2 * 16) & 0xffff).cast_signed())
 }

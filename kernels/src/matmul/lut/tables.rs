@@ -1,7 +1,13 @@
 //! Preparing activations: rounding a block to 16-bit integers, then expanding those to tables.
 //!
-//! The rounding steps are plain loops over fixed-size arrays, which the compiler vectorizes inside
-//! each tier's entry point. A tier replaces those that it can do better.
+//! ```text
+//! width   = the largest sum of the magnitudes of the activations that share a table
+//! rounded = activation × units × fraction / width             so that every entry fits in a byte
+//! entry   = (Σ weight × rounded + the table's constant term) >> 8
+//! ```
+//!
+//! The rounding steps are plain loops over fixed-size arrays, which the compiler vectorizes inside each
+//! tier's entry point. A tier replaces those that it can do better.
 
 use core::{array, mem::MaybeUninit, slice};
 

@@ -1,7 +1,10 @@
-//! Packing: moving a row's bytes to their places in a tile, and back.
+//! Packing: moving a row's bytes to their places in a tile, and back. A row's block is first put in *linear*
+//! form, and each byte of that then goes where the tier's [`RowOrder`] says. By default:
 //!
-//! One block of a tile holds the codes and sub-scales of all its rows, in an order that the tier
-//! chooses, then every row's first f16 scale, then any second ones.
+//! ```text
+//! a linear block        | codes, in column order | any 16 bytes of sub-scales | f16 scale | any f16 min |
+//! a block of a tile     | byte 0 of row 0, of row 1, ... | byte 1 of each row | ... | each row's scale | min |
+//! ```
 
 crate::simd::arch::with_vectors! { mod whole; }
 

@@ -1,5 +1,15 @@
-//! `tq1_0.dot` on `neon` and `dotprod`. The five digits of a vector take 15 operations, which the
-//! tokens share.
+//! `tq1_0.dot` on `neon` and `dotprod`, for a tile of 16 rows.
+//!
+//! ```text
+//! for each of a block's 13 words, and each of its five digits:
+//!     tripled = 3 × bytes, wrapping
+//!     weights = the top bit of bytes − (tripled ≥ bytes)               this is the digit less 1
+//!     for each token: accumulator += weights · four activations        `smlal` or `sdot`
+//!     bytes = tripled
+//! ```
+//!
+//! The last digit needs no multiply, as it is the third of 256 that the byte lies in. The five digits of a
+//! vector take 15 operations, which the tokens share.
 
 use super::tile::{WORDS, activations_at, tiles};
 use crate::matmul::backend::loops;
@@ -42,7 +52,8 @@ impl<const N: usize> Bytes<N> {
         Self::new(self.tripled, left)
     }
 
-    /// The activations of the first of the digits that are `left`. It calls `between` where it would wait.
+    /// The weights, from -1 to 1, that the first of the `left` digits stands for. It calls `between` where
+    /// it would otherwise wait for a result.
     #[inline(always)]
     pub fn first(self, left: usize, between: impl FnOnce()) -> [Register; N] {
         let Self { now, tripled } = self;
@@ -64,11 +75,12 @@ const fn offset(part: usize, digit: usize) -> usize {
 }
 
 pub(super) trait Digits: Isa {
-    /// What [`Digits::load`] takes to find a digit's activations.
+    /// The pointer that [`Digits::load`] needs for a digit's activations. It is worked out one turn earlier.
     fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8;
-    /// What the first half of the multiplies takes for those four activations, which have to exist.
+    /// Loads a digit's four activations, which have to exist, as the first pair of a word's vectors needs
+    /// them.
     unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register;
-    /// What the second half takes for that.
+    /// Rearranges those activations for the second pair.
     fn turn(activations: Register) -> Register;
     /// The products of the first or second half of a word's four vectors. It needs the tier.
     unsafe fn add<const TOKENS: usize>(
@@ -80,7 +92,8 @@ pub(super) trait Digits: Isa {
     fn to_lanes(sums: Register) -> Register;
 }
 
-/// A vector has two columns of eight rows. A 16-bit lane holds half of a block's products.
+/// A vector has two columns of eight rows. A 16-bit lane holds half of a block's products, at most 128 ×
+/// 127.
 impl Digits for Neon {
     #[inline(always)]
     fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
@@ -196,7 +209,7 @@ pub(super) unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u
 struct Turns<const TOKENS: usize> {
     sums: Grid<4, TOKENS>,
     pairs: [Bytes<2>; 2],
-    /// The two sides of the next multiplies.
+    /// The two operands of the next multiplies.
     digits: [Register; 2],
     activations: [Register; TOKENS],
     /// The next word to load, and the next line to prefetch.

@@ -1,6 +1,14 @@
-//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows. Each of its digits takes four
-//! operations, which the tokens share, and two for each token. A 16-bit lane holds half of a block's
-//! products, at most 128 × 127.
+//! `tq1_0.dot` on ARMv7 NEON. A vector has two columns of eight rows.
+//!
+//! ```text
+//! for each of a block's 13 words, and each of its five digits:
+//!     tripled = bytes + bytes + bytes, wrapping
+//!     weights = the top bit of bytes − (tripled ≥ bytes)           4 operations in all, shared by the tokens
+//!     for each token: shorts += weights × four activations         2 operations
+//!     bytes = tripled
+//! ```
+//!
+//! A 16-bit lane holds half of a block's products, at most 128 × 127.
 
 use super::tile::{WORDS, activations_at, tiles};
 use crate::matmul::backend::{Backend, Task};
@@ -12,7 +20,7 @@ pub(super) static BACKEND: Backend =
     long_backend::<Armv7, Group>(tiles::<16, 2>(&[packed::<1>, packed::<2>]));
 
 /// For each word, the offsets of its digits' activations.
-static GROUP_QUANTS: [[u16; 5]; 13] = {
+static ACTIVATIONS_AT: [[u16; 5]; 13] = {
     let (mut all, mut at) = ([[0; 5]; 13], 0);
     while at < 64 {
         let (word, part) = (at / 5, at / 40 + at / 60);
@@ -45,7 +53,7 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                     vadd.i8 \to0, \to0, \from0
                     vadd.i8 \to1, \to1, \from1
                 .endm
-                @ A turn takes a digit from the pair `now`, as activations in q12 and q13, and triples the
+                @ A turn takes a digit from the pair `now`, as weights in q12 and q13, and triples the
                 @ pair that is `next` into the registers that this frees. q4 to q7 are the sums.
                 .macro turns left, now0, now1, tripled0, tripled1, next0, next1
                     .if \left % .Lpairs == 0
@@ -158,7 +166,7 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
                 inout("r0") task.weights.add(16 * pass) => _,
                 inout("r1") task.token::<u8>(0) => _,
                 inout("r2") task.token::<u8>(TOKENS - 1) => _,
-                inout("r3") GROUP_QUANTS.as_ptr() => _,
+                inout("r3") ACTIVATIONS_AT.as_ptr() => _,
                 in("r4") first,
                 in("r5") second,
                 inout("r8") task.blocks => _,

@@ -1,5 +1,6 @@
-//! `tq1_0.dot` on `i8mm`, with `dotprod`'s tiles. A pass takes four rows, and up to eight tokens share
-//! the making of their digits.
+//! `tq1_0.dot` on `i8mm`, with `dotprod`'s tiles and its way to take digits. A pass takes four rows. It
+//! regroups each *stretch* of four words so that a vector holds eight columns of two rows, and then a digit
+//! costs 4 `smmla` for each pair of tokens. Up to eight tokens share the digits. A sum is at most 256 × 127.
 
 use super::aarch64::{BLOCK, Bytes, WORD, packed};
 use super::tile::{activations_at, tiles};
@@ -73,8 +74,9 @@ unsafe fn paired<const TOKENS: usize>(task: &Task<*const u8>) {
     }
 }
 
-/// Sixteen bytes of each of four rows, as two octets of two vectors. The last word's four digits each
-/// become the first of such a byte.
+/// A stretch of four rows, as four vectors: its first eight bytes of rows 0 and 1 and of rows 2 and 3, then
+/// its other eight. The last stretch is only one word, with four digits in a byte. Multiplying that word by
+/// 1, 3, 9 and 27 makes four words whose first digits are those.
 #[inline(always)]
 unsafe fn stretch<const STRETCH: usize>(from: *const u8) -> [Register; 4] {
     let mut words = [splat(0); 4];

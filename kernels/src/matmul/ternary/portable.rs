@@ -11,9 +11,9 @@
 
 use super::tile::{BLOCK_BYTES, WORDS, activations_at, tiles};
 use crate::matmul::backend::{Backend, Task, loops};
-use crate::matmul::dot::portable::engine::{Weights, step};
-use crate::matmul::dot::portable::{PREFETCH_BYTES, over_tile, update};
-use crate::matmul::dot::rounding::{Group, LongGroup, WordGroup, long_backend};
+use crate::matmul::dot::portable::engine::{UNSIGNED, Weights, WordGroup, steps};
+use crate::matmul::dot::portable::{PREFETCH_BYTES, offset, over_tile, update};
+use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
 use crate::simd::Multiplier::{BytePairs, WordPairs};
 use crate::simd::{Integers, Portable, Vector, prefetch, unroll};
 
@@ -74,17 +74,14 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
     // each token. The sums follow a long group's eight groups, whatever their kind.
     unsafe {
         let isa = *I::of(task.cpu);
+        let (vector, words) = (I::Register::BYTES, matches!(I::MULTIPLIER, WordPairs));
+        let group = if words { size_of::<WordGroup>() } else { size_of::<Group>() };
         over_tile::<I, TOKENS>(
             isa,
             task,
-            2 * lanes * BLOCK_BYTES,
+            [2 * lanes * BLOCK_BYTES, 8 * group + size_of::<LongGroup<()>>()],
             #[inline(always)]
-            |totals, index, mut from| {
-                let (vector, words) = (I::Register::BYTES, matches!(I::MULTIPLIER, WordPairs));
-                let group = if words { size_of::<WordGroup>() } else { size_of::<Group>() };
-                let prepared = |token| {
-                    task.token::<u8>(token).add(index * (8 * group + size_of::<LongGroup<()>>()))
-                };
+            |totals, mut from, prepared| {
                 let mut sums = [[isa.zero(); 2]; TOKENS];
                 unroll!(PART in [0, 1, 2] {
                     for word in 0..WORDS[PART] {
@@ -93,10 +90,8 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
                         let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
                         unroll!(DIGIT in [0, 1, 2, 3, 4] {
                             if const { PART + DIGIT < 6 } {
-                                update!(sums, |sum, token, half| {
-                                    let from = prepared(token).add(activations_at(PART, DIGIT, group) + 4 * word);
-                                    step(isa, Some(sum), both[half][DIGIT], #[inline(always)] |at| Integers::broadcast(from.add(at)))
-                                });
+                                let at = activations_at(PART, DIGIT, group);
+                                steps::<I, UNSIGNED, TOKENS>(isa, &mut sums, &[both[0][DIGIT], both[1][DIGIT]], &[isa.zero(); 2], &offset(prepared, 4 * word), at);
                             }
                         });
                         from = from.add(2 * vector);
@@ -107,13 +102,13 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
                     let sum =
                         if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
                     let minus_sum =
-                        (*prepared(token).add(8 * group).cast::<LongGroup<()>>()).minus_sum;
+                        (*prepared[token].add(8 * group).cast::<LongGroup<()>>()).minus_sum;
                     let scales = Vector::load_f16(from.add(half * vector / 2).cast());
                     total.add(
                         sum.add_bits(sum.all_i32(minus_sum))
                             .to_f32()
                             .mul(scales)
-                            .mul(Integers::broadcast(prepared(token))),
+                            .mul(Integers::broadcast(prepared[token])),
                     )
                 });
             },

@@ -2,16 +2,13 @@
 
 use super::tile::{BLOCK_BYTES, WORDS, column, tiles};
 use crate::matmul::backend::{Backend, Task, loops};
-use crate::matmul::dot::rounding::{LongGroup, WordGroup, long_backend};
+use crate::matmul::dot::rounding::{LongGroup, WideGroup, long_backend};
 use crate::simd::{Scalar, f16_to_f32};
 
 const ROWS: usize = 4;
 
 pub(super) static BACKEND: Backend =
-    long_backend::<Scalar, WordGroup>(tiles::<ROWS, 52>(loops!(packed<>, up to 4)));
-
-/// A block's digits, in the order of its activations.
-type Digits = [[[i16; 16]; 2]; 8];
+    long_backend::<Scalar, WideGroup>(tiles::<ROWS, 52>(loops!(packed<>, up to 4)));
 
 unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
     // SAFETY: passed on from the driver.
@@ -20,7 +17,7 @@ unsafe fn packed<const TOKENS: usize>(task: &Task<*const u8>) {
 
 #[inline(never)]
 unsafe fn multiply(task: &Task<*const u8>, tokens: usize) {
-    let mut digits = [[[0; 16]; 2]; 8];
+    let mut digits = [0; 256];
     // SAFETY: the task has `blocks` blocks of a tile, as many groups of each token, and their outputs.
     unsafe {
         for token in (0..tokens).filter(|_| !task.resume) {
@@ -34,7 +31,7 @@ unsafe fn multiply(task: &Task<*const u8>, tokens: usize) {
                     block.add(52 * ROWS + 2 * row).cast::<[u8; 2]>().read(),
                 ));
                 for token in 0..tokens {
-                    let long = &*task.token::<LongGroup<WordGroup>>(token).add(index);
+                    let long = &*task.token::<LongGroup<WideGroup>>(token).add(index);
                     let sum = long.minus_sum + dot(&digits, &long.groups);
                     *task.output(token).add(row) += sum as f32 * scale * long.groups[0].scale;
                 }
@@ -43,17 +40,12 @@ unsafe fn multiply(task: &Task<*const u8>, tokens: usize) {
     }
 }
 
-fn unpack(mut bytes: &[u8], digits: &mut Digits) {
+fn unpack(mut bytes: &[u8], digits: &mut [i16; 256]) {
     crate::simd::unroll!(PART in [0, 1, 2] {
-        let pairs = bytes.split_off(..4 * WORDS[PART]).unwrap_or_default().as_chunks().0;
-        let pair = |at: usize| u16::from_le_bytes(pairs[at]);
-        let mut even_and_odd: [[u16; 2 * WORDS[PART]]; 2] = [core::array::from_fn(|at| pair(at) & 255), core::array::from_fn(|at| pair(at) >> 8)];
-        for digit in 0..if PART == 2 { 4 } else { 5 } {
-            let first = column(PART, digit);
-            for (bytes, digits) in even_and_odd.iter_mut().zip(&mut digits[first / 32]) {
-                for (byte, digit) in bytes.iter_mut().zip(&mut digits[first % 32 / 2..]) {
-                    (*digit, *byte) = (((3 * *byte) >> 8).cast_signed(), (3 * *byte) & 255);
-                }
+        let part = bytes.split_off(..4 * WORDS[PART]).unwrap_or_default();
+        for (digit, power) in [1, 3, 9, 27, 81].into_iter().enumerate().take(if PART == 2 { 4 } else { 5 }) {
+            for (byte, digit) in part.iter().zip(&mut digits[column(PART, digit)..]) {
+                *digit = (3 * ((i16::from(*byte) * power) & 255)) >> 8;
             }
         }
     });
@@ -61,9 +53,8 @@ fn unpack(mut bytes: &[u8], digits: &mut Digits) {
 
 /// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target has.
 #[inline(never)]
-fn dot(digits: &Digits, groups: &[WordGroup; 8]) -> i32 {
-    let pairs = digits.iter().zip(groups).flat_map(|(digits, group)| {
-        digits.as_flattened().iter().zip(group.even_and_odd.as_flattened())
-    });
+fn dot(digits: &[i16; 256], groups: &[WideGroup; 8]) -> i32 {
+    let groups = digits.as_chunks::<32>().0.iter().zip(groups);
+    let pairs = groups.flat_map(|(digits, group)| digits.iter().zip(&group.quants));
     pairs.map(|(&digit, &activation)| i32::from(digit) * i32::from(activation)).sum()
 }

@@ -33,12 +33,13 @@ macro_rules! shared {
             fn sum_float_pairs(self, other: Self) -> Self {
                 $shuffle::<0b10_00_10_00>(self, other).add($shuffle::<0b11_01_11_01>(self, other))
             }
+            fn opaque_pair(self, other: Self) -> [Self; 2] { opaque_pair(self, other) }
             fn sum_byte_pairs(self) -> Self { self.all_u8(1).dot_bytes(self) }
         }
     };
 }
 
-/// Defines the two functions of a register that need assembly.
+/// Defines the functions of a register that need assembly.
 macro_rules! in_assembly {
     ($features:literal, $register:ty, $class:ident, $multiply:literal, $first:ident) => {
         #[inline]
@@ -47,6 +48,14 @@ macro_rules! in_assembly {
             // SAFETY: there is no instruction.
             unsafe { asm!("/* {} */", inout($class) vector, options(pure, nomem, nostack, preserves_flags)) };
             vector
+        }
+
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn opaque_pair(mut a: $register, mut b: $register) -> [$register; 2] {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {} {} */", inout($class) a, inout($class) b, options(pure, nomem, nostack, preserves_flags)) };
+            [a, b]
         }
 
         /// The intrinsic is spelled as a wide multiply, which the compiler fails to put together again.

@@ -1,8 +1,8 @@
 //! How `dotprod` loads a group's activations for each token, in eight steps of four.
 //!
-//! A 128-bit load holds a Cortex-A55's vector unit for two cycles, and a 64-bit one issues beside a
-//! multiply. So a prefill of whole bytes takes the short ones, and makes their addresses beside its loads
-//! of quants. Among the shifts that unpack other quants, that gains nothing.
+//! A 128-bit load stops a Cortex-A55's vector unit for two cycles, while a 64-bit one issues beside a
+//! multiply. So a prefill of 8-bit quants loads its activations 64 bits at a time, and works out their
+//! addresses in the gaps. Narrower quants fill the gaps with shifts, and gain nothing by this.
 
 use core::marker::PhantomData;
 
@@ -14,11 +14,12 @@ pub(super) struct ActivationLoads<F, const TOKENS: usize> {
     loaded: [Register; TOKENS],
     groups: [*const u8; TOKENS],
     next: [*const u8; TOKENS],
-    scheme: PhantomData<F>,
+    format: PhantomData<F>,
 }
 
 impl<F: DotFormat, const TOKENS: usize> ActivationLoads<F, TOKENS> {
-    /// Fewer tokens would wait for their loads.
+    /// Whether the loads have 64 bits. With fewer than three tokens, a multiply would follow its load too
+    /// soon.
     const SHORT: bool = F::BITS == 8 && TOKENS > 2;
     /// The steps that a load serves.
     const STEPS: usize = if Self::SHORT { 2 } else { 4 };
@@ -36,7 +37,7 @@ impl<F: DotFormat, const TOKENS: usize> ActivationLoads<F, TOKENS> {
                 load!(q, groups[token], GROUP_QUANTS)
             }
         });
-        Self { loaded, groups: *groups, next: *groups, scheme: PhantomData }
+        Self { loaded, groups: *groups, next: *groups, format: PhantomData }
     }
 
     /// The vector and the lane of a token's activations in a step.
@@ -45,7 +46,7 @@ impl<F: DotFormat, const TOKENS: usize> ActivationLoads<F, TOKENS> {
         (self.loaded[token], step % Self::STEPS)
     }
 
-    /// Work for the gap after `time` half steps: one token's next address.
+    /// Works out the address of one token's next load, in the gap that follows `time` halves of steps.
     #[inline(always)]
     pub fn gap(&mut self, time: usize) {
         if let Some(&group) = self.groups.get(time % 4).filter(|_| Self::SHORT) {

@@ -1,6 +1,21 @@
-//! The dot kernels on AArch64, scheduled for in-order cores: each stage runs over four to eight
-//! independent vectors before the next uses them. A pass takes a whole tile for a token or two, or
-//! one strip for more.
+//! The dot kernels on AArch64. A lane is a row, and a [tile](super::tile) is two strips of eight rows.
+//!
+//! ```text
+//! for each block of the tile:
+//!     for each 32 columns:
+//!         for each step of four columns:
+//!             quants = the step's vectors, as signed bytes                     `unpack`, shared by the tokens
+//!             for each token: accumulator += quants · four activations         `schedule`
+//!         sum += accumulator × sub-block scale                                 `sums`
+//!     for each token: total += (sum × block scale − mins × block min) × activation scale
+//! ```
+//!
+//! An in-order core stalls on a result that is not ready, so the instructions are issued in the order in
+//! which they are written, and each stage covers four to eight independent vectors before the next one uses
+//! them.
+//!
+//! One *pass* runs this loop for `WIDTH` vectors of rows and `TOKENS` tokens. The registers hold the whole
+//! tile for a token or two. With more tokens, each strip takes a pass of its own.
 
 mod activations;
 pub(crate) mod i8mm;
@@ -31,7 +46,7 @@ pub(crate) const PREFETCH_BYTES: usize = 640;
 pub(crate) type Grid<const WIDTH: usize, const TOKENS: usize> = [[Register; WIDTH]; TOKENS];
 
 pub(super) const fn neon<F: DotFormat>() -> Backend {
-    // ActivationLoads that fill a byte take twice the registers for their sums.
+    // Quants that fill a byte need 32-bit accumulators beside the 16-bit ones, so fewer tokens fit.
     let tiles = TileMap::<F, Pairs>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
         (true, false) => {
             &[packed::<F, Pairs, 4, 1>, packed::<F, Pairs, 4, 2>, packed::<F, Pairs, 2, 3>]
@@ -84,7 +99,8 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Each token's scale, then minus the sum of its 32 activations. Tokens have a vector each, or are paired.
+/// The first eight bytes of each token's [`Group`]: its scale, and minus the sum of its quants. Each token
+/// has a vector of its own, unless they are `paired`, when two share one.
 #[derive(Clone, Copy)]
 pub(crate) struct Headers<const TOKENS: usize> {
     pub vectors: [Register; TOKENS],
@@ -97,7 +113,7 @@ impl<const TOKENS: usize> Headers<TOKENS> {
         Self { vectors, paired: false }
     }
 
-    /// Multiplies by the first or second number of a token's header.
+    /// Multiplies by a token's scale if `number` is 0, and by its `minus_sum` if it is 1.
     #[inline(always)]
     fn times(&self, floats: Register, token: usize, number: usize) -> Register {
         let (at, half) = if self.paired { (token / 2, token % 2) } else { (token, 0) };
@@ -111,8 +127,8 @@ impl<const TOKENS: usize> Headers<TOKENS> {
     }
 }
 
-/// Each `(sum × block_scale − mins × min block_scale) × scale`. With `to_float`, that is three operations, and with
-/// mins five or six.
+/// A block's share of each output: `(sum × block scale − mins) × activation scale`, where `mins` has already
+/// been multiplied by the block min. That is three operations for a vector, or four with mins.
 #[inline(always)]
 pub(crate) fn terms<const WIDTH: usize, const TOKENS: usize>(
     mut sums: Grid<WIDTH, TOKENS>,
@@ -181,8 +197,8 @@ unsafe fn add_block<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS:
     groups: &mut [*const u8; TOKENS],
     ahead: usize,
 ) {
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes all of
-    // the side that is then read.
+    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes every
+    // byte of `unpacked` that is then read.
     unsafe {
         let (strip, head) = (first / 8, block.add(first * TileMap::<F, E>::SCALE_BYTES));
         let mut bundles = block.add(TileMap::<F, E>::QUANTS_AT + strip * TileMap::<F, E>::BUNDLE);

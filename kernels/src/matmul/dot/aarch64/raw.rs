@@ -1,4 +1,13 @@
-//! Loops over raw rows of an f16 and 32 signed bytes for each block.
+//! Loops over raw rows of Q8_0, whose blocks are an f16 and 32 signed bytes.
+//!
+//! ```text
+//! for each block of four rows:
+//!     for each row: four sums = its 32 quants · the token's 32 activations
+//!     sums = a lane for each row, by three pairwise adds
+//!     total += float(sums) × block scales × activation scale
+//! ```
+//!
+//! A 16-bit lane holds at most 2 × 128 × 127. From four tokens on, `dotprod` transposes the rows instead.
 
 use core::array;
 
@@ -21,11 +30,11 @@ pub(super) const DOTPROD: Raw = Raw {
         dotprod_raw::<1, 2>,
         dotprod_raw::<2, 1>,
         dotprod_raw::<3, 1>,
-        turned::<4>,
-        turned::<5>,
-        turned::<6>,
-        turned::<7>,
-        turned::<8>,
+        transposed::<4>,
+        transposed::<5>,
+        transposed::<6>,
+        transposed::<7>,
+        transposed::<8>,
     ],
 };
 
@@ -97,8 +106,9 @@ pub(super) unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(
     }
 }
 
-/// Works on `WIDTH` fours of rows at a time. `begin(weights, activations)` gives four sums of each row's
-/// first 16 columns, and something of the others, which `finish(sums, that, their activations)` adds.
+/// The loop of both tiers, on `4 × WIDTH` rows at a time. `begin(weights, activations)` returns the sums of
+/// each row's first 16 columns, and either the weights or the products of the other 16. `finish(sums, those,
+/// their activations)` adds them.
 #[inline(always)]
 unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
     task: &Task<RowPointers>,
@@ -133,7 +143,7 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
                             }
                             advance::<BLOCK_BYTES>(&mut rows[STAGE % WIDTH]);
                         }
-                        // The last stage's sums fill the wait for this one's.
+                        // The pairwise adds of the previous stage fill the wait for this one's multiplies.
                         let [sums, rest] = begin(weights, activations);
                         if let Some(stage) = STAGE.checked_sub(1) {
                             pairs.as_flattened_mut()[stage] = reduce(waiting);
@@ -162,7 +172,7 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
 /// Transposes four rows' blocks into the packed order, in 16 operations that the tokens share. Each
 /// then takes 8 `sdot` and 5 other operations.
 #[target_feature(enable = "dotprod")]
-unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
+unsafe fn transposed<const TOKENS: usize>(task: &Task<RowPointers>) {
     // SAFETY: each load is within a row's block or a token's group, of which the task has `blocks`.
     unsafe {
         over_rows::<1, TOKENS>(
@@ -183,13 +193,13 @@ unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
                 let (paired, mut sums) = (weights, [splat(0); 4]);
                 update(&mut weights, |_, half, at| {
                     let (a, b) = (paired[half][at % 2], paired[half][2 + at % 2]);
-                    let turned = if at < 2 { low_halves(a, b) } else { high_halves(a, b) };
+                    let transposed = if at < 2 { low_halves(a, b) } else { high_halves(a, b) };
                     if half == 1 {
                         sums[at] = load_zero();
                     }
-                    turned
+                    transposed
                 });
-                add_turned::<0, TOKENS>(
+                add_transposed::<0, TOKENS>(
                     totals,
                     &mut sums,
                     weights,
@@ -197,7 +207,7 @@ unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
                     rows,
                     groups,
                 );
-                add_turned::<4, TOKENS>(
+                add_transposed::<4, TOKENS>(
                     totals,
                     &mut sums,
                     weights,
@@ -210,13 +220,13 @@ unsafe fn turned<const TOKENS: usize>(task: &Task<RowPointers>) {
     }
 }
 
-/// Adds a block's terms for up to four tokens, from `FIRST` on. Their `sums` are zero. The first four
-/// also fetch the block scales, and clear the sums again.
+/// Adds a block's terms for up to four tokens, from `FIRST` on, whose `sums` are zero. The call for the
+/// first four tokens also loads the block scales, and zeroes the sums for the next call.
 ///
-/// A Cortex-A55 takes a short load beside a multiply, so only 16 bytes of a group come at once.
+/// A 64-bit load issues beside a multiply on Cortex-A55, so the second half of a group is loaded in two.
 #[inline(always)]
 #[allow(unused_assignments, reason = "the last step has no next")]
-unsafe fn add_turned<const FIRST: usize, const TOKENS: usize>(
+unsafe fn add_transposed<const FIRST: usize, const TOKENS: usize>(
     totals: &mut Grid<1, TOKENS>,
     sums: &mut [Register; 4],
     weights: Grid<4, 2>,

@@ -77,7 +77,7 @@ fn vectors(values: &Values) -> [float32x4_t; 8] {
     unsafe { transmute::<Values, [float32x4_t; 8]>(*values) }
 }
 
-/// [`vectors`], but never loaded in pairs.
+/// [`vectors`] by single loads, because `ldp` is slow on Cortex-A55.
 #[inline(always)]
 fn single_loads(values: &Values) -> [Register; 8] {
     let mut all = [splat(0); 8];

@@ -1,4 +1,11 @@
-//! How `neon` and `dotprod` multiply 32 columns of a strip or two.
+//! How `neon` and `dotprod` multiply 32 columns of a strip or two, in eight steps of four columns.
+//!
+//! A step's multiplies are issued in two halves, and each half is followed by a *gap*. The gaps hold the
+//! other work: unpacking the quants of later steps, loading activations and scales, and prefetching.
+//!
+//! ```text
+//! | gaps 0 to 5 | step 0: half, gap 6, half, gap 7 | step 1: half, gap 8, half, gap 9 | ...
+//! ```
 
 use core::ops::Range;
 
@@ -14,7 +21,7 @@ use crate::simd::aarch64::{Dotprod, Neon};
 
 pub(super) trait Schedule: Order {
     type Isa: Isa;
-    /// Whether it prefetches by default, and so does without a branch.
+    /// Whether this tier prefetches by default. Its loop then does so without first testing the distance.
     const PREFETCHES: bool = false;
 
     /// Gives `subs` the sums of each sub-block in these columns, and moves on to the next groups. It
@@ -31,8 +38,9 @@ pub(super) trait Schedule: Order {
     );
 }
 
-/// Whether a byte's low nibble is multiplied together with its high one, to save a mask. The high
-/// one's sum is taken out afterwards, which is exact modulo the width of a lane.
+/// Whether a byte of two 4-bit quants is multiplied whole, which saves a mask. The byte is `16 × high +
+/// low`, so the sum for the low quants is the sum for the bytes less 16 times the sum for the high ones.
+/// That is exact even where a lane wraps.
 const fn shares_bytes<F: DotFormat>() -> bool {
     F::BITS == 4 && !F::HAS_TABLE
 }
@@ -41,7 +49,7 @@ const fn starts_sub<F: DotFormat>(step: usize) -> bool {
     (4 * step).is_multiple_of(F::SUB_LEN)
 }
 
-/// Runs `$body` for each step, with the times of its two gaps.
+/// Runs `$body` for each step. `$middle` and `$end` are the numbers of its two gaps.
 macro_rules! for_steps {
     ($step:ident, $middle:ident, $end:ident, $body:block) => {
         unroll!($step in [0, 1, 2, 3, 4, 5, 6, 7] {
@@ -52,7 +60,8 @@ macro_rules! for_steps {
     };
 }
 
-/// Asks for those `lines` that a turn through two runs reads. One strip's take every other.
+/// Prefetches those of the cache lines of 32 columns whose numbers are in `lines`. The bundles of the two
+/// strips alternate, so a pass over one strip skips the lines that hold only the other's.
 #[inline]
 fn prefetch_lines<F: DotFormat, const WIDTH: usize>(bundles: *const u8, lines: Range<usize>) {
     unroll!(LINE in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
@@ -64,7 +73,8 @@ fn prefetch_lines<F: DotFormat, const WIDTH: usize>(bundles: *const u8, lines: R
     });
 }
 
-/// The pointers move on beside the last loads, where that stalls nothing.
+/// [`Sums::fetch`]. After the last step it also moves each token on to its next group, as the additions can
+/// issue beside those loads.
 #[inline(always)]
 unsafe fn fetch<F: DotFormat, const STEP: usize, const WIDTH: usize, const TOKENS: usize>(
     subs: &mut Sums<F, WIDTH, TOKENS>,
@@ -78,6 +88,7 @@ unsafe fn fetch<F: DotFormat, const STEP: usize, const WIDTH: usize, const TOKEN
     }
 }
 
+/// Parts the two sums of bytes that were multiplied whole; see [`shares_bytes`].
 #[inline]
 fn take_out_high<const WIDTH: usize, const TOKENS: usize>(
     sums: &mut Grid<WIDTH, TOKENS>,
@@ -88,9 +99,18 @@ fn take_out_high<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Sixteen multiply-adds take `smull` or `smlal`, then `smlal2`. A 16-bit lane gets half of a
-/// sub-block's products, at most 16 × 16 × 127 or 8 × 32 × 127, before it is widened. Of activations that
-/// fill a byte it holds only one step's, 2 × 128 × 127, which makes three operations.
+/// Sixteen multiply-adds take two operations, into 16-bit lanes:
+///
+/// ```text
+/// shorts = smlal(shorts, the low half of the quants, of the activations)      `smull` in a sub-block's first step
+/// shorts = smlal2(shorts, their high halves)
+/// activations = the next shuffle of them; see `Pairs`
+/// at the end of a sub-block: accumulator = saddlp(shorts)
+/// ```
+///
+/// A 16-bit lane gets half of a sub-block's products, which is at most 16 × 16 × 127, or 8 × 32 × 127 for 6
+/// bits. Quants that fill a byte reach 2 × 128 × 127 in one step, so for them every step ends with `sadalp`,
+/// as a third operation.
 impl Schedule for Pairs {
     type Isa = Neon;
     const PREFETCHES: bool = true;
@@ -105,7 +125,8 @@ impl Schedule for Pairs {
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
-            // Where every step loads anyway, it takes a line. All at once would idle a Cortex-A72.
+            // With 8 bits every step loads, and prefetches one line. A burst of all eight would idle a
+            // Cortex-A72.
             let (later, spread) = (bundles.wrapping_add(ahead), if F::BITS == 8 { 8 } else { 0 });
             prefetch_lines::<F, WIDTH>(later, spread..9);
             let mut activations = each::<TOKENS>(|token| load!(q, groups[token], GROUP_QUANTS));
@@ -155,13 +176,15 @@ impl Schedule for Pairs {
     }
 }
 
+/// The default order of a bundle, in which a lane holds four neighbouring columns of one row.
 pub(super) struct Quads;
 
 impl Order for Quads {
     const ROWS: usize = 4;
 }
 
-/// Sixteen multiply-adds take one `sdot`, into 32 bits.
+/// Sixteen multiply-adds take one `sdot`, by a lane of four activations. The accumulators have 32 bits, and
+/// reach at most 32 × 128 × 127.
 impl Schedule for Quads {
     type Isa = Dotprod;
 
@@ -207,7 +230,8 @@ impl Schedule for Quads {
     }
 }
 
-/// Whether the last four of eight sums are cleared beside the first multiplies of the others.
+/// Whether the last four of eight accumulators are zeroed by loads, which issue beside the first four
+/// multiplies and so cost no cycle.
 const fn clears_late<F: DotFormat, const WIDTH: usize, const TOKENS: usize>() -> bool {
     WIDTH * TOKENS == 8 && !Sums::<F, WIDTH, TOKENS>::CORRECTED
 }

@@ -1,4 +1,5 @@
-//! A block's sums as its sub-blocks come in, and the floats that they end as.
+//! What AArch64 does with the accumulators: it takes off the zero point, applies the sub-block scales, and
+//! at the end of a block turns the sums into floats.
 
 use core::marker::PhantomData;
 use core::mem::offset_of;
@@ -17,27 +18,29 @@ pub(super) struct Sums<F, const WIDTH: usize, const TOKENS: usize> {
     /// The block scales and the block mins, as they are stored.
     block_scales: [[Register; WIDTH]; 2],
     head: *const u8,
-    /// The first strip's scales for the next sub-block. The second's are a side further on.
+    /// The first strip's scales for the next sub-block. The second strip's lie after all of the first's.
     sub_scales: *const u8,
     scales: [Register; WIDTH],
-    scheme: PhantomData<F>,
+    format: PhantomData<F>,
 }
 
 impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKENS> {
-    /// For each vector of a strip, what its quants exceed their activations by. Every order agrees.
+    /// The zero points of a strip's two vectors of rows, as they are multiplied. `Quads` has the same as
+    /// `Pairs`.
     const ZERO_POINTS: [i32; 2] =
         [TileMap::<F, Pairs>::zero_point(0), TileMap::<F, Pairs>::zero_point(1)];
     pub const CORRECTED: bool = Self::ZERO_POINTS[0] | Self::ZERO_POINTS[1] != 0;
 
-    /// `head` is at the rows' block scales, and `sub_scales` at their unpacked side.
+    /// `head` points to the rows' block scales, and `sub_scales` to their sub-block scales, a byte for each.
     #[inline(always)]
     pub fn new(head: *const u8, sub_scales: *const u8) -> Self {
         let (none, zero) = ([splat(0); WIDTH], splat(0));
-        let (sums, headers, scheme) = ([none; TOKENS], [zero; TOKENS], PhantomData);
-        Self { sums, headers, block_scales: [none; 2], head, sub_scales, scales: none, scheme }
+        let (sums, headers, format) = ([none; TOKENS], [zero; TOKENS], PhantomData);
+        Self { sums, headers, block_scales: [none; 2], head, sub_scales, scales: none, format }
     }
 
-    /// Loads what 32 columns need first. If `early`, the sums are to come from [`Sums::start`].
+    /// Loads what the first step of 32 columns needs. If `early`, the zero point is taken off by starting
+    /// the accumulators from [`Sums::start`], and otherwise by [`Sums::add`].
     #[inline]
     pub unsafe fn begin(&mut self, groups: &[*const u8; TOKENS], early: bool) {
         // SAFETY: passed on from the caller.
@@ -51,8 +54,9 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         }
     }
 
-    /// What 32-bit sums start from, so that they end without the excess. Where two quants share a
-    /// byte, 16 times the first's sum is taken from the second's.
+    /// What an accumulator starts from: the zero point times minus the sum of the activations. Where bytes
+    /// of two quants are multiplied whole, the second accumulator will lose 16 times the first, and so
+    /// starts that much higher.
     #[inline]
     pub fn start(&self, token: usize, v: usize) -> Register {
         let [first, second] = Self::ZERO_POINTS;
@@ -69,7 +73,8 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         }
     }
 
-    /// Work for the gap in the middle of a step: widening the sub-block's scales, and the last loads.
+    /// The work for the gap in the middle of a step. Over the last three steps of a sub-block, its scales
+    /// are widened from 8 bits to 32. The last step of all loads what [`Sums::end`] needs.
     #[inline]
     pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS], early: bool) {
         if const { F::SUB_SCALED } {
@@ -104,7 +109,8 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         };
     }
 
-    /// Takes a sub-block's sums, which still have the excess unless they started `early`.
+    /// Adds a sub-block's accumulators times its scales, after taking off the zero point unless they started
+    /// `early`.
     #[inline]
     pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>, early: bool) {
         update(&mut sub, |sum, token, v| match Self::ZERO_POINTS[v % 2] {
@@ -170,7 +176,8 @@ pub(super) unsafe fn load_block_scales<F: DotFormat, const WIDTH: usize>(
     block_scales
 }
 
-/// Ends a block. `mins` are from [`times_sums`], if there are scales and mins.
+/// Adds a block's terms to the totals. `mins` comes from [`times_sums`], and is read only if the format has
+/// sub-block mins.
 #[inline(always)]
 pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
@@ -199,7 +206,8 @@ pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: us
     }
     let terms = terms(sums, to_float, block_scales, F::HAS_MIN.then_some(mins), headers);
     if const { F::SUB_SCALED && WIDTH * TOKENS > 4 } {
-        // These totals have no registers. Left to the compiler, each would be loaded as it is used.
+        // These totals live on the stack. The compiler would load each just before its add, which would then
+        // wait.
         let (from, mut loaded) = (totals.as_ptr(), terms);
         unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
             if let Some(total) = loaded.as_flattened_mut().get_mut(AT) {
@@ -214,13 +222,14 @@ pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: us
     }
 }
 
-/// Each strip's scales or mins of a sub-block, in the place of its first vector of rows.
+/// The eight scales or mins that each strip has for a sub-block, as bytes, at the index of the strip's first
+/// vector of rows.
 #[inline(always)]
 unsafe fn sub_scales_bytes<F: DotFormat, const SUB: usize, const WIDTH: usize>(
     sub_scales: *const u8,
 ) -> [Register; WIDTH] {
     let mut bytes = [splat(0); WIDTH];
-    // SAFETY: the caller vouches for the side.
+    // SAFETY: the caller vouches for the sub-block scales.
     unsafe {
         bytes[0] = load!(d, sub_scales, 8 * SUB);
         if let Some(second) = bytes.get_mut(2) {
@@ -237,7 +246,7 @@ pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: 
     sums: [Register; TOKENS],
 ) -> Grid<WIDTH, TOKENS> {
     let (mut totals, mut mins) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; 8]);
-    // SAFETY: the caller vouches for the side.
+    // SAFETY: the caller vouches for the sub-block scales.
     unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] { mins[SUB] = unsafe { sub_scales_bytes::<F, SUB, WIDTH>(sub_scales) } });
     let widen = |bytes: [Register; WIDTH]| {
         each::<WIDTH>(|v| if v % 2 == 0 { widen_i8(bytes[v]) } else { bytes[v] })
@@ -255,19 +264,20 @@ pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: 
     totals
 }
 
-/// Makes signed bytes of the sides of the strips of `WIDTH` vectors of rows, whose numbers have six bits.
+/// `tile::split_quarters` for the strips of `WIDTH` vectors of rows: their 6-bit scales and mins become
+/// signed bytes. That takes six operations for four vectors, and four more with a zero point.
 #[inline]
 pub(super) unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
     stored: *const u8,
     sub_scales: *mut Register,
 ) {
-    // The vectors in a quarter of a side.
+    // The vectors in one quarter of a strip's scales and mins.
     let quarter = F::SHAPE.sub_scale_count() / 8;
     let (mut parts, count) = ([[splat(0); 4]; 4], quarter * WIDTH.div_ceil(2));
     unroll!(AT in [0, 1, 2, 3] {
         unroll!(PART in [0, 1, 2] {
             if AT < count {
-                // SAFETY: the caller vouches for the sides.
+                // SAFETY: the caller vouches for the sub-block scales.
                 parts[PART][AT] = unsafe {
                     load!(q, stored, {
                         let quarter = if F::SHAPE.sub_scale_count() == 16 { 2 } else { 1 };
@@ -298,7 +308,7 @@ pub(super) unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
     }
     for (part, vectors) in parts.iter().enumerate() {
         for (at, &vector) in vectors[..count].iter().enumerate() {
-            // SAFETY: the caller vouches for room for the sides.
+            // SAFETY: the caller vouches for room for them.
             unsafe {
                 sub_scales
                     .add((at / quarter * 4 + part) * quarter + at % quarter)

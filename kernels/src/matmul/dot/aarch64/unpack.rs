@@ -1,8 +1,16 @@
-//! Unpacking 32 columns of quants to signed bytes, a few instructions at a time.
+//! Unpacking 32 columns of quants to signed bytes, a few instructions in each gap between multiplies.
 //!
-//! The multiplies of a step leave two gaps, so time runs in half steps. Quant vector `n` of the 16 is
-//! finished at time `n + 3`, before the multiplies that need it, and each earlier instruction of its
-//! chain comes one gap before the next. Nothing then waits for a result.
+//! A vector of quants is made from its [`pieces`] by a chain of up to four instructions:
+//!
+//! ```text
+//! one piece, at the top of its byte      sshr
+//! any other                              shl, then sli for each further piece, then sshr
+//! a nibble that indexes a table          ushr or and, then tbl
+//! ```
+//!
+//! [`schedule`] lays the chains out while the crate compiles. Vector `n` of the 16 is finished in gap `n +
+//! 3`, well before its multiplies, and each earlier instruction of its chain comes one gap before the next.
+//! So no instruction waits for a result.
 
 use core::marker::PhantomData;
 
@@ -10,7 +18,7 @@ use crate::matmul::dot::shape::DotFormat;
 use crate::matmul::dot::tile::{STRIPS, pieces};
 use crate::simd::aarch64::in_order::*;
 
-/// The time at which the first multiplies have been issued.
+/// The gaps that come before the first multiply.
 pub(super) const START: usize = 6;
 
 /// Quants for `WIDTH` vectors of rows, which is one strip or two.
@@ -18,7 +26,7 @@ pub(super) struct Unpacker<F, const WIDTH: usize> {
     bundles: *const u8,
     stored: [[Register; 16]; STRIPS],
     quants: [[Register; 16]; STRIPS],
-    scheme: PhantomData<F>,
+    format: PhantomData<F>,
 }
 
 /// One instruction for each strip.
@@ -32,8 +40,8 @@ struct Op {
     shift: usize,
 }
 
-// The kinds of instruction. The compiler drops the other arms of a match on a constant integer before
-// it makes quant of them, but not those of an enum.
+// The kinds of instruction. They are integers because the compiler drops the dead arms of a match on a
+// constant integer before it generates any code, but not those of a match on an enum.
 const NONE: u8 = 0;
 const LOAD: u8 = 1;
 /// The stored vector as it is.
@@ -66,14 +74,15 @@ const fn schedule(bits: usize, table: bool, width: usize) -> [[Op; 9]; START + 1
         };
         let mut at = 0;
         while at < chain.len() {
-            // A byte's nibbles are parted in one gap, as each quick instruction after a slow one waits.
+            // A byte's two nibbles are parted in the same gap, because a quick `and` would wait behind a
+            // slow `tbl`.
             let early = (chain[at] == LOW_NIBBLE) as usize;
             let (piece, time) = (pieces[at % 3], quant + 4 + at - chain.len() - early);
             let vector = quant / 8 * bits + piece.vector;
             let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
             let op = Op { kind: chain[at], quant, vector, shift };
-            // A load among arithmetic stalls an in-order core, so where the registers allow, a
-            // bundle's come together, a gap before the first is needed.
+            // A load among arithmetic stalls an in-order core. So where the registers allow, all the loads
+            // of a bundle come together, one gap before the first of them is needed.
             let together =
                 if !table && matches!((bits, width), (3, 4) | (4, 2) | (5, _)) { bits } else { 1 };
             while piece.width != 0 && loaded < (vector + 1).next_multiple_of(together) {
@@ -100,7 +109,7 @@ impl<F: DotFormat, const WIDTH: usize> Unpacker<F, WIDTH> {
     #[inline(always)]
     pub unsafe fn start(bundles: *const u8) -> Self {
         let empty = [[splat(0); 16]; STRIPS];
-        let mut quants = Self { bundles, stored: empty, quants: empty, scheme: PhantomData };
+        let mut quants = Self { bundles, stored: empty, quants: empty, format: PhantomData };
         unroll!(TIME in [0, 1, 2, 3, 4, 5] { quants.gap::<TIME>() });
         quants
     }

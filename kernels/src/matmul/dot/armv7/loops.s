@@ -1,10 +1,16 @@
-@ The loops of the dot kernels. A pass holds 16 sums: both strips for one token, or one strip for two.
-@ The `.L` symbols describe the format and the pass; `mod.rs` sets them.
+@ The dot kernels on ARMv7. One pass over a tile keeps 16 sums in q8 to q11: those of both strips for one
+@ token, or those of one strip for two. The `.L` symbols describe the format and the pass, and `mod.rs` sets
+@ them. `lowbit_dot_packed`, at the end, is the whole loop:
+@
+@   for each block:
+@       sums = the products of its columns         narrow.s or wide.s; with sub-blocks, scaled.s
+@       sums -= zero point x the sum of the activations
+@       totals += (sums x block scale - mins x block min) x activation scale
 @
 @   r0       the quants            r1, r2   each token's activations
-@   r3       the block scales            r4, r5   the two runs of eight totals, which stay in the output
-@   r8       the blocks left      r10      the distance to prefetch
-@   r12, lr  free                 buffer   sums of sub-blocks, then the unpacked sides at `.Lsub_scales`
+@   r3       the block scales      r4, r5   the two runs of eight totals, which stay in the output
+@   r8       the blocks left       r10      the distance to prefetch
+@   r12, lr  free                  buffer   a `Buffer` of mod.rs
 
 .macro lowbit_dot_each op, last, registers:vararg
     .irp register, \registers
@@ -33,8 +39,8 @@
     .endif
 .endm
 
-@ Turns the sums into floats and multiplies them by the block scales, whose f16s are in q12 and q13. Widened
-@ block scales are -2^15 times too large. `vcvt #15` and the last `vmls` make up for that, exactly.
+@ Turns the sums into floats and multiplies them by the block scales, whose f16s are in q12 and q13.
+@ `widen_scales!` gives each scale times -2^15. `vcvt #15` and the final `vmls` undo that, exactly.
 .macro lowbit_dot_times_halves
     .if .Ltokens == 1 || .Lmin
         lowbit_dot_widen_two vcvt.f32.s32 q8, q8, #15

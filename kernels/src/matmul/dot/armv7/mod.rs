@@ -90,10 +90,12 @@ pub(crate) unsafe fn totals<W, const TOKENS: usize>(
 #[repr(C, align(32))]
 struct Buffer {
     table: [i8; 16],
-    /// From a pass's block scales to its side.
+    /// The distance from a pass's block scales to its sub-block scales.
     to_sub_scales: usize,
     padding: [u32; 3],
+    /// Each strip's sub-block scales and mins, a byte for each.
     sub_scales: [[u8; 128]; 2],
+    /// Each sub-block's accumulators.
     subs: [[u8; 64]; 16],
 }
 

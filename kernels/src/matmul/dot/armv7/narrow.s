@@ -1,8 +1,15 @@
-@ Quants of 3 to 6 bits. A 16-bit lane of q4 to q7 gets half of a sub-block's products, at most
-@ 16 x 16 x 127 or 8 x 32 x 127, so that 16 multiply-adds take two operations.
+@ Quants of 3 to 6 bits, whose products add up in 16 bits. For each run of 16 columns:
+@
+@   unpack the bundle's pieces to signed bytes, as `tile::pieces` draws them
+@   for each of its four steps:
+@       shorts += the low half of the quants x the activations, shuffled as `Pairs` draws them
+@       shorts += their high halves
+@
+@ So 16 multiply-adds take two operations. A lane of q4 to q7 gets half of a sub-block's products, which is
+@ at most 16 x 16 x 127, or 8 x 32 x 127 for 6 bits.
 
-@ For one token, the strips take turns, with their quants in x0 to x3 and y0 to y3. t0 to t3 have the
-@ four turns of the activations.
+@ For one token, every instruction is issued for both strips in turn. Their quants are in x0 to x3 and in y0
+@ to y3, and t0 to t3 hold the activations as the four steps need them.
 .macro lowbit_dot_name name, whole, low, high
     \name .req \whole
     \name\()l .req \low
@@ -93,7 +100,7 @@
         lowbit_dot_lower 2
         lowbit_dot_multiply vmlal.s8, 1, 0, 2, 2
     .elseif .Lbits == 4
-        @ A low nibble stays with the high one, whose sum is taken out later.
+        @ A byte is multiplied whole. `lowbit_dot_narrow_sub` takes the high nibble's share out again.
         lowbit_dot_shift vshr.s8, 2, 0, 4
         lowbit_dot_shift vshr.s8, 3, 1, 4
         lowbit_dot_multiply \op, 0, 2, 0, 0

@@ -20,7 +20,9 @@ struct Cursor {
     rows: RowPointers,
 }
 
-/// As the packed loop, with 24 operations to bring each row's sums to one lane in place of the turns.
+/// Multiplies 16 rows. A vector holds 16 columns of one row, so each row's products have to be added up
+/// across lanes: a block takes 32 multiplies, 32 widening adds and 24 pairwise adds. A 16-bit lane holds at
+/// most 2 × 128 × 127. The block ends as in `loops.s`.
 pub(super) unsafe fn multiply<const TOKENS: usize>(task: &Task<RowPointers>) {
     let mut cursor =
         Cursor { scales: [0; ROWS], end: task.blocks * BLOCK_BYTES, rows: task.weights };

@@ -1,13 +1,20 @@
-@ Blocks with scales. The sub-blocks' sums wait in the buffer, as the registers cannot hold both kinds.
+@ Blocks with sub-block scales. The registers cannot hold a sub-block's accumulators and the block's sums at
+@ once, so the work is done in turn:
+@
+@   unpack the sub-block scales and mins to the buffer, a byte for each
+@   for each sub-block: store its accumulators in the buffer
+@   for each sub-block: sums += its accumulators x its scale          8 operations for 16 sums
+@   with mins: correct the sums for the zero point, and add up min x the sum of the activations
 
-@ Makes signed bytes of a strip's side, from lr to r12.
+@ Makes signed bytes of one strip's sub-block scales and mins, reading at lr and writing at r12. See
+@ `tile::split_quarters`.
 .macro lowbit_dot_sub_scales
     .if .Lscale_bits == 8
         .rept 4
             lowbit_dot_load lr, q8, q9
             vst1.8 {{q8, q9}}, [r12]!
         .endr
-    .elseif .Lsub_scales_len == 16
+    .elseif .Lsub_scale_count == 16
         lowbit_dot_load lr, q0, q1
         lowbit_dot_load lr, q2, q3
         lowbit_dot_load lr, q4, q5
@@ -41,11 +48,12 @@
     .endif
 .endm
 
-@ The next scales or mins, as shorts: in q0 for the first eight sums and in q1 or q0 for the others.
+@ Loads the next sub-block's scales or mins and widens them to 16 bits: to q0, and for one token the second
+@ strip's to q1.
 .macro lowbit_dot_next_shorts
     vldr d0, [buffer, #.Lsub_scales + 8 * .Lat]
     .if .Ltokens == 1
-        vldr d2, [buffer, #.Lsub_scales + 8 * (.Lsub_scales_len + .Lat)]
+        vldr d2, [buffer, #.Lsub_scales + 8 * (.Lsub_scale_count + .Lat)]
     .endif
     vmovl.s8 q0, d0
     .if .Ltokens == 1
@@ -188,7 +196,7 @@
     \op q11, \a3, \b3
 .endm
 
-@ Changes those sums whose quants were multiplied with an excess.
+@ Applies an operation to the sums of those vectors of rows whose quants have a zero point.
 .macro lowbit_dot_correct op, a0, a1, a2, a3
     .if .Lfirst_zero_point
         \op q8, q8, \a0

@@ -1,5 +1,11 @@
-@ ActivationLoads that fill a byte. A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds
-@ take three operations. The activations are in q2 and q3, the products in q4 to q7 and the sums in q8 to q11.
+@ Quants that fill a byte: Q8_0's, or the values of a table. For each of the eight steps of 32 columns:
+@
+@   products = the low half of the quants x the activations, shuffled as `Pairs` draws them
+@   products += their high halves
+@   sums += each pair of products
+@
+@ A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds take three operations. The
+@ activations are in q2 and q3, the products in q4 to q7 and the sums in q8 to q11.
 
 .macro lowbit_dot_take from, even, odd, halves:vararg
     .if .Ltable

@@ -5,18 +5,18 @@
 //! |---|---|---|---|
 //! | `ByteFours` | Any; a full byte gets a zero point of 128 | 1 | A lane |
 //! | `BytePairs` | Of 3 to 6 bits | 2 | Two words, widened after `128 >> BITS` steps at most |
-//! | | Full bytes | 4 | Two words, widened after every step |
+//! | | Full bytes | 4 | A lane, to which each step widens its two words |
 //! | `WordPairs` | Any, as even and odd words | 4 | A lane |
 //!
 //! A word holds `2 × steps × (2^BITS − 1) × 127`, which is below 2^15, or `2 × 128 × 127` of full bytes.
 //! A lane holds a whole block: at most 256 × 128 × 127 × 128.
 
-use core::marker::PhantomData;
+use core::{array, marker::PhantomData};
 
-use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup, WordGroup};
+use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup};
 use crate::matmul::dot::shape::DotFormat;
 use crate::simd::Multiplier::{ByteFours, BytePairs, WordPairs};
-use crate::simd::{Integers, Isa, Portable, Vector};
+use crate::simd::{Integers, Isa, Portable, Vector, enter};
 
 pub(crate) type Register<I> = <I as Isa>::Register;
 /// What is multiplied of a vector of quants. Only `WordPairs` uses the second, for the odd columns.
@@ -48,30 +48,96 @@ impl From<Group> for SignGroup {
     }
 }
 
-/// A step with unsigned quants, which starts an accumulator if it is given none. `activations(0)` gives
-/// the group's quants, and `activations(32)` the second array of a group that has two.
+/// A group for `WordPairs`, which reads two weights' bytes as a word and parts them
+/// with a mask and a shift, which gives the even columns and the odd ones.
+#[repr(C)]
+pub(crate) struct WordGroup {
+    scale: f32,
+    minus_sum: i32,
+    even_and_odd: [[i16; GROUP_LEN / 2]; 2],
+}
+
+impl From<Group> for WordGroup {
+    #[inline(always)]
+    fn from(Group { scale, minus_sum, quants }: Group) -> Self {
+        let pair = |at: usize| i16::from_le_bytes([quants[2 * at] as u8, quants[2 * at + 1] as u8]);
+        let even_and_odd =
+            [array::from_fn(|at| pair(at) << 8 >> 8), array::from_fn(|at| pair(at) >> 8)];
+        Self { scale, minus_sum, even_and_odd }
+    }
+}
+
+/// For each token, a vector for each half of a tile's rows.
+pub(crate) type Grid<I, const TOKENS: usize> = [[Register<I>; 2]; TOKENS];
+
+/// What the bytes of a step's weights are.
+pub(crate) const UNSIGNED: u8 = 0;
+/// Signed, on `BytePairs`. The weight's sign moves to the activation.
+const SIGNED: u8 = 1;
+/// The same with -128 among them, which takes a [`SignGroup`].
+const ANY_SIGNED: u8 = 2;
+
+/// One step. `activations(0)` gives the group's quants, and `activations(32)` the second array of a group
+/// that has two. Products of signed bytes fill a word, and are widened at once by the words of `scale`.
 #[inline(always)]
-pub(crate) fn step<I: Portable>(
+fn step<I: Portable, const BYTES: u8>(
     isa: I,
-    accumulator: Option<Register<I>>,
+    accumulator: Register<I>,
     [weights, odd_weights]: Weights<I>,
+    scale: Register<I>,
     activations: impl Fn(usize) -> Register<I>,
 ) -> Register<I> {
-    let start = accumulator.unwrap_or(isa.zero());
-    if const { matches!(I::MULTIPLIER, ByteFours) } {
-        isa.add_byte_dots(start, [weights, activations(0)])
-    } else if const { matches!(I::MULTIPLIER, WordPairs) } {
-        start.add_bits(
+    if const { BYTES != UNSIGNED } {
+        let products = match BYTES {
+            SIGNED => weights.dot_signed_bytes(activations(0)),
+            _ => activations(0).dot_bytes(weights.xor(activations(GROUP_LEN))),
+        };
+        accumulator.add_bits(products.dot_words(scale)).opaque()
+    } else if const { matches!(I::MULTIPLIER, BytePairs) } {
+        // The compiler would move all the adds to the end, and spill the products.
+        accumulator.add_i16(weights.dot_bytes(activations(0))).opaque()
+    } else if const { matches!(I::MULTIPLIER, ByteFours) } {
+        isa.add_byte_dots(accumulator, [weights, activations(0)])
+    } else {
+        accumulator.add_bits(
             weights
                 .dot_words(activations(0))
                 .add_bits(odd_weights.dot_words(activations(GROUP_LEN))),
         )
-    } else if accumulator.is_some() {
-        // The compiler would move all the adds to the end, and spill the products.
-        start.add_i16(weights.dot_bytes(activations(0))).opaque()
-    } else {
-        weights.dot_bytes(activations(0))
     }
+}
+
+/// A step for both halves of a tile and for every token.
+///
+/// # Safety
+///
+/// Each token's group has four quants `at` that offset.
+#[inline(always)]
+pub(crate) unsafe fn steps<I: Portable, const BYTES: u8, const TOKENS: usize>(
+    isa: I,
+    accumulators: &mut Grid<I, TOKENS>,
+    weights: &[Weights<I>; 2],
+    scales: &[Register<I>; 2],
+    groups: &[*const u8; TOKENS],
+    at: usize,
+) {
+    enter!(isa.shared(), {
+        for token in 0..TOKENS {
+            for half in 0..2 {
+                accumulators[token][half] = step::<I, BYTES>(
+                    isa,
+                    accumulators[token][half],
+                    weights[half],
+                    scales[half],
+                    #[inline(always)]
+                    |array| {
+                        // SAFETY: passed on from the caller.
+                        unsafe { Integers::broadcast(groups[token].add(at).add(array)) }
+                    },
+                );
+            }
+        }
+    });
 }
 
 pub(super) struct Engine<F, I>(pub I, pub PhantomData<F>);
@@ -101,7 +167,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     /// The steps after which an accumulator goes to [`Engine::add_scaled`], or zero if the block's sum
     /// is the accumulator.
     pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
-        (true, true) => 1,
+        (true, true) => 0,
         (true, _) if 128 >> F::BITS < F::SUB_LEN / 4 => 128 >> F::BITS,
         (false, _) if !F::SUB_SCALED => 0,
         _ => F::SUB_LEN / 4,
@@ -142,20 +208,40 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         }
     }
 
-    /// [`step`] for any quants.
+    /// [`steps`] with this format's weights.
     #[inline(always)]
-    pub fn step(
+    pub unsafe fn steps<const TOKENS: usize>(
         &self,
-        accumulator: Option<Register<I>>,
-        weights: Weights<I>,
+        accumulators: &mut Grid<I, TOKENS>,
+        weights: &[Weights<I>; 2],
+        scales: &[Register<I>; 2],
+        groups: &[*const u8; TOKENS],
+        at: usize,
+    ) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if const { Self::SIGN_GROUPS } {
+                steps::<I, ANY_SIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);
+            } else if const { Self::BYTE_PAIRS && F::HAS_TABLE } {
+                steps::<I, SIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);
+            } else {
+                steps::<I, UNSIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);
+            }
+        }
+    }
+
+    /// Adds one step with signed bytes straight to 32-bit sums.
+    #[inline(always)]
+    pub fn add_step(
+        &self,
+        sums: Register<I>,
+        quants: Register<I>,
         activations: impl Fn(usize) -> Register<I>,
     ) -> Register<I> {
-        if const { Self::SIGN_GROUPS } {
-            activations(0).dot_bytes(weights[0].xor(activations(GROUP_LEN)))
-        } else if const { Self::BYTE_PAIRS && F::HAS_TABLE } {
-            weights[0].dot_signed_bytes(activations(0))
-        } else {
-            step(self.0, accumulator, weights, activations)
+        let (weights, ones) = (Self::weights(quants), sums.all_i16(1));
+        match Self::SIGN_GROUPS {
+            true => step::<I, ANY_SIGNED>(self.0, sums, weights, ones, activations),
+            false => step::<I, UNSIGNED>(self.0, sums, weights, ones, activations),
         }
     }
 

@@ -18,19 +18,16 @@ mod rounding;
 use core::marker::PhantomData;
 use core::mem::{MaybeUninit, offset_of};
 
-use super::rounding::{GROUP_QUANTS, Group, LongGroup, WordGroup, backend as reading};
+use super::rounding::{GROUP_QUANTS, Group, LongGroup, backend as reading};
 use super::shape::{DotFormat, LEAST_F32_SCALE, RUN, ones};
 use super::tile::{Order, TileMap, pieces, split_quarters};
 use crate::matmul::backend::{Backend, Raw, Task, loops};
 use crate::simd::Multiplier::BytePairs;
 use crate::simd::{Integers, Portable, Vector, enter, prefetch, unroll};
-use engine::{Engine, Register, SignGroup};
+use engine::{Engine, Grid, Register, SignGroup, Weights, WordGroup};
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 8192;
-
-/// For each token, a vector for each half of a tile's rows.
-pub(crate) type Grid<I, const TOKENS: usize> = [[Register<I>; 2]; TOKENS];
 
 impl<I: Portable> Order for I {
     const ROWS: usize = I::Register::LANES;
@@ -61,19 +58,18 @@ pub(super) fn backend<F: DotFormat, I: Portable>(_: &I) -> &'static Backend {
 /// inlined by force, or be compiled without the tier.
 macro_rules! update {
     ($grid:expr, |$old:pat_param, $outer:pat_param, $inner:pat_param| $new:expr) => {
-        let mut outer = 0;
-        while outer < $grid.len() {
-            let ($outer, $inner, $old) = (outer, 0, $grid[outer][0]);
-            let first = $new;
-            let ($outer, $inner, $old) = (outer, 1, $grid[outer][1]);
-            $grid[outer] = [first, $new];
-            outer += 1;
+        for outer in 0..$grid.len() {
+            for inner in 0..2 {
+                let ($outer, $inner, $old) = (outer, inner, $grid[outer][inner]);
+                $grid[outer][inner] = $new;
+            }
         }
     };
 }
 pub(crate) use update;
 
-/// Runs `add_block(totals, index, block)` over a tile whose blocks have that many `bytes`.
+/// Runs `add_block(totals, block, prepared)` over a tile. A block of it has `block_bytes`, and a token's
+/// activations for one have `prepared_bytes`.
 ///
 /// # Safety
 ///
@@ -82,23 +78,40 @@ pub(crate) use update;
 pub(crate) unsafe fn over_tile<I: Portable, const TOKENS: usize>(
     isa: I,
     task: &Task<*const u8>,
-    bytes: usize,
-    add_block: impl Fn(&mut Grid<I, TOKENS>, usize, *const u8),
+    [block_bytes, prepared_bytes]: [usize; 2],
+    add_block: impl Fn(&mut Grid<I, TOKENS>, *const u8, &[*const u8; TOKENS]),
 ) {
-    let output = |token, half| task.output(token).wrapping_add(half * I::Register::LANES);
     // SAFETY: passed on from the caller.
     enter!(isa, unsafe {
-        let mut totals = [[isa.zero(); 2]; TOKENS];
+        let (mut totals, mut prepared) = ([[isa.zero(); 2]; TOKENS], [task.prepared; TOKENS]);
         if task.resume {
-            update!(totals, |_, token, half| Vector::load(output(token, half)));
+            update!(totals, |_, token, half| Vector::load(
+                task.output(token).add(half * I::Register::LANES)
+            ));
         }
         for index in 0..task.blocks {
-            add_block(&mut totals, index, task.weights.add(index * bytes));
+            for (token, prepared) in prepared.iter_mut().enumerate() {
+                *prepared = task.token::<u8>(token).add(index * prepared_bytes);
+            }
+            add_block(&mut totals, task.weights.add(index * block_bytes), &prepared);
         }
         for (token, totals) in totals.iter().enumerate() {
-            totals.store(output(token, 0));
+            totals.store(task.output(token));
         }
     });
+}
+
+/// Each of the pointers, that many bytes on.
+#[inline(always)]
+pub(crate) fn offset<const TOKENS: usize>(
+    pointers: &[*const u8; TOKENS],
+    bytes: usize,
+) -> [*const u8; TOKENS] {
+    let mut moved = *pointers;
+    for pointer in &mut moved {
+        *pointer = pointer.wrapping_add(bytes);
+    }
+    moved
 }
 
 unsafe fn packed<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
@@ -109,24 +122,21 @@ unsafe fn packed<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*co
         over_tile::<I, TOKENS>(
             engine.0,
             task,
-            TileMap::<F, I>::BYTES,
+            [TileMap::<F, I>::BYTES, Engine::<F, I>::PREPARED_BYTES],
             #[inline(always)]
-            |totals, index, block| {
-                let at = index * Engine::<F, I>::PREPARED_BYTES;
-                engine.add_block(totals, block, |token| task.token::<u8>(token).add(at), ahead);
-            },
+            |totals, block, prepared| engine.add_block(totals, block, prepared, ahead),
         );
     }
 }
 
-/// The methods need a block of a tile, and at `prepared(token)` each token's activations for it.
+/// The methods need a block of a tile, and at `prepared` each token's activations for it.
 impl<F: DotFormat, I: Portable> Engine<F, I> {
     #[inline(always)]
     unsafe fn add_block<const TOKENS: usize>(
         &self,
         totals: &mut Grid<I, TOKENS>,
         block: *const u8,
-        prepared: impl Fn(usize) -> *const u8 + Copy,
+        prepared: &[*const u8; TOKENS],
         ahead: usize,
     ) {
         let (zero, bundle) = (self.0.zero(), TileMap::<F, I>::BUNDLE);
@@ -158,8 +168,8 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                     self.add_group(
                         &mut sums,
                         quants,
-                        |token| prepared(token).add(group * Self::GROUP_BYTES),
-                        scales,
+                        &offset(prepared, group * Self::GROUP_BYTES),
+                        &scales,
                     );
                 }
                 if const { F::HAS_MIN } {
@@ -170,10 +180,10 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
             } else {
                 prefetch(block.wrapping_add(ahead), TileMap::<F, I>::BYTES);
                 update!(mins, |_, token, _| Integers::broadcast(
-                    prepared(token).add(offset_of!(Group, minus_sum))
+                    prepared[token].add(offset_of!(Group, minus_sum))
                 ));
                 update!(sums, |_, token, _| Self::start(mins[token][0]));
-                self.add_group(&mut sums, quants, prepared, [[zero.all_i16(1); 2]; 2]);
+                self.add_group(&mut sums, quants, prepared, &[[zero.all_i16(1); 2]; 2]);
             }
 
             // The block scales, then the block mins.
@@ -193,7 +203,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                 if const { F::HAS_MIN } {
                     term = term.sub(mins[token][half].to_f32().mul(floats[1][half]));
                 }
-                total.add(term.mul(Integers::broadcast(prepared(token))))
+                total.add(term.mul(Integers::broadcast(prepared[token])))
             });
         }
     }
@@ -233,7 +243,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     unsafe fn times_activation_sums<const TOKENS: usize>(
         &self,
         sub_scales: *const u8,
-        prepared: impl Fn(usize) -> *const u8,
+        prepared: &[*const u8; TOKENS],
     ) -> Grid<I, TOKENS> {
         let mut totals = [[self.0.zero(); 2]; TOKENS];
         for index in 0..128 / F::SUB_LEN {
@@ -242,7 +252,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                 let pairs = Self::pairs(sub_scales, index);
                 update!(totals, |total, token, half| {
                     let sums =
-                        (*prepared(token).add(8 * Self::GROUP_BYTES).cast::<LongGroup<()>>())
+                        (*prepared[token].add(8 * Self::GROUP_BYTES).cast::<LongGroup<()>>())
                             .sums(F::SUB_LEN);
                     self.0.add_word_dots(
                         total,
@@ -260,48 +270,60 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         &self,
         sums: &mut Grid<I, TOKENS>,
         bundles: *const u8,
-        group: impl Fn(usize) -> *const u8,
-        scales: [[Register<I>; 2]; 2],
+        groups: &[*const u8; TOKENS],
+        scales: &[[Register<I>; 2]; 2],
     ) {
-        let mut accumulators = *sums;
+        let mut accumulators = [[self.0.zero(); 2]; TOKENS];
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
             // SAFETY: passed on from the caller.
             unsafe {
-                let bundle = bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE);
-                let weights = [
-                    Self::weights(self.unpack::<{ STEP % 4 * 2 }>(bundle)),
-                    Self::weights(self.unpack::<{ STEP % 4 * 2 + 1 }>(bundle)),
-                ];
-                let goes_on = const { Self::STEPS == 0 || !STEP.is_multiple_of(Self::STEPS) };
-                update!(accumulators, |accumulator, token, half| {
-                    let activations = group(token).add(GROUP_QUANTS + 4 * STEP);
-                    let accumulator = self.step(goes_on.then_some(accumulator), weights[half], #[inline(always)] |at| Integers::broadcast(activations.add(at)));
-                    if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
-                        sums[token][half] = Self::add_scaled(sums[token][half], accumulator, scales[STEP / 4][half]);
-                    }
-                    accumulator
-                });
+                let weights = self.unpack::<{ STEP % 4 }>(bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE));
+                let into = if const { Self::STEPS == 0 } { &mut *sums } else { &mut accumulators };
+                self.steps(into, &weights, &scales[STEP / 4], groups, GROUP_QUANTS + 4 * STEP);
+            }
+            if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
+                self.empty(sums, &mut accumulators, &scales[STEP / 4]);
             }
         });
-        if Self::STEPS == 0 {
-            *sums = accumulators;
-        }
     }
 
-    /// One of a bundle's eight vectors of quants: a shift, a mask and an `or` for each piece, at most.
+    /// Adds the accumulators times their sub-block scales to the sums, and zeroes them.
     #[inline(always)]
-    unsafe fn unpack<const VECTOR: usize>(&self, bundle: *const u8) -> Register<I> {
-        let mut quants = self.0.zero();
-        unroll!(AT in [0, 1, 2] {
-            if const { pieces(F::BITS, VECTOR)[AT].width != 0 } {
-                let piece = const { pieces(F::BITS, VECTOR)[AT] };
-                // SAFETY: the caller vouches for the bundle.
-                let mut bits = unsafe { I::Register::read(bundle.add(piece.vector * I::Register::BYTES)) };
-                let by = const { pieces(F::BITS, VECTOR)[AT].position as i32 - pieces(F::BITS, VECTOR)[AT].shift as i32 };
-                bits = if by > 0 { bits.shift_left(by as u32) } else { bits.shift_right(-by as u32) };
-                quants = quants.or_bits(bits.and_bits(bits.all_u8(ones(piece.width) << piece.position)));
-            }
+    fn empty<const TOKENS: usize>(
+        &self,
+        sums: &mut Grid<I, TOKENS>,
+        accumulators: &mut Grid<I, TOKENS>,
+        scales: &[Register<I>; 2],
+    ) {
+        let isa = self.0;
+        enter!(isa.shared(), {
+            update!(sums, |sum, token, half| Self::add_scaled(
+                sum,
+                accumulators[token][half],
+                scales[half]
+            ));
+            *accumulators = [[isa.zero(); 2]; TOKENS];
         });
-        quants
+    }
+
+    /// The weights of one of a bundle's four steps, for both halves of the tile. Each piece of a quant costs
+    /// a shift, a mask and an `or`, at most.
+    #[inline(always)]
+    unsafe fn unpack<const STEP: usize>(&self, bundle: *const u8) -> [Weights<I>; 2] {
+        let isa = self.0;
+        enter!(isa.shared(), {
+            let mut quants = [isa.zero(); 2];
+            unroll!(AT in [0, 1, 2, 3, 4, 5] {
+                let piece = const { pieces(F::BITS, 2 * STEP + AT / 3)[AT % 3] };
+                if const { pieces(F::BITS, 2 * STEP + AT / 3)[AT % 3].width != 0 } {
+                    // SAFETY: the caller vouches for the bundle.
+                    let mut bits = unsafe { I::Register::read(bundle.add(piece.vector * I::Register::BYTES)) };
+                    let by = piece.position as i32 - piece.shift as i32;
+                    bits = if by > 0 { bits.shift_left(by as u32) } else { bits.shift_right(-by as u32) };
+                    quants[AT / 3] = quants[AT / 3].or_bits(bits.and_bits(bits.all_u8(ones(piece.width) << piece.position)));
+                }
+            });
+            [Self::weights(quants[0]), Self::weights(quants[1])]
+        })
     }
 }

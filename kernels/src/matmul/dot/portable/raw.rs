@@ -99,23 +99,6 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         }
     }
 
-    /// Adds one step to 32-bit sums.
-    #[inline(always)]
-    fn add_step(
-        &self,
-        sums: Register<I>,
-        quants: Register<I>,
-        activations: impl Fn(usize) -> Register<I>,
-    ) -> Register<I> {
-        let accumulator =
-            self.step((Self::STEPS == 0).then_some(sums), Self::weights(quants), activations);
-        if Self::STEPS == 0 {
-            accumulator
-        } else {
-            Self::add_scaled(sums, accumulator, sums.all_i16(1))
-        }
-    }
-
     /// The sums of the 32 weights at `offset` of each row, one row to a lane.
     ///
     /// Eight vectors hold all the weights. Of one quad, a vector is half a row's columns. Of two or

@@ -1,12 +1,19 @@
 @ Multiplies a tile of 32 rows by one or two tokens. This is a Rust assembly template, so braces
-@ are doubled and single ones name constants.
+@ are doubled and single ones name constants. The macros come first, and the routine is at the end.
+@
+@   for each block:
+@       sums = the token's bias
+@       for each table:
+@           indices = the low or the high nibbles of the next byte of every row
+@           sums += vtbl(table, indices), widened to 16 bits
+@       totals += sums x block scale x activation scale
 @
 @ For 32 rows and one table, each token takes 4 lookups and 4 widening adds, and the tokens share
 @ 2 masks or shifts. With their bias, the 16-bit sums end within 128 x 169 of zero.
 @
 @ r0 the task             r1 weights         r2, r3 each token's prepared block
 @ r4 blocks left          r5 to r9, r12, lr scratch; while tables are read, lr is the distance to prefetch
-@ r1 starts as that distance, which is then kept just below
+@ That distance arrives in r1, and is kept in the word below r10.
 @ r10 running sums, [half of the rows][token][16] f32, followed by
 @ r11 sums of entries, [sub-block][token][32] i16, followed by sub-scaled formats' 64 f32 scales
 
@@ -262,7 +269,7 @@
     add         r11, r10, #128 * {tokens}
     str         r1, [r10, #-4]
 
-    @ The last call has asked for the first lines only if its weights ended here.
+    @ Prefetch the first lines. The previous call has done so only if its weights ended where these start.
     ldr         r5, [r0, #{weights}]
 8:  pld         [r5]
     add         r5, r5, #32

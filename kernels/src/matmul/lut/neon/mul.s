@@ -1,14 +1,23 @@
-// Multiplies a tile of 64 rows by one to four tokens. This is a Rust assembly template, so braces
-// are doubled and single ones name constants.
+// Multiplies a tile of 64 rows by one to four tokens. This is a Rust assembly template, so braces are
+// doubled and single ones name constants. The macros come first, and the routine is at the end.
 //
-// The unit of work is a slot: 32 rows for one token. A lone token has two slots, which share its
-// tables. Several tokens have one each, which share the indices, and take the tile in two passes.
-// For one table, a slot takes 2 lookups and 4 widening adds, and its indices take 2 masks or shifts.
-// With their bias, the 16-bit sums end within 128 x 169 of zero.
+//   for each block:
+//       sums = the token's bias
+//       for each table:
+//           indices = the low or the high nibbles of the next byte of every row
+//           sums += tbl(table, indices), widened to 16 bits
+//       totals += sums x block scale x activation scale
 //
-// No result is used within six instructions. Loads are single, as ldp is slow on a Cortex-A55. That
-// core also stops its vector unit for two cycles to load 128 bits, but not to load 64 or to insert
-// them, so with `halves` most vectors are loaded that way.
+// With sub-scales, the sums of each eight tables are stored, and `lut_sub_scale` combines them.
+//
+// The unit of work is a slot: 32 rows for one token. A lone token has two slots, which share its tables.
+// Several tokens have one each, which share the indices, and take the tile in two passes. For one table, a
+// slot takes 2 lookups and 4 widening adds, and its indices take 2 masks or shifts. With their bias, the
+// 16-bit sums end within 128 x 169 of zero.
+//
+// No result is used within six instructions. Loads are single, as ldp is slow on a Cortex-A55. That core
+// also stops its vector unit for two cycles to load 128 bits, but not to load 64 or to insert them, so with
+// `halves` most vectors are loaded that way.
 //
 // x0 the task         x1 weights                  x2 to x5 each token's prepared block
 // x6 blocks left      x7 the pass's first row     x8 to x15 scratch
@@ -250,8 +259,8 @@
     \operation\()2 v\high\().4s, v\from\().8h
 .endm
 
-// Converts eight vectors of integers and multiplies them by v0 to v7. Every other two of them may
-// have bits of fraction.
+// Converts eight vectors of integers to floats, and multiplies them by v0 to v7. The vectors c, d, g and h
+// are fixed-point numbers with `fraction` bits after the point, if that is given.
 .macro lut_times_scales a, b, c, d, e, f, g, h, fraction
   .irp dots, \a, \b, \e, \f
     lut_update  scvtf, \dots

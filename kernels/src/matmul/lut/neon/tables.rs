@@ -149,7 +149,7 @@ impl Builder for Neon {
         total
     }
 
-    /// Four values add up to at most 21,504, so two of the four levels stay in 16 bits.
+    /// Four values add up to at most 21,504, so two of the four rounds of adds stay in 16 bits.
     #[inline(always)]
     unsafe fn sub_sums(rounded: &[i16]) -> [i32; 16] {
         let mut sums = MaybeUninit::<[i32; 16]>::uninit();

@@ -19,7 +19,7 @@ use core::mem::MaybeUninit;
 use super::tile::RowOrder;
 use super::{Scheme, TileTask, assemble, summary};
 use crate::matmul::backend::{Backend, loops};
-use crate::simd::{Integers, Portable, Vector, enter, prefetch, unroll};
+use crate::simd::{Integers, Isa, Portable, Vector, enter, prefetch, unroll};
 use tables::table_place;
 
 /// How far ahead of its reads the weights are fetched. Any further, and with a token's tables they
@@ -64,7 +64,8 @@ impl<V: Integers> Tally<V> {
     #[inline(always)]
     fn merge(self, other: Self) -> Self {
         // The compiler would move all the adds to the end, and spill the entries.
-        Self { mean: self.mean.average_u8(other.mean), low: self.low.add_i16(other.low).opaque() }
+        let [mean, low] = self.mean.average_u8(other.mean).opaque_pair(self.low.add_i16(other.low));
+        Self { mean, low }
     }
 
     /// How much `mean × 2^k` exceeds the sum of 2^k bytes.
@@ -99,7 +100,7 @@ unsafe fn multiply<S: Scheme, I: Portable, const MOST: usize>(task: &TileTask, t
             for index in 0..task.blocks {
                 let weights = task.weights.add(index * I::Register::BYTES * S::BLOCK_BYTES);
                 let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
-                let block = Block { weights, ahead, zero: isa.zero() };
+                let block = Block { isa, weights, ahead, zero: isa.zero() };
                 let prepared = |token| task.prepared_block::<S>(token, index);
                 if const { S::SUB_SCALED } {
                     block.add_sub_scaled::<S, MOST>(prepared, totals);
@@ -116,14 +117,15 @@ unsafe fn multiply<S: Scheme, I: Portable, const MOST: usize>(task: &TileTask, t
 }
 
 /// One block of a tile. The methods need `prepared(token)` to give each token's tables for it.
-struct Block<V> {
+struct Block<I, V> {
+    isa: I,
     weights: *const u8,
     /// What is prefetched in the place of `weights`.
     ahead: *const u8,
     zero: V,
 }
 
-impl<V: Integers> Block<V> {
+impl<V: Integers, I: Isa<Register = V>> Block<I, V> {
     /// Byte `byte` of every row. At the start of a cache line, it also prefetches one.
     #[inline(always)]
     unsafe fn bytes(&self, byte: usize) -> V {
@@ -170,7 +172,7 @@ impl<V: Integers> Block<V> {
                     let nibbles = self.nibbles(4 * run + OCTET);
                     unroll!(TOKEN in [0, 1, 2, 3] {
                         if const { TOKEN < N } {
-                            let (tally, halves) = (look_up(&nibbles, prepared(TOKEN), 4 * run + OCTET), &mut halves[TOKEN % N]);
+                            let (tally, halves) = (look_up(self.isa, &nibbles, prepared(TOKEN), 4 * run + OCTET), &mut halves[TOKEN % N]);
                             halves[OCTET / 2] = if OCTET % 2 == 1 { halves[OCTET / 2].merge(tally) } else { tally };
                             if const { OCTET == 3 } {
                                 let whole = halves[0].merge(halves[1]);
@@ -230,7 +232,7 @@ impl<V: Integers> Block<V> {
                     unroll!(HALF in [0, 1] {
                         let octet = 2 * pair + HALF;
                         let nibbles = if MOST > 1 { nibbles[octet].assume_init_ref() } else { &self.nibbles(octet) };
-                        tallies[HALF] = look_up(nibbles, prepared, octet);
+                        tallies[HALF] = look_up(self.isa, nibbles, prepared, octet);
                     });
                     let [a, b] = tallies;
                     add_dots(&mut means, a.mean.zip::<1>(b.mean), sub_scales);
@@ -273,7 +275,12 @@ fn split<V: Integers>(bytes: V) -> [V; 2] {
 
 /// Tallies the entries that `nibbles` select from tables `8 × octet` and on of a prepared block.
 #[inline(always)]
-unsafe fn look_up<V: Integers>(nibbles: &[V; 8], prepared: *const u8, octet: usize) -> Tally<V> {
+unsafe fn look_up<V: Integers>(
+    isa: impl Isa,
+    nibbles: &[V; 8],
+    prepared: *const u8,
+    octet: usize,
+) -> Tally<V> {
     let tables = prepared.wrapping_add(16 * table_place(8 * octet, V::QUADS));
     macro_rules! entries {
         ($table:literal) => {{
@@ -286,8 +293,10 @@ unsafe fn look_up<V: Integers>(nibbles: &[V; 8], prepared: *const u8, octet: usi
             entries!($first).merge(entries!($second))
         };
     }
-    let first = entries!(0, 1).merge(entries!(2, 3));
-    first.merge(entries!(4, 5).merge(entries!(6, 7)))
+    enter!(isa.shared(), {
+        let first = entries!(0, 1).merge(entries!(2, 3));
+        first.merge(entries!(4, 5).merge(entries!(6, 7)))
+    })
 }
 
 /// Adds the dot product of each row's two `unsigned` and two `signed` bytes to its word of `sums`.

@@ -1,8 +1,17 @@
-//! The dot kernels on `i8mm`. One `smmla` makes 32 multiply-adds: two rows by two tokens by eight
-//! columns. A pass takes four rows for eight tokens, or more rows for fewer.
+//! The dot kernels on `i8mm`. One `smmla` makes 32 multiply-adds: two rows by two tokens by eight columns. A
+//! pass takes four rows for eight tokens, or more rows for fewer.
 //!
-//! For 128 multiply-adds of a format without scales, that is 4 `smmla`, an operation to part the
-//! sums and 4 on floats. Eight tokens share the unpacking.
+//! ```text
+//! for each 32 columns:
+//!     for each eight of them:
+//!         quants = a vector for each two rows                        `unpack`, shared by the tokens
+//!         for each pair of tokens: square = smmla(square, quants, the pair's activations)
+//!     at the end of a sub-block: sum += square × sub-block scale
+//! for each token: total += its lanes of the sums × block scale × activation scale
+//! ```
+//!
+//! Without sub-blocks, 128 multiply-adds cost 4 `smmla`, one operation to part the tokens' sums, and 4 on
+//! floats.
 
 pub(crate) mod squares;
 mod unpack;
@@ -90,7 +99,7 @@ unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
 ) {
-    // A lone token's sum is made of two.
+    // A lone token's sum is made of two lanes, each of which starts from half of the offset.
     let start = const { &[offset_bits(left_shift::<F>()) / (1 + 1 / TOKENS as u32); 4] };
     let offset = constant(const { offset_bits(left_shift::<F>()) });
     // SAFETY: the caller vouches for the tier, the block and the groups.
@@ -116,8 +125,9 @@ unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// Adds a block of 256 columns, whose rows start at place `lane` of the first of `sub_scales`. A square
-/// takes one more operation for each sub-block. Raised sums are at most 256 × 128 × 127 × 128.
+/// Adds a block of 256 columns. The pass's first row is row `lane` of the strip whose scales are at
+/// `sub_scales`. Scaling costs one operation for each square and sub-block. Even with the [`left_shift`] of
+/// the quants, a sum is at most 256 × 128 × 127 × 128.
 #[inline(always)]
 unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     totals: &mut Grid<WIDTH, TOKENS>,
@@ -127,8 +137,8 @@ unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     groups: &mut [*const u8; TOKENS],
 ) {
     let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes all of
-    // the sides that are then used.
+    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes every
+    // byte of `unpacked` that is then used.
     unsafe {
         if const { F::SHAPE.sub_scales.bits() == 6 } {
             unpack_sub_scales::<F, WIDTH>(sub_scales, unpacked.as_mut_ptr().cast());

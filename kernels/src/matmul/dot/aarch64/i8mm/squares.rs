@@ -1,6 +1,13 @@
-//! Sums as `smmla` makes them: a vector is a *square* of two rows by a pair of tokens.
+//! Sums as `smmla` makes them. A vector is a *square* of two rows by two tokens, whose activations are
+//! interleaved in words of eight bytes when they are prepared:
 //!
-//! A lone token takes `sdot` on the same quants, which leaves two halves of a row's sum in those lanes.
+//! ```text
+//! quants        | row 0: eight columns   | row 1: the same columns   |
+//! activations   | token 0: eight columns | token 1: the same columns |
+//! square        | row 0 · token 0 | row 0 · token 1 | row 1 · token 0 | row 1 · token 1 |
+//! ```
+//!
+//! A lone token takes `sdot` on the same quants, which leaves each row's sum in two neighbouring lanes.
 
 use super::super::{Grid, Headers};
 use crate::matmul::backend::WORD;
@@ -20,8 +27,9 @@ pub(crate) trait QuantSource<const WIDTH: usize> {
     fn unpack<const FIRST: usize>(&self) -> Stage;
 }
 
-/// The bits of 1.5 × 2^(23 − `raised`). Add a sum of under 2^22 to them, and they are that float plus
-/// the sum, less its raising. A subtraction then converts it, at twice the rate of `scvtf`.
+/// The bits of the float 1.5 × 2^(23 − `left_shift`). An accumulator that starts from them, and gains less
+/// than 2^22, ends as that float plus its sum divided by 2^`left_shift`. A float subtraction then converts
+/// it, at twice the rate of `scvtf`.
 pub(crate) const fn offset_bits(left_shift: usize) -> u32 {
     ((3 << 22 >> left_shift) as f32).to_bits()
 }
@@ -111,8 +119,8 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
         });
     }
 
-    /// The sums of 32 columns, which begin from `start`, and again after each `SUB_LEN`. It calls
-    /// `after(octet, squares)` as each octet is added.
+    /// Multiplies 32 columns. The squares begin from `start`, and do so again after each `sub_len` columns.
+    /// It calls `after(octet, squares)` as each eight columns are added.
     #[inline(always)]
     pub unsafe fn multiply(
         source: &mut impl QuantSource<WIDTH>,
@@ -174,7 +182,7 @@ impl<const WIDTH: usize, const TOKENS: usize> Scaled<WIDTH, TOKENS> {
     ///
     /// # Safety
     ///
-    /// `sub_scales` is at the first row's, in unpacked sides.
+    /// `sub_scales` points to the first row's scale, among scales that have a byte each.
     #[inline(always)]
     pub unsafe fn begin<F: DotFormat>(&mut self, sub_scales: *const u8) {
         let mut scales = self.scales;

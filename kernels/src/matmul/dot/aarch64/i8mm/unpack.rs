@@ -15,7 +15,7 @@ pub(super) const fn left_shift<F: DotFormat>() -> usize {
 pub(super) struct Bundles<F, const WIDTH: usize> {
     start: *const u8,
     stored: [Stage; WIDTH],
-    scheme: PhantomData<F>,
+    format: PhantomData<F>,
 }
 
 impl<F: DotFormat, const WIDTH: usize> Bundles<F, WIDTH> {
@@ -25,7 +25,7 @@ impl<F: DotFormat, const WIDTH: usize> Bundles<F, WIDTH> {
     /// To load from it, `start` has to be at `WIDTH` bundles.
     #[inline(always)]
     pub fn new(start: *const u8) -> Self {
-        Self { start, stored: [[splat(0); 8]; WIDTH], scheme: PhantomData }
+        Self { start, stored: [[splat(0); 8]; WIDTH], format: PhantomData }
     }
 
     /// The stored vectors that the quants before this one need.

@@ -8,7 +8,7 @@ use crate::simd::{Integers, Quad, unroll};
 
 /// Zips each vector of the first half with its like in the second. As many rounds as an index has bits
 /// put the vectors' bytes in turn, which for 16 vectors is a transpose.
-#[inline(always)]
+#[inline]
 fn interleave<const N: usize>(mut vectors: [Quad; N]) -> [Quad; N] {
     unroll!(ROUND in [0, 1, 2, 3] {
         if 1 << ROUND < N {
