@@ -15,7 +15,7 @@ cpus_of() {
     arm-*) echo arm1176:scalar cortex-r5f:scalar cortex-a9:armv7 ;;
     armv7-*) echo cortex-a8:armv7 cortex-a9:armv7 cortex-a7:armv7 cortex-a9,neon=off:scalar ;;
     aarch64-*) echo cortex-a53:neon cortex-a76:dotprod max,pauth=off,sve=off:i8mm ;;
-    x86_64-*) echo Haswell:avx2 qemu64:scalar ;;
+    x86_64-*) echo Haswell:avx2 Conroe:ssse3 qemu64:scalar ;;
   esac
 }
 

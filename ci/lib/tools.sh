@@ -30,6 +30,31 @@ from_pypi() {
     --root-user-action ignore --target "$cache/$1" "${@:2}"
 }
 
+# from_npm NAME PACKAGE: the same from npm. Its programs are in node_modules/.bin.
+from_npm() {
+  need npm:npm
+  installed "$1" npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/$1" "$2"
+}
+
+# from_debian NAME SUITE PACKAGE...: those packages of another Debian release and all that they need, down to
+# the C library, unpacked and not installed. Prints the root of their files.
+from_debian() {
+  need /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+  installed "$1" unpack_debian "$cache/$1" "${@:2}"
+}
+
+unpack_debian() {
+  local folder=$1 package
+  local apt=(apt-get -qq -o "Dir::Etc::sourcelist=$folder/apt/sources.list" -o Dir::Etc::sourceparts=/dev/null -o APT::Sandbox::User=root
+    -o "Dir::State::lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt" -o Dir::State::status=/dev/null -o Debug::NoLocking=1)
+  mkdir -p "$folder"/apt/{lists,archives}/partial &&
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $2 main" \
+      >"$folder/apt/sources.list" &&
+    "${apt[@]}" update && "${apt[@]}" install -y --download-only --no-install-recommends "${@:3}" || return
+  for package in "$folder"/apt/archives/*.deb; do dpkg-deb -x "$package" "$folder" || return; done
+  rm -r "$folder/apt"
+}
+
 # Sets $zig to zig, which compiles C and C++ for any musl target.
 # shellcheck disable=SC2034
 use_zig() {

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail, ensure};
 use lowbit::Format;
 
 use super::config::Config;
-use super::experts::take_experts;
 use super::tensor::{Encoding, Tensor};
 
 const EMBEDDING: &str = "token_embd.weight";
@@ -78,12 +77,42 @@ pub fn is_router(name: &str) -> bool {
     name.ends_with(".ffn_gate_inp.weight")
 }
 
-/// Removes a tensor that must be there, with this shape.
-pub(super) fn take(
+/// Takes a layer's experts out of `tensors`. A file has them one by one or stacked, and a stack may hold
+/// each expert's gate rows and then its up rows.
+fn take_experts(
     tensors: &mut BTreeMap<String, Tensor>,
-    name: &str,
-    shape: &[usize],
-) -> Result<Tensor> {
+    config: &Config,
+    layer: usize,
+    count: usize,
+) -> Result<Vec<[Tensor; 3]>> {
+    let &Config { width, ffn_width: inner, .. } = config;
+    let name = |part: &str| format!("blk.{layer}.ffn_{part}.weight");
+    if tensors.contains_key(&name("gate.0")) {
+        let one = |expert| {
+            let mut part = |part, shape| take(tensors, &name(&format!("{part}.{expert}")), shape);
+            let (inward, outward) = ([inner, width], [width, inner]);
+            Ok([part("gate", &inward)?, part("up", &inward)?, part("down", &outward)?])
+        };
+        return (0..count).map(one).collect();
+    }
+    let is_fused = tensors.contains_key(&name("gate_up_exps"));
+    let mut stack = |part, rows, cols| take(tensors, &name(part), &[count, rows, cols]);
+    let (gates, ups, step) = if is_fused {
+        let both = stack("gate_up_exps", 2 * inner, width)?;
+        (both.clone(), both.rows(inner, inner)?, 2 * inner)
+    } else {
+        (stack("gate_exps", inner, width)?, stack("up_exps", inner, width)?, inner)
+    };
+    let downs = stack("down_exps", width, inner)?;
+    let one = |expert| {
+        let [gate, up] = [&gates, &ups].map(|stack| stack.rows(expert * step, inner));
+        Ok([gate?, up?, downs.rows(expert * width, width)?])
+    };
+    (0..count).map(one).collect()
+}
+
+/// Removes a tensor that must be there, with this shape.
+fn take(tensors: &mut BTreeMap<String, Tensor>, name: &str, shape: &[usize]) -> Result<Tensor> {
     let tensor = tensors.remove(name).with_context(|| format!("tensor {name} is missing"))?;
     tensor.ensure_shape(shape).map(|()| tensor)
 }

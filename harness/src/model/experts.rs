@@ -1,12 +1,9 @@
-//! A layer's experts: finding each one's matrices in a file, and reading one into a slot.
+//! A layer's experts: resident, or read from their file into slots.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::checkpoint::take;
-use super::config::Config;
 use super::matrix::{Planned, Stored, Weights};
 use super::tensor::{Source, Tensor};
 use crate::measure::buffer::Aligned;
@@ -17,40 +14,6 @@ pub enum Experts {
     Resident(Vec<[Weights<'static>; 3]>),
     /// Left in the file, for a decoder to read into slots of its own.
     Paged(Arc<PagedExperts>),
-}
-
-/// Takes a layer's experts out of `tensors`. A file has them one by one or stacked, and a stack may hold
-/// each expert's gate rows and then its up rows.
-pub(super) fn take_experts(
-    tensors: &mut BTreeMap<String, Tensor>,
-    config: &Config,
-    layer: usize,
-    count: usize,
-) -> Result<Vec<[Tensor; 3]>> {
-    let &Config { width, ffn_width: inner, .. } = config;
-    let name = |part: &str| format!("blk.{layer}.ffn_{part}.weight");
-    if tensors.contains_key(&name("gate.0")) {
-        let one = |expert| {
-            let mut part = |part, shape| take(tensors, &name(&format!("{part}.{expert}")), shape);
-            let (inward, outward) = ([inner, width], [width, inner]);
-            Ok([part("gate", &inward)?, part("up", &inward)?, part("down", &outward)?])
-        };
-        return (0..count).map(one).collect();
-    }
-    let is_fused = tensors.contains_key(&name("gate_up_exps"));
-    let mut stack = |part, rows, cols| take(tensors, &name(part), &[count, rows, cols]);
-    let (gates, ups, step) = if is_fused {
-        let both = stack("gate_up_exps", 2 * inner, width)?;
-        (both.clone(), both.rows(inner, inner)?, 2 * inner)
-    } else {
-        (stack("gate_exps", inner, width)?, stack("up_exps", inner, width)?, inner)
-    };
-    let downs = stack("down_exps", width, inner)?;
-    let one = |expert| {
-        let [gate, up] = [&gates, &ups].map(|stack| stack.rows(expert * step, inner));
-        Ok([gate?, up?, downs.rows(expert * width, width)?])
-    };
-    (0..count).map(one).collect()
 }
 
 /// The experts of a layer, in their file.

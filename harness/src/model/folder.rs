@@ -1,7 +1,7 @@
 //! Reads a model as `transformers` saves it: JSON files beside safetensors.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,17 +9,16 @@ use lowbit::experts::FloatType;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
 use super::config::{Architecture, Config, MixtureShape, Scales};
+use super::files::{Files, read_json, typed};
 use super::int8;
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
 use super::tensor::{Encoding, Tensor};
 use super::tokenizer::Tokenizer;
 use crate::io::data_file::DataFile;
-use crate::io::text::read_text;
 
 /// The file that holds all the weights.
 const WEIGHTS: &str = "model.safetensors";
@@ -55,23 +54,6 @@ const GGUF_NAMES: [(&str, &str); 23] = [
     (".block_sparse_moe.output_linear.", ".ffn_down_exps."),
 ];
 
-/// Where a model's files come from.
-pub(super) trait Files {
-    /// The path of a file that the model may lack.
-    fn optional(&self, file: &str) -> Result<Option<PathBuf>>;
-
-    /// The path of a file that it must have.
-    fn required(&self, file: &str) -> Result<PathBuf> {
-        self.optional(file)?.with_context(|| format!("the model has no {file}"))
-    }
-}
-
-impl Files for &Path {
-    fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
-        Ok(Some(self.join(file)).filter(|path| path.exists()))
-    }
-}
-
 /// Reads the small files first, so that an unsupported model is refused before it is downloaded.
 pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
     let json: Value = read_json(&files.required("config.json")?)?;
@@ -92,17 +74,6 @@ pub(super) fn open(files: &dyn Files) -> Result<(Checkpoint, Tokenizer)> {
         );
     }
     Ok((Checkpoint::new(config, tensors.into_values())?, tokenizer))
-}
-
-pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?)
-        .with_context(|| format!("cannot parse {}", path.display()))
-}
-
-/// The value of `key`, unless it is absent or null. One of the wrong type is an error, never a default.
-pub(super) fn typed<T: DeserializeOwned>(json: &Value, key: &str) -> Result<Option<T>> {
-    ensure!(json.is_object() || json.is_null(), "{key} must be in an object, not in {json}");
-    Option::deserialize(&json[key]).with_context(|| format!("{key} has an unsupported value"))
 }
 
 /// [`typed`] for a count. A script that divided to get one may have written it as `32.0`.

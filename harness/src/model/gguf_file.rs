@@ -9,6 +9,7 @@ use lowbit::experts::FloatType;
 
 use super::checkpoint::Checkpoint;
 use super::config::{Architecture, Config, MixtureShape, Scales};
+use super::keys::{Keys, integer};
 use super::rope::{Pairing, Rope, Scaling, unsupported_scaling};
 use super::tensor::{Encoding, Tensor};
 use super::tokenizer::Tokenizer;
@@ -22,29 +23,6 @@ pub(super) fn open(path: &Path) -> Result<(Checkpoint, Tokenizer)> {
         anyhow::Ok((checkpoint, Tokenizer::from_gguf(&gguf)?))
     };
     read().with_context(|| path.display().to_string())
-}
-
-/// The metadata under one prefix. A key of the wrong type is an error, never a default.
-pub(super) struct Keys<'a> {
-    pub gguf: &'a Gguf,
-    pub prefix: &'a str,
-}
-
-impl<'a> Keys<'a> {
-    pub fn optional<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<Option<T>> {
-        let key = format!("{}.{key}", self.prefix);
-        let convert =
-            |value| convert(value).with_context(|| format!("{key} has an unsupported value"));
-        self.gguf.get(&key).map(convert).transpose()
-    }
-
-    pub fn required<T>(&self, key: &str, convert: fn(Value<'a>) -> Option<T>) -> Result<T> {
-        self.optional(key, convert)?.with_context(|| format!("{}.{key} is missing", self.prefix))
-    }
-}
-
-pub(super) fn integer<T: TryFrom<u64>>(value: Value<'_>) -> Option<T> {
-    value.as_u64()?.try_into().ok()
 }
 
 fn config(gguf: &Gguf) -> Result<Config> {

@@ -6,6 +6,7 @@
 mod checkpoint;
 mod config;
 mod experts;
+mod files;
 mod folder;
 mod footprint;
 mod gguf_file;
@@ -13,6 +14,7 @@ mod head;
 #[cfg(feature = "hub")]
 mod hub;
 mod int8;
+mod keys;
 mod matrix;
 mod operands;
 mod rope;

@@ -3,12 +3,12 @@
 use std::ffi::c_void;
 
 use lowbit::Outputs;
-use lowbit::experts::{Choice, FloatMatrix, FloatType, Router, Scoring};
+use lowbit::experts::{FloatMatrix, FloatType, Router, Scoring};
 
 use crate::arguments::{self, Growable, apart, share, slice, slice_mut};
 use crate::cpu::lowbit_cpu;
 use crate::handle::{Handle, Slot, load};
-use crate::slots::{lowbit_slot_cache, view};
+use crate::slots::{lowbit_choice, lowbit_slot_cache, view};
 use crate::status::{Result, guard, lowbit_status, unknown};
 
 /// Rows of F32, F16 or BF16 weights, used where they lie. Nothing is rounded, as a router needs.
@@ -112,15 +112,6 @@ pub struct lowbit_router {
     pub groups: usize,
     pub groups_used: usize,
 }
-
-/// An expert that a token uses, and the factor on its output.
-#[repr(C)]
-pub struct lowbit_choice {
-    pub expert: u32,
-    pub weight: f32,
-}
-
-const _: () = assert!(size_of::<lowbit_choice>() == size_of::<Choice>());
 
 unsafe fn borrow<'a>(router: *const lowbit_router) -> Result<Router<'a>> {
     // SAFETY: the caller vouches for the struct.

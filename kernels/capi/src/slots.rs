@@ -7,7 +7,6 @@ use lowbit::experts::{Content, GuessRecord, SlotCache};
 use crate::arguments::{pointer, slice};
 use crate::handle::{Handle, Slot, load};
 use crate::matrix::Storage;
-use crate::routing::lowbit_choice;
 use crate::status::{Result, guard, lowbit_status};
 
 /// The bookkeeping for one layer's slots, each of which holds one expert in memory of yours. Its resident
@@ -217,3 +216,12 @@ pub unsafe extern "C" fn lowbit_guess_record_update(
         Ok(())
     })
 }
+
+/// An expert that a token uses, and the factor on its output.
+#[repr(C)]
+pub struct lowbit_choice {
+    pub expert: u32,
+    pub weight: f32,
+}
+
+const _: () = assert!(size_of::<lowbit_choice>() == size_of::<lowbit::experts::Choice>());

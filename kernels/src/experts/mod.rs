@@ -54,13 +54,23 @@ mod slots;
 pub use floats::{FloatMatrix, FloatProduct, FloatType};
 pub use grouping::group;
 pub use guesses::GuessRecord;
-pub use router::{Choice, Router, Scoring};
+pub use router::{Router, Scoring};
 pub use slots::{Content, Lease, Prefetch, SlotCache};
 
 use crate::error::{Error, Result};
 
 /// The most experts in a layer.
 pub const MAX_EXPERTS: usize = 1 << 16;
+
+/// An expert that a token uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+pub struct Choice {
+    /// Its index in the layer.
+    pub expert: u32,
+    /// The factor on its output.
+    pub weight: f32,
+}
 
 fn require(holds: bool, what: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Invalid { what }) }

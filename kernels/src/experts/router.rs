@@ -1,6 +1,6 @@
 //! From a router's logits to a token's experts and their weights.
 
-use super::{SlotCache, check_count, require};
+use super::{Choice, SlotCache, check_count, require};
 use crate::error::{self, Result};
 use crate::{Cpu, math};
 
@@ -13,16 +13,6 @@ pub enum Scoring {
     Softmax,
     /// Of each logit by itself.
     Sigmoid,
-}
-
-/// An expert that a token uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[repr(C)]
-pub struct Choice {
-    /// Its index in the layer.
-    pub expert: u32,
-    /// The factor on its output.
-    pub weight: f32,
 }
 
 /// How a layer chooses its experts.

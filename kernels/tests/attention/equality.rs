@@ -1,12 +1,11 @@
 //! Every tier gives the reference's bits, however the work is divided.
 
-use std::thread;
-
 use lowbit::attention::{Element, Pruning, Visible};
 use lowbit_vectors::attention::{Call, Shape, Sight};
-use lowbit_vectors::{Attention as Case, Engine, UNWRITTEN};
+use lowbit_vectors::{Attention as Case, Engine, Platform, UNWRITTEN};
 
 use crate::problem::{Problem, cases, plain};
+use crate::support::guarded::Guard;
 use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, for_all};
 
 const SETTINGS: [Pruning; 3] = [Pruning::Full, Pruning::Threshold(1e-3), Pruning::Mass(0.02)];
@@ -64,13 +63,12 @@ fn loads_on_threads(case: Case, parts: usize) -> Vec<u64> {
     let problem = &Problem::new(case);
     let (mut output, cpu) = (problem.call(Engine::Reference).output, *cpus().last().unwrap());
     let job = case.shape.on(cpu).unwrap().job(&problem.inputs(), &mut output).unwrap();
-    let loads = thread::scope(|scope| {
-        let start = |job: lowbit::attention::Job<'_>| {
-            job.run(&mut problem.call(Engine::Tier(cpu)).scratch).unwrap()
-        };
-        let threads: Vec<_> = job.split(parts).map(|job| scope.spawn(move || start(job))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap().visible).collect()
-    });
+    let mut loads = Vec::new();
+    Guard::with_threads(parts).share(
+        job.split(parts),
+        |job| job.run(&mut problem.call(Engine::Tier(cpu)).scratch).unwrap(),
+        |stats| loads.push(stats.visible),
+    );
     assert_same_bits(&output, &problem.reference().0, parts);
     loads
 }

@@ -5,7 +5,7 @@ use lowbit_vectors::Attention as Case;
 use lowbit_vectors::attention::{Shape, Sight};
 
 use crate::problem::{Problem, Rows, plain};
-use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, is_thorough};
+use crate::support::{assert_same_bits, cpus, cpus_for_large_cases, is_reduced};
 
 const SETTINGS: [Pruning; 3] = [Pruning::Full, Pruning::Threshold(1e-9), Pruning::Mass(1e-3)];
 
@@ -17,7 +17,7 @@ fn shape(group: usize, positions: usize, batch: usize) -> Shape {
 /// exact, so the bound is that of the sums alone.
 #[test]
 fn a_dominant_key_does_not_swallow_the_others() {
-    let longest = if is_thorough() { Attention::MAX_POSITIONS } else { 8192 };
+    let longest = if is_reduced() { 8192 } else { Attention::MAX_POSITIONS };
     let bounds = [(Element::F32, 2e-5), (Element::F16, 2.5e-4), (Element::Q8_0, 3e-5)];
     // One sum of 400 or 512 such keys would lose more than the bound for f32.
     let lengths = [256, 257, 400, 512, longest].into_iter();

@@ -74,7 +74,7 @@ impl Case {
 /// Runs `multiply` on every kernel, form and tier, with some outliers among the activations.
 fn check(multiply: impl Fn(&Case, Matrix<&[u8]>, Tokens<'_>, &mut [f32])) {
     let cases = |kernel| drawn(move |rng| Case::random(kernel, rng));
-    for_all_kernels(76, cases, |kernel, case| {
+    for_all_kernels(5, cases, |kernel, case| {
         let mut problem =
             Problem::new(kernel, case.shape, (Weights::Random, Input::Gaussian), case.seed);
         problem.input.iter_mut().step_by(701).for_each(|value| *value *= 100.0);

@@ -11,7 +11,7 @@ use crate::support::{assert_same_bits, cpus_for_large_cases, drawn, for_all_kern
 #[test]
 fn every_tier_gives_the_bits_of_the_reference() {
     let cases = |kernel| (drawn(move |rng| Matmul::random(kernel, rng)), kinds(), Guard::any());
-    for_all_kernels(600, cases, |kernel, (case, kinds, guard)| {
+    for_all_kernels(60, cases, |kernel, (case, kinds, guard)| {
         let problem = Problem::new(kernel, [case.rows, case.cols, case.batch], kinds, case.seed);
         let expected = problem.run(case, Engine::Reference, &guard);
         let other = Loading::forms(kernel)

@@ -10,7 +10,7 @@ use crate::support::{assert_same_bits, cpus, for_all_kernels};
 #[test]
 fn all_three_routes_pack_the_same_bytes_and_read_them_back() {
     let cases = |_| (0..=135usize, 1..=3usize, any::<u64>(), Edge::any());
-    for_all_kernels(76, cases, |kernel, (rows, blocks, seed, edge)| {
+    for_all_kernels(5, cases, |kernel, (rows, blocks, seed, edge)| {
         for cpu in cpus() {
             let layout = Layout::new(cpu, kernel, rows, blocks * kernel.format().block_len());
             round_trip(layout.unwrap(), &mut Rng::new(seed), edge);

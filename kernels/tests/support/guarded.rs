@@ -46,6 +46,10 @@ impl Guard {
         Self { edges: [edge; _], taken: 0.into(), threads: 1 }
     }
 
+    pub fn with_threads(threads: usize) -> Self {
+        Self { threads, ..Self::at(TIGHT) }
+    }
+
     /// With buffers at any edges, and now and then several threads.
     pub fn any() -> impl Strategy<Value = Self> {
         let threads = prop_oneof![4 => Just(1), 1 => 2..4usize];
@@ -76,7 +80,7 @@ impl Platform for Guard {
         run: impl Fn(T) -> R + Sync,
         done: impl FnMut(R) + Send,
     ) {
-        if self.threads == 1 {
+        if self.threads == 1 || cfg!(target_family = "wasm") {
             return parts.map(run).for_each(done);
         }
         thread::scope(|scope| {

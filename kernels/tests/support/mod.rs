@@ -53,6 +53,11 @@ fn seed() -> u64 {
     variable("LOWBIT_TEST_SEED").unwrap_or(0)
 }
 
+/// Whether the effort is below the usual, as it is under an emulator.
+pub fn is_reduced() -> bool {
+    effort() < 100
+}
+
 pub fn is_thorough() -> bool {
     effort() > 100
 }
@@ -63,7 +68,7 @@ pub fn for_all<S: Strategy>(usual_cases: u32, strategy: S, test: impl Fn(S::Valu
     run_cases(usual_cases, 0, strategy, test);
 }
 
-/// Shares `usual_cases` among all kernels, so that a new one adds little time. Each draws its own.
+/// Runs `usual_cases` for each kernel, which draws its own.
 #[track_caller]
 pub fn for_all_kernels<S: Strategy>(
     usual_cases: u32,
@@ -71,8 +76,7 @@ pub fn for_all_kernels<S: Strategy>(
     test: impl Fn(Kernel, S::Value),
 ) {
     for (stream, &kernel) in (0..).zip(Kernel::ALL) {
-        let share = usual_cases.div_ceil(Kernel::ALL.len() as u32);
-        run_cases(share, stream, strategy(kernel), |case| test(kernel, case));
+        run_cases(usual_cases, stream, strategy(kernel), |case| test(kernel, case));
     }
 }
 

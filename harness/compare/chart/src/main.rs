@@ -10,7 +10,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use compare_report::{Method, Report, Row};
 
-const TIERS: [&str; 6] = ["armv7", "neon", "dotprod", "i8mm", "avx2", "avx512"];
+const TIERS: &[&str] =
+    &["scalar", "armv7", "neon", "dotprod", "i8mm", "ssse3", "avx2", "avxvnni", "avx512", "wasm"];
 
 /// The results for one tier on one core.
 struct Column {

@@ -1,6 +1,7 @@
 //! lowbit beside ggml in one process. `harness/compare/run build` builds it for each tier.
 
 mod agree;
+#[cfg_attr(not(feature = "graphs"), path = "dots.rs")]
 mod ggml;
 mod race;
 mod sweep;
@@ -90,7 +91,7 @@ fn run(command: Command) -> Result<bool> {
         Command::Time { options, shape, batch, threads, millis } => {
             let (track, mut printer) =
                 (track(millis), Printer::new(Method::Timed, tier, options.json));
-            for work in Work::compared(&options.kernel)? {
+            for work in works(&options.kernel)? {
                 let usual = work.timed();
                 let (rows, cols) = shape.unwrap_or((usual[0].rows, usual[0].cols));
                 let mut batches: Vec<usize> = batch.iter().map(|&batch| batch.into()).collect();
@@ -106,7 +107,7 @@ fn run(command: Command) -> Result<bool> {
         }
         Command::Sweep { options, max_work } => {
             let (track, mut printer) = (track(30), Printer::new(Method::Timed, tier, options.json));
-            for work in Work::compared(&options.kernel)? {
+            for work in works(&options.kernel)? {
                 sweep::sweep(&track, work, f64::from(max_work) * 1e9, &mut printer)?;
             }
             printer.finish()
@@ -121,8 +122,17 @@ fn run(command: Command) -> Result<bool> {
     }
 }
 
+/// The work with these names, or all that this build of ggml can do.
+fn works(names: &[String]) -> Result<Vec<Work>> {
+    let mut works = Work::compared(names)?;
+    works.retain(|work| {
+        cfg!(feature = "graphs") || !names.is_empty() || matches!(work, Work::Packed(_))
+    });
+    Ok(works)
+}
+
 fn run_traced(cpu: Cpu, kernels: &[String]) -> Result<()> {
-    for case in Work::compared(kernels)?.into_iter().flat_map(Work::modelled) {
+    for case in works(kernels)?.into_iter().flat_map(Work::modelled) {
         let engines = race::engines(cpu, &case)?;
         let mut steps = Vec::new();
         for engine in &engines {

@@ -31,7 +31,9 @@ const NEON: ArmTier = ArmTier {
     line_bytes: 64,
 };
 
-const TIERS: [ArmTier; 4] = [
+const TIERS: [ArmTier; 5] = [
+    // llvm-mca has no model of an ARMv6 core.
+    ArmTier { name: "scalar", is_64_bit: false, qemu_cpu: "arm1176", cores: &[], line_bytes: 32 },
     ArmTier {
         name: "armv7",
         is_64_bit: false,

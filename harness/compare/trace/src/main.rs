@@ -1,6 +1,8 @@
 //! usage: compare-trace check|update RECORD COMPILER TIER=PROGRAM...
+//!        compare-trace beside TIER=PROGRAM
 //!
 //! Counts the instructions of every case on each tier, and holds them to the record or rewrites it.
+//! `beside` prints those of lowbit and of ggml, for each multiply-add.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -79,6 +81,28 @@ fn count(run: &str) -> Result<Counts> {
     Ok(counts)
 }
 
+fn print_beside(run: &str) -> Result<()> {
+    let (tier, program) = run.split_once('=').context("expected TIER=PROGRAM")?;
+    println!(
+        "{tier}: instructions for each multiply-add\n{:24}{:>8}{:>8}{:>8}",
+        "case", "lowbit", "ggml", "ratio"
+    );
+    let mut ours = 0.0;
+    ArmTier::named(tier)?.trace(Path::new(program), &["trace"], |region| {
+        let Label { engine, kernel, batch, multiply_adds, .. } = &region.label;
+        let each = region.instructions() as f64 / *multiply_adds as f64;
+        match engine.as_str() {
+            "lowbit" => ours = each,
+            _ => println!(
+                "{:24}{ours:8.2}{each:8.2}{:7.2}x",
+                format!("{kernel} batch {batch}"),
+                each / ours
+            ),
+        }
+        Ok(())
+    })
+}
+
 fn count_all(runs: &[String]) -> Result<Counts> {
     thread::scope(|scope| {
         let tracers: Vec<_> = runs.iter().map(|run| scope.spawn(|| count(run))).collect();
@@ -124,7 +148,10 @@ fn main() -> Result<ExitCode> {
             println!("recorded {} counts in {path}", record.counts.len());
             Ok(ExitCode::SUCCESS)
         }
-        _ => bail!("usage: compare-trace check|update RECORD COMPILER TIER=PROGRAM..."),
+        [verb, run] if verb == "beside" => print_beside(run).map(|()| ExitCode::SUCCESS),
+        _ => bail!(
+            "usage: compare-trace check|update RECORD COMPILER TIER=PROGRAM... | beside TIER=PROGRAM"
+        ),
     }
 }
 

@@ -13,7 +13,7 @@ use lowbit::Cpu;
 
 use super::checkpoint::{Checkpoint, is_router};
 use super::config::Architecture;
-use super::gguf_file::Keys;
+use super::keys::Keys;
 use super::matrix::{Floats, Planned};
 use super::tensor::Tensor;
 use crate::gguf::{Gguf, Value};

@@ -5,7 +5,7 @@ use std::num::Saturating;
 use anyhow::Result;
 
 use crate::gguf::Value;
-use crate::model::gguf_file::Keys;
+use crate::model::keys::Keys;
 
 /// A header may claim anything, so no sum may wrap.
 pub type Count = Saturating<u64>;

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ureq::http::Method;
 
-use super::folder::{self, Files};
+use super::files::Files;
+use super::folder;
 use super::{Checkpoint, Tokenizer};
 use crate::io::output::{note, progress, write_file};
 use crate::io::text::read_text;

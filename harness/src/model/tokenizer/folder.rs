@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::bpe::Bpe;
 use super::{ChatTemplate, Encoder, Tokenizer, Vocabulary};
 use crate::io::text::read_text;
-use crate::model::folder::{Files, read_json, typed};
+use crate::model::files::{Files, read_json, typed};
 
 const SETTINGS: &str = "tokenizer_config.json";
 const GENERATION: &str = "generation_config.json";

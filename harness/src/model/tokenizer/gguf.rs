@@ -9,7 +9,7 @@ use super::stops::NamedStops;
 use super::vocabulary::Alphabet;
 use super::{ChatTemplate, Encoder, Kind, Tokenizer, Vocabulary};
 use crate::gguf::{Gguf, Value};
-use crate::model::gguf_file::{Keys, integer};
+use crate::model::keys::{Keys, integer};
 
 const MAX_TOKENS: usize = 1 << 22;
 /// What templates call some tokens, and what the keys do.

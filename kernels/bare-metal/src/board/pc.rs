@@ -41,9 +41,13 @@ global_asm!(
     "cmp $stack_top, %esp",
     "jb 7b",
     "mov $stack_top, %esp",
-    "mov $0xe7, %eax",
+    "mov $13, %eax",
     "xor %ecx, %ecx",
-    "xsetbv", // XCR0: the x87, SSE, AVX and AVX-512 registers
+    "cpuid", // The kinds of register that this CPU has
+    "and $0xe7, %eax",
+    "xor %ecx, %ecx",
+    "xor %edx, %edx",
+    "xsetbv", // XCR0: those of x87, SSE, AVX and AVX-512
     "call {start}",
 
     // Three levels of page tables map the first 16 MiB to themselves.
