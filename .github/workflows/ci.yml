@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, fit, install, llama, lto, musl, oldest-rust]
+        check: [candle, compare, fit, install, llama, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -49,6 +49,18 @@ jobs:
       - if: matrix.check == 'llama'
         uses: mamba-org/setup-micromamba@v2
       - run: ci/extra/${{ matrix.check }}
+        env:
+          # The clang that this runner has.
+          LLVM_VERSION: 18
+
+  thorough:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install ${{ env.RUSTUP_TOOLCHAIN }} --no-self-update --profile minimal
+      - run: ci/extra/thorough
 
   # Once a week, to learn of a change in ggml before users do.
   upstream:

@@ -80,6 +80,9 @@ impl Integers for v128 {
     }
 
     intrinsics! {
+        // An engine keeps loads and stores in order, but leaves arithmetic until its result is needed, and so
+        // spills every load of a long loop. A store makes it finish the value here.
+        fn opaque(self) -> Self { core::ptr::write_volatile(&mut core::mem::zeroed(), self); self }
         fn shift_left(self, by: u32) -> Self { u32x4_shl(self, by) }
         fn shift_right(self, by: u32) -> Self { u32x4_shr(self, by) }
         fn shift_right_signed(self, by: u32) -> Self { i32x4_shr(self, by) }

@@ -31,6 +31,10 @@ pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
     }
 }
 
+const fn group_bytes<I: Portable>() -> usize {
+    if matches!(I::MULTIPLIER, WordPairs) { size_of::<WordGroup>() } else { size_of::<Group>() }
+}
+
 /// The five digits of each byte.
 #[inline(always)]
 fn digits<I: Portable>(bytes: I::Register) -> [Weights<I>; 5] {
@@ -74,14 +78,14 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
     // each token. The sums follow a long group's eight groups, whatever their kind.
     unsafe {
         let isa = *I::of(task.cpu);
-        let (vector, words) = (I::Register::BYTES, matches!(I::MULTIPLIER, WordPairs));
-        let group = if words { size_of::<WordGroup>() } else { size_of::<Group>() };
         over_tile::<I, TOKENS>(
             isa,
             task,
-            [2 * lanes * BLOCK_BYTES, 8 * group + size_of::<LongGroup<()>>()],
+            [2 * lanes * BLOCK_BYTES, 8 * group_bytes::<I>() + size_of::<LongGroup<()>>()],
             #[inline(always)]
             |totals, mut from, prepared| {
+                // Captured from outside, these would not be constants to the compiler.
+                let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
                 let mut sums = [[isa.zero(); 2]; TOKENS];
                 unroll!(PART in [0, 1, 2] {
                     for word in 0..WORDS[PART] {

@@ -99,11 +99,8 @@ fn step<I: Portable, const BYTES: u8>(
     } else if const { matches!(I::MULTIPLIER, ByteFours) } {
         isa.add_byte_dots(accumulator, [weights, activations(0)])
     } else {
-        accumulator.add_bits(
-            weights
-                .dot_words(activations(0))
-                .add_bits(odd_weights.dot_words(activations(GROUP_LEN))),
-        )
+        let odd = odd_weights.dot_words(activations(GROUP_LEN));
+        accumulator.add_bits(weights.dot_words(activations(0)).add_bits(odd)).opaque()
     }
 }
 

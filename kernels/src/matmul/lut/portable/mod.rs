@@ -295,7 +295,9 @@ unsafe fn look_up<V: Integers>(
     }
     enter!(isa.shared(), {
         let first = entries!(0, 1).merge(entries!(2, 3));
-        first.merge(entries!(4, 5).merge(entries!(6, 7)))
+        let Tally { mean, low } = first.merge(entries!(4, 5).merge(entries!(6, 7)));
+        // WebAssembly's engines need this too, or they load every table before they read one.
+        Tally { mean: mean.opaque(), low: low.opaque() }
     })
 }
 
