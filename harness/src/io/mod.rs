@@ -1,6 +1,5 @@
 //! The user's files and terminal.
 
-pub mod chart;
 pub mod data_file;
 mod file;
 pub mod output;

@@ -2,7 +2,7 @@
 //!
 //! Draws the ratios in the reports, and prints their figures as Markdown tables.
 
-mod draw;
+mod layout;
 
 use std::fs;
 use std::path::Path;
@@ -91,6 +91,6 @@ fn main() -> Result<()> {
     let units = "In multiply-adds per cycle if modelled, or 10⁹ a second if timed:";
     print_table(units, &columns, &kernels, |row| row.lowbit.speed);
     kernels.retain(|kernel| !kernel.ends_with("/raw"));
-    fs::write(output, draw::svg(&columns, &kernels))
+    fs::write(output, layout::svg(&columns, &kernels))
         .with_context(|| format!("cannot write {output}"))
 }

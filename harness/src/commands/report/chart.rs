@@ -1,11 +1,10 @@
 //! Decoding speed as bars, one panel for each device, with the memory-bandwidth limit drawn in. A model that
 //! was timed in llama-bench has a panel of its own.
 
+use lowbit_chart::{Axis, COLD, FAINT, LEFT, LIMIT, LINE_HEIGHT, MARGIN, Page, WARM, shortened};
+
 use super::device::{Device, LlamaBench, Timing};
 use crate::commands::survey::CAVEAT;
-use crate::io::chart::{
-    Axis, COLD, FAINT, LEFT, LIMIT, LINE_HEIGHT, MARGIN, Page, WARM, shortened,
-};
 use crate::io::output::{figure, percent};
 
 pub fn draw(devices: &[Device]) -> String {

@@ -15,6 +15,7 @@ pub const LINE_HEIGHT: f64 = 18.0;
 pub const WARM: &str = "#a6cee3";
 pub const COLD: &str = "#1f78b4";
 pub const LIMIT: &str = "#d55e00";
+const STRIPE: &str = "#f3f5f7";
 const GRID: &str = "#dddddd";
 pub const FAINT: &str = "#666666";
 
@@ -22,41 +23,58 @@ pub const FAINT: &str = "#666666";
 #[derive(Debug)]
 pub struct Page {
     body: Group,
+    width: f64,
     /// The middle of the current line.
     pub y: f64,
 }
 
 impl Default for Page {
     fn default() -> Self {
-        Self { body: Group::new(), y: MARGIN + LINE_HEIGHT / 2.0 }
+        Self::of_width(WIDTH)
     }
 }
 
 impl Page {
+    pub fn of_width(width: f64) -> Self {
+        Self { body: Group::new(), width, y: MARGIN + LINE_HEIGHT / 2.0 }
+    }
+
     /// The SVG file.
     pub fn finish(self) -> String {
-        let height = self.y + MARGIN / 2.0;
+        let (width, height) = (self.width, self.y + MARGIN / 2.0);
         let document = Document::new()
-            .set("viewBox", (0.0, 0.0, WIDTH, height))
-            .set("width", WIDTH)
+            .set("viewBox", (0.0, 0.0, width, height))
+            .set("width", width)
             .set("height", height)
             .set("font-family", "sans-serif")
             .set("font-size", 12)
-            .add(Rectangle::new().set("width", WIDTH).set("height", height).set("fill", "white"))
+            .add(Rectangle::new().set("width", width).set("height", height).set("fill", "white"))
             .add(self.body);
         format!("{document}\n")
     }
 
     /// The axis's numbers on this line, rules below them, and the headings of the figures.
     pub fn grid(&mut self, axis: &Axis, height: f64, headings: [&str; 2]) {
-        let top = self.y + LINE_HEIGHT / 2.0;
         for (value, label) in axis.ticks() {
-            self.body.append(upright(axis.x(value), top, top + height).set("stroke", GRID));
+            self.rule(axis.x(value), height, GRID);
             self.text(axis.x(value), "middle", FAINT, &label);
         }
         self.figure(0, FAINT, headings[0]);
         self.figure(1, FAINT, headings[1]);
         self.y += LINE_HEIGHT;
+    }
+
+    /// An upright line that starts below this line of text.
+    pub fn rule(&mut self, x: f64, height: f64, colour: &str) {
+        let top = self.y + LINE_HEIGHT / 2.0;
+        self.body.append(upright(x, top, top + height).set("stroke", colour));
+    }
+
+    /// Shades the page from this line down, behind whatever is drawn there later.
+    pub fn stripe(&mut self, height: f64) {
+        let corner = Rectangle::new().set("x", MARGIN).set("y", self.y - LINE_HEIGHT / 2.0);
+        let stripe = corner.set("width", self.width - 2.0 * MARGIN).set("height", height);
+        self.body.append(stripe.set("fill", STRIPE));
     }
 
     /// Writes in the first or the second column to the right of the bars.
@@ -81,8 +99,16 @@ impl Page {
     }
 
     pub fn bar(&mut self, x: f64, width: f64, colour: &str) {
-        let bar = Rectangle::new().set("x", x).set("y", self.y - 7.0).set("height", 14);
-        self.body.append(bar.set("width", width).set("fill", colour));
+        self.body.append(self.outline(x, width).set("fill", colour));
+    }
+
+    pub fn hollow_bar(&mut self, x: f64, width: f64, colour: &str) {
+        let bar = self.outline(x, width).set("stroke", colour);
+        self.body.append(bar.set("fill", colour).set("fill-opacity", 0.3));
+    }
+
+    fn outline(&self, x: f64, width: f64) -> Rectangle {
+        Rectangle::new().set("x", x).set("y", self.y - 7.0).set("height", 14).set("width", width)
     }
 
     pub fn limit(&mut self, x: f64) {
