@@ -179,12 +179,8 @@ impl<'a> Block<'a> {
         assert!(rows.start < rows.end && rows.end <= self.count);
         let done = rows.start * self.element.bytes(self.head_size);
         let next_share = self.next_share.map(|share| share.wrapping_add(done));
-        Self {
-            bytes: &self.bytes[rows.start * self.stride..],
-            count: rows.len(),
-            next_share,
-            ..self
-        }
+        let bytes = &self.bytes[rows.start * self.stride..];
+        Self { bytes, count: rows.len(), next_share, ..self }
     }
 
     /// Some columns of f16 or f32 rows.
@@ -220,11 +216,12 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// As many bytes as the rows hold, to prefetch in order while they are read. They need not be valid.
+    /// Where to start prefetching, in address order, as many bytes as the block's rows hold. They need not
+    /// be valid.
     ///
-    /// One head's rows lie kilobytes apart among the others'. Fetching the next positions of all heads
-    /// in address order instead is up to twice as fast from RAM, but leaves the rows only in L2. That
-    /// suits the x86 cores, which wait for L2 out of order.
+    /// In a position-major cache, one head's rows lie kilobytes apart. So while the heads read one block of
+    /// positions in turn, each prefetches an equal slice of the next block, whichever head's rows those
+    /// are. That is up to twice as fast from RAM, but leaves the rows only in L2, which suits the x86 cores.
     #[inline(always)]
     pub fn stream(&self) -> Option<*const u8> {
         self.next_share.filter(|_| IS_X86)
@@ -261,15 +258,9 @@ impl Padded {
     }
 
     pub fn block(&self) -> Block<'_> {
-        let (element, count, stride) = (self.element, self.count, self.rows[0].len());
-        Block {
-            element,
-            bytes: self.rows.as_flattened(),
-            stride,
-            count,
-            head_size: CHUNK,
-            next_share: None,
-        }
+        let (bytes, stride) = (self.rows.as_flattened(), self.rows[0].len());
+        let &Self { element, count, .. } = self;
+        Block { element, bytes, stride, count, head_size: CHUNK, next_share: None }
     }
 }
 

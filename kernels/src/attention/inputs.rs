@@ -8,7 +8,7 @@ use super::mask::{clear_where, first};
 use super::row::Row;
 use super::source::{Places, run_length};
 use super::{Attention, Cache, Mask};
-use crate::error::{Error, Result, at_least, exactly, product, span, whole_runs};
+use crate::error::{Error, Result, at_least, below, exactly, product, span, whole_runs};
 use crate::simd::CHUNK;
 
 /// Which keys get an exponential and a share of the output.
@@ -274,8 +274,8 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A list of rows that are not negative. One that counts up, as that of a cache's only sequence does, costs
-/// nothing more than no list.
+/// Takes a list of rows, none of them negative. A list that counts up, as it does for a cache with only one
+/// sequence, becomes a plain offset and so costs nothing.
 fn places(rows: &[i32]) -> Places<'_> {
     // SAFETY: the same memory and lifetime, and both types have the same layout.
     let rows: &[u32] = unsafe { core::slice::from_raw_parts(rows.as_ptr().cast(), rows.len()) };
@@ -291,18 +291,10 @@ fn check_visible(visible: Visible<'_>, batch: usize, positions: usize) -> Result
         Visible::Window(0) => Err(Error::Invalid { what: "a window must hold a position" }),
         Visible::Ranges(ranges) => {
             exactly("visible ranges", ranges.len(), batch)?;
-            ranges.iter().try_for_each(|&[start, end]| {
-                if end > positions {
-                    Err(Error::OutOfRange {
-                        what: "visible position",
-                        index: end - 1,
-                        len: positions,
-                    })
-                } else if start > end {
-                    Err(Error::Invalid { what: "a visible range ends before it starts" })
-                } else {
-                    Ok(())
-                }
+            ranges.iter().try_for_each(|&[start, end]| match end.checked_sub(1) {
+                Some(last) if last >= positions => below("visible position", last, positions),
+                _ if start <= end => Ok(()),
+                _ => Err(Error::Invalid { what: "a visible range ends before it starts" }),
             })
         }
         _ => Ok(()),

@@ -34,12 +34,8 @@ impl<'a> Mask<'a> {
     }
 
     pub(super) fn check(&self, batch: usize, heads: usize, positions: usize) -> Result<()> {
-        let len = match self.biases {
-            Biases::F32(values) => values.len(),
-            Biases::F16(values) => values.len(),
-        };
         let one_query = span(heads, self.head_stride, positions)?;
-        at_least("mask", len, span(batch, self.query_stride, one_query)?)
+        at_least("mask", self.biases.len(), span(batch, self.query_stride, one_query)?)
     }
 
     /// Where a row starts. Rows that start together are the same.
@@ -63,39 +59,39 @@ pub(super) enum Biases<'a> {
     F16(&'a [u16]),
 }
 
-const F16_HIDDEN: u16 = 0xfc00;
-const F32_HIDDEN: u32 = f32::NEG_INFINITY.to_bits();
+/// `by_type!(biases, values, hides => expression)` evaluates the expression for either type of mask.
+/// `hides` tests whether a value is -∞.
+macro_rules! by_type {
+    ($biases:expr, $values:ident, $hides:pat => $body:expr) => {
+        match ($biases, |x: f32| x.to_bits() == f32::NEG_INFINITY.to_bits(), |x: u16| x == 0xfc00) {
+            (Biases::F32($values), $hides, _) => $body,
+            (Biases::F16($values), _, $hides) => $body,
+        }
+    };
+}
 
 impl Biases<'_> {
     /// How many keys are hidden before the first that is not; `None` if all are.
     pub fn hidden_before(self) -> Option<usize> {
-        match self {
-            Self::F32(values) => first(values, |bias| bias.to_bits() != F32_HIDDEN),
-            Self::F16(values) => first(values, |bias| bias != F16_HIDDEN),
-        }
+        by_type!(self, values, hides => first(values, |bias| !hides(bias)))
     }
 
     /// The same from the other end.
     pub fn hidden_after(self) -> Option<usize> {
-        match self {
-            Self::F32(values) => last(values, |bias| bias.to_bits() != F32_HIDDEN),
-            Self::F16(values) => last(values, |bias| bias != F16_HIDDEN),
-        }
+        by_type!(self, values, hides => last(values, |bias| !hides(bias)))
     }
 
     pub fn hides_any(self) -> bool {
-        match self {
-            Self::F32(values) => first(values, |bias| bias.to_bits() == F32_HIDDEN).is_some(),
-            Self::F16(values) => first(values, |bias| bias == F16_HIDDEN).is_some(),
-        }
+        by_type!(self, values, hides => first(values, hides).is_some())
     }
 
     /// Clears the bit of each key that is hidden.
     pub fn clear_hidden(self, bits: &mut [u16]) {
-        match self {
-            Self::F32(values) => clear_where(values, bits, |bias| bias.to_bits() == F32_HIDDEN),
-            Self::F16(values) => clear_where(values, bits, |bias| bias == F16_HIDDEN),
-        }
+        by_type!(self, values, hides => clear_where(values, bits, hides))
+    }
+
+    fn len(self) -> usize {
+        by_type!(self, values, _ => values.len())
     }
 
     /// Writes some of the values as floats.

@@ -57,6 +57,7 @@ pub use mask::Mask;
 
 use crate::Cpu;
 use crate::error::{Error, Result, product};
+use crate::simd::dispatch;
 use inputs::Call;
 use scratch::Scratch;
 
@@ -191,6 +192,10 @@ impl Attention {
         }
         Ok(())
     }
+}
+
+fn loops_of(cpu: Cpu) -> &'static dyn loops::Loops {
+    dispatch!(cpu, isa { Portable | Dotprod | Neon | Armv7 | Scalar => isa as &dyn loops::Loops })
 }
 
 /// What pruning did. Like the output, it is the same on every tier and for every split.

@@ -25,9 +25,9 @@ use super::selection::Selection;
 use super::softmax::{Softmax, Weights};
 use super::source::{Places, Source};
 use super::strip::{Strip, in_memory_order, overlap};
-use super::sums::{Adder, Runs};
+use super::sums::Runs;
 use super::{Attention, Cache, Element, Stats, q8_0};
-use crate::simd::{CHUNK, dispatch, in_chunks};
+use crate::simd::{CHUNK, in_chunks};
 
 /// Where the heads are interleaved in memory: how many positions of one head are read before the next
 /// head's.
@@ -53,12 +53,9 @@ impl<'a> RowSet<'a> {
     #[inline(always)]
     pub fn new(call: &'a Call<'a>) -> Self {
         const EMPTY: Strip = Strip { kv_head: 0, rows: 0..0, span: 0..0, sparse: false };
-        let loops = dispatch!(call.shape.cpu, isa {
-            Portable | Dotprod | Neon | Armv7 | Scalar => isa as &dyn Loops
-        });
         Self {
             call,
-            loops,
+            loops: super::loops_of(call.shape.cpu),
             rows: [Row::default(); SET_ROWS],
             row_count: 0,
             is_selected: false,
@@ -126,6 +123,7 @@ impl<'a> RowSet<'a> {
         true
     }
 
+    /// Puts a row in the last strip if it shares that one's KV head and some of its keys, or else in a new one.
     fn add_to_strips(&mut self, index: usize) {
         let (row, span) = (self.rows[index], self.seen[index].clone());
         if let Some(last) = self.strips[..self.strip_count].last_mut()
@@ -160,10 +158,10 @@ impl<'a> RowSet<'a> {
         let mut weights = [Weights::default(); SET_ROWS];
         let stats = self.weigh(scratch, &mut weights);
 
-        let (adder, mut runs) = (Adder { loops: self.loops }, [Runs::default(); SET_ROWS]);
+        let mut runs = [Runs::default(); SET_ROWS];
         let begin = |scratch: &mut Scratch<'_>, row: usize| {
             let keys = &scratch.kept[row * scratch.stride..];
-            adder.begin(&mut scratch.sums, row, self.seen[row].start, weights[row].gathered, keys)
+            scratch.sums.begin(row, self.seen[row].start, weights[row].gathered, keys)
         };
         for (row, runs) in runs[..self.row_count].iter_mut().enumerate() {
             *runs = begin(scratch, row);
@@ -177,12 +175,10 @@ impl<'a> RowSet<'a> {
                 let factor = weights[row].factor;
                 // A tile multiplies a V row by zero for a query that does not want it, which is
                 // harmless unless the row is not finite. Then the query is done again on its own.
-                if !adder.finish(&mut scratch.sums, row, &runs[row], factor, output)
-                    && !strip.sparse
-                {
+                if !scratch.sums.finish(row, &runs[row], factor, output) && !strip.sparse {
                     runs[row] = begin(scratch, row);
                     self.blend_alone(scratch, row, &mut runs[row]);
-                    adder.finish(&mut scratch.sums, row, &runs[row], factor, output);
+                    scratch.sums.finish(row, &runs[row], factor, output);
                 }
             }
         }
@@ -192,15 +188,12 @@ impl<'a> RowSet<'a> {
     /// The keys or the values, for a reader that takes `heads` heads in turn.
     #[inline(always)]
     fn source<'b>(
-        &self,
+        &'b self,
         cache: &Cache<'b>,
         heads: usize,
         size: usize,
-        selection: &'b Selection<'_>,
-    ) -> Source<'b>
-    where
-        'a: 'b,
-    {
+        selection: &'b Selection,
+    ) -> Source<'b> {
         let places = match self.is_selected {
             true => Places::Listed(&selection.cache_rows[..selection.len]),
             false => self.call.places,
@@ -279,7 +272,7 @@ impl<'a> RowSet<'a> {
         for index in 0..self.strip_count {
             let (strip, mut kept) = (&self.strips[index], 0);
             for row in strip.rows.clone() {
-                // Only pruning overwrites the biases.
+                // The previous row's biases are still in the scratch, unless pruning has overwritten them.
                 if rule != Rule::KeepAll || !self.repeats(row) {
                     self.load_biases(scratch, row);
                 }
@@ -303,12 +296,13 @@ impl<'a> RowSet<'a> {
         stats
     }
 
+    /// Adds up the V rows of the strips whose rows read all of them together.
     fn blend_dense(&self, scratch: &mut Scratch<'_>, runs: &mut [Runs]) {
         let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
         if self.strips().iter().all(|strip| strip.sparse) {
             return;
         }
-        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let sums = &mut scratch.sums;
         let interleaved = self.strip_count > 1 && cache.position_major();
         let block = if interleaved { SHORT_BLOCK } else { BLEND_BLOCK };
         // For the first row of each strip, the position at which the next run of any of its rows starts.
@@ -319,13 +313,8 @@ impl<'a> RowSet<'a> {
                 let (start, due) = (positions.start, &mut due[strip.rows.start]);
                 if start >= *due {
                     let ends = strip.rows.clone().map(|row| {
-                        adder.reach(
-                            sums,
-                            row,
-                            &mut runs[row],
-                            &scratch.kept[row * scratch.stride..],
-                            start,
-                        )
+                        let keys = &scratch.kept[row * scratch.stride..];
+                        sums.reach(row, &mut runs[row], keys, start)
                     });
                     *due = ends.fold(usize::MAX, usize::min);
                 }
@@ -333,7 +322,7 @@ impl<'a> RowSet<'a> {
                 let values = source.block(strip.kv_head, start..end, scratch.copies);
                 positions.start += values.count;
                 let weights = Table::of(scratch.scores, scratch.stride, &strip.rows, start);
-                adder.add(sums, strip.rows.start, values, weights, None);
+                sums.add(strip.rows.start, values, weights, None);
             }
         });
     }
@@ -342,7 +331,7 @@ impl<'a> RowSet<'a> {
     #[cold]
     fn blend_alone(&self, scratch: &mut Scratch<'_>, row: usize, runs: &mut Runs) {
         let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
-        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let sums = &mut scratch.sums;
         let source = self.source(cache, 1, size, &scratch.selection);
         let (start, mut left) = (row * scratch.stride, self.seen[row].clone());
         while !left.is_empty() {
@@ -353,21 +342,22 @@ impl<'a> RowSet<'a> {
                 left.start += 1;
                 continue;
             }
-            let end = adder.reach(sums, row, runs, &scratch.kept[start..], left.start);
+            let end = sums.reach(row, runs, &scratch.kept[start..], left.start);
             let keys = left.start..end.min(left.start + count);
             let values = source.block(self.rows[row].kv_head, keys, scratch.copies);
             let weights = Table::of(scratch.scores, scratch.stride, &(row..row + 1), left.start);
-            adder.add(sums, row, values, weights, None);
+            sums.add(row, values, weights, None);
             left.start += values.count;
         }
     }
 
+    /// Adds up the V rows of the other strips, where each row reads only those that it kept.
     fn blend_sparse(&self, scratch: &mut Scratch<'_>, weights: &[Weights], runs: &mut [Runs]) {
         let (cache, size) = (&self.call.inputs.values, self.call.shape.value_size);
         if !self.strips().iter().any(|strip| strip.sparse) {
             return;
         }
-        let (adder, sums) = (Adder { loops: self.loops }, &mut scratch.sums);
+        let sums = &mut scratch.sums;
         let (source, mut done) = (self.source(cache, 1, size, &scratch.selection), [0; SET_ROWS]);
         in_memory_order(cache, self.strips(), SPARSE_BLOCK, |strip, positions| {
             for row in strip.rows.clone().filter(|_| strip.sparse) {
@@ -381,23 +371,20 @@ impl<'a> RowSet<'a> {
                     if next >= positions.end {
                         break;
                     }
-                    let end = adder.reach(sums, row, &mut runs[row], keys, next).min(positions.end);
+                    let end = sums.reach(row, &mut runs[row], keys, next).min(positions.end);
                     let is_due = |&key: &u32| origin + (key as usize) < end;
-                    let count = if left.last().is_some_and(is_due) {
-                        left.len()
-                    } else {
-                        left.partition_point(is_due)
-                    };
+                    let all_due = left.last().is_some_and(is_due);
+                    let count = if all_due { left.len() } else { left.partition_point(is_due) };
                     let weights =
                         Table::of(scratch.scores, scratch.stride, &(row..row + 1), origin + *done);
                     if source.is_direct {
                         let values = source.block(strip.kv_head, origin..end, scratch.copies);
-                        adder.add(sums, row, values, weights, Some((list, count)));
+                        sums.add(row, values, weights, Some((list, count)));
                         *done += count;
                     } else {
                         let key = |index: usize| origin + list[index] as usize;
                         let values = source.copy(strip.kv_head, count, key, scratch.copies);
-                        adder.add(sums, row, values, weights, None);
+                        sums.add(row, values, weights, None);
                         *done += values.count;
                     }
                 }

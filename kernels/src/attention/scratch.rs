@@ -8,6 +8,7 @@ use super::loops::{BLEND_BLOCK, STAGE_KEYS, STAGE_ROWS};
 use super::numerics::RUN;
 use super::selection::Selection;
 use super::source::room_for_copies;
+use super::sums::Sums;
 use crate::error::{Result, at_least};
 use crate::simd::CHUNK;
 
@@ -26,9 +27,9 @@ pub(super) struct Scratch<'a> {
     pub scores: &'a mut [f32],
     /// For each row, the keys that it keeps.
     pub kept: &'a mut [u32],
-    /// For the row in hand, its part of the mask, and then the estimate of each key's weight.
+    /// For the row whose softmax is being taken, its part of the mask, and then the estimate of each key's weight.
     pub estimates: &'a mut [f32],
-    /// For the row in hand, two sets of keys.
+    /// For that row, two bit sets of keys: those that it keeps, and those that `mass` is unsure of.
     pub bits: &'a mut [u16],
     pub selection: Selection<'a>,
     /// Copies of cache rows; see `source.rs`.
@@ -37,31 +38,18 @@ pub(super) struct Scratch<'a> {
     pub stride: usize,
 }
 
-/// What it takes to add up V rows.
-pub(super) struct Sums<'a> {
-    /// For each row, the weighted sum of the V rows of the run in hand.
-    pub running: &'a mut [f32],
-    /// The same for the runs before it, if there are positions enough for more than one.
-    pub totals: &'a mut [f32],
-    /// The distance between the rows of both.
-    pub stride: usize,
-    /// For each row, a block of weights times the scales of a Q8_0 cache.
-    pub factors: &'a mut [f32],
-    pub stage: &'a mut [f32],
-}
-
-/// An odd number of chunks, with at least one to spare: tiles and prefetches overrun the last key,
-/// and rows that lie a power of two apart would fight over cache sets.
+/// The distance between rows of scores. It has a chunk to spare, as tiles and prefetches overrun the last
+/// key. It is an odd number of chunks, as rows that lie a power of two apart would fight over cache sets.
 fn stride(positions: usize) -> usize {
     positions.next_multiple_of(2 * CHUNK) + CHUNK
 }
 
-/// An odd number of chunks too.
+/// The distance between prepared queries. It is an odd number of chunks, for the sake of the cache sets.
 pub(super) fn query_stride(shape: Attention) -> usize {
     shape.head_size.next_multiple_of(CHUNK) | CHUNK
 }
 
-/// The length of each array, in units of four bytes.
+/// The length of each array in units of four bytes, in the order in which [`Scratch::new`] names them.
 fn lengths(shape: Attention, positions: usize, batch: usize) -> [usize; 12] {
     let rows = batch.saturating_mul(shape.heads).min(SET_ROWS);
     let [key, value] = [shape.head_size, shape.value_size].map(|size| size.next_multiple_of(CHUNK));
@@ -103,19 +91,16 @@ impl<'a> Scratch<'a> {
                     array
                 });
             let [estimates, cache_rows, bits, selected_bits] = rest;
+            let (bits_of_set, loops) = (cast(selected_bits), super::loops_of(call.shape.cpu));
             let sums_stride = call.shape.value_size.next_multiple_of(CHUNK);
             Ok(Self {
                 queries,
-                sums: Sums { running, totals, stride: sums_stride, factors, stage },
+                sums: Sums { loops, running, totals, stride: sums_stride, factors, stage },
                 scores,
                 kept: cast(kept),
                 estimates,
                 bits: cast(bits),
-                selection: Selection {
-                    bits: cast(selected_bits),
-                    cache_rows: cast(cache_rows),
-                    len: 0,
-                },
+                selection: Selection { bits: bits_of_set, cache_rows: cast(cache_rows), len: 0 },
                 copies: cast(copies),
                 stride: stride(positions),
             })

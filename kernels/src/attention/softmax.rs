@@ -12,7 +12,7 @@ use super::scratch::Scratch;
 use super::strip::Strip;
 use crate::simd::{CHUNK, Chunk, Vector, fold};
 
-/// What the softmax of a row came to.
+/// The result of a row's softmax, beside the weights themselves.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Weights {
     /// What turns the weighted sum of V rows into the output.
@@ -103,8 +103,8 @@ impl<'a> Softmax<'a> {
             }
         };
 
-        // This second gathering lists places among the visible keys. The list of those, in `estimates`,
-        // turns them back into keys.
+        // If hidden keys were taken out above, this second gathering gives indexes into the list of visible
+        // keys. That list waits in `estimates`, which are no longer needed, to turn them back into keys.
         if has_holes {
             let waiting = self.estimates.as_flattened_mut().iter_mut();
             waiting.zip(&self.kept[..visible]).for_each(|(to, &key)| *to = f32::from_bits(key));
@@ -130,7 +130,7 @@ impl<'a> Softmax<'a> {
         })
     }
 
-    /// Leaves a weight at every key that the strip reads: zero for a key that this row has not.
+    /// Moves each weight back to its key's place, with zero for any other key that the row's strip reads.
     pub fn spread(&mut self, gathered: Option<usize>) {
         if let Some(count) = gathered {
             scatter(self.scores.as_flattened_mut(), &self.kept[..count]);

@@ -34,7 +34,7 @@ pub(super) struct Source<'a> {
     cpu: Cpu,
     reader: Reader<'a>,
     list: Option<&'a [u32]>,
-    /// Whether any range of keys is a block as it lies.
+    /// Whether every range of keys can be read where it lies, with no copy.
     pub is_direct: bool,
 }
 
@@ -49,19 +49,16 @@ impl<'a> Source<'a> {
         Self { cpu, reader, list, is_direct }
     }
 
-    /// One head's rows for the first few of `keys`, which is not empty, or for all of them.
+    /// One head's rows for a prefix of `keys`, which is not empty. The caller asks again for the rest.
     #[inline(always)]
-    pub fn block<'b>(&self, head: usize, keys: Range<usize>, copies: &'b mut [u8]) -> Block<'b>
-    where
-        'a: 'b,
-    {
+    pub fn block<'b>(&'b self, head: usize, keys: Range<usize>, copies: &'b mut [u8]) -> Block<'b> {
         match self.in_place(&keys) {
             Some(rows) => self.reader.block(head, rows),
             None => self.copy(head, keys.len(), |index| keys.start + index, copies),
         }
     }
 
-    /// The rows of the first of `keys`, if enough of them can be read where they lie.
+    /// The cache rows of a prefix of `keys`, if that is long enough to be worth reading where it lies.
     #[inline(always)]
     fn in_place(&self, keys: &Range<usize>) -> Option<Range<usize>> {
         if self.is_direct {
@@ -89,7 +86,7 @@ impl<'a> Source<'a> {
         }
         let mut rows = [&[][..]; COPIED_ROWS];
         for (index, row) in rows[..count].iter_mut().enumerate() {
-            // Each row of this turn prefetches one of the next.
+            // Each row that is copied now prefetches one of those that the next call will copy.
             let key = key(index);
             let (position, upcoming) = match self.list {
                 Some(list) => (list[key], *list.get(key + COPIED_ROWS).unwrap_or(&0)),
@@ -103,7 +100,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// How many of the first numbers count up by one. There is at least one.
+/// The length of the prefix of `numbers` that counts up by one. They must not be empty.
 pub(super) fn run_length(numbers: &[u32]) -> usize {
     let follows = |index: usize, number: u32| number == numbers[0].wrapping_add(index as u32);
     // There is no branch within a chunk, so the compiler vectorizes.

@@ -1,7 +1,7 @@
 //! The fast path for one head. The rows of a state never meet, so a band of them goes through several
 //! tokens while it is in L1.
 
-use core::ops::Range;
+use core::{ops::Range, slice};
 
 use super::Grouping;
 use super::inputs::Call;
@@ -27,7 +27,7 @@ pub(super) fn channels(key_size: usize, scratch: &mut [u8]) -> Result<&mut [Chan
     let padding = scratch.as_ptr().addr().wrapping_neg() % ALIGNMENT;
     let (start, len) = (scratch[padding..].as_mut_ptr().cast(), TOKENS * key_size / CHUNK);
     // SAFETY: they are aligned and lie inside the length just checked, and any bytes are floats.
-    Ok(unsafe { core::slice::from_raw_parts_mut(start, len) })
+    Ok(unsafe { slice::from_raw_parts_mut(start, len) })
 }
 
 pub(super) struct Head<'a> {
@@ -40,14 +40,13 @@ pub(super) struct Head<'a> {
 impl<'a> Head<'a> {
     /// # Safety
     ///
-    /// `output` must be that of the whole call, and valid for this head's part of each token.
-    pub unsafe fn new(
-        call: &'a Call<'a>,
-        index: usize,
-        state: &'a mut [f32],
-        output: *mut f32,
-    ) -> Self {
-        Self { call, index, state: state.as_chunks_mut().0, output }
+    /// `state` and `output` must be those of the whole call, and this head's parts of them its own for `'a`.
+    pub unsafe fn new(call: &'a Call<'a>, index: usize, state: *mut f32, output: *mut f32) -> Self {
+        let len = call.shape.value_size * call.shape.key_size / CHUNK;
+        // SAFETY: passed on from the caller.
+        let state =
+            unsafe { slice::from_raw_parts_mut(state.cast::<Chunk>().add(index * len), len) };
+        Self { call, index, state, output }
     }
 
     #[inline(always)]
@@ -64,14 +63,8 @@ impl<'a> Head<'a> {
                 for (slot, token) in tokens.clone().enumerate() {
                     let value = &inputs.values[token * strides[2] + column..].as_chunks().0[0];
                     let beta = inputs.betas[token * shape.heads + self.index];
-                    let output = step(
-                        tier,
-                        rows,
-                        &channels[slot * width..][..width],
-                        value,
-                        beta,
-                        overlaps[slot],
-                    );
+                    let channels = &channels[slot * width..][..width];
+                    let output = step(tier, rows, channels, value, beta, overlaps[slot]);
                     let start = token * shape.heads * shape.value_size + column;
                     // SAFETY: this is a chunk of the head's part of a token's output.
                     unsafe { self.output.add(start).cast::<Chunk>().write(output) };
@@ -83,11 +76,8 @@ impl<'a> Head<'a> {
     #[inline(always)]
     fn prepare_decays(&self, tokens: Range<usize>, channels: &mut [Channels]) {
         let Call { shape, inputs, per_channel, .. } = *self.call;
-        let (width, usable) =
-            (
-                shape.key_size / CHUNK,
-                |log: f32| if log <= HIGHEST_LOG_DECAY { log } else { f32::NAN },
-            );
+        let width = shape.key_size / CHUNK;
+        let usable = |log: f32| if log <= HIGHEST_LOG_DECAY { log } else { f32::NAN };
         for (slot, token) in tokens.enumerate() {
             let (index, mut decay) = (token * shape.heads + self.index, [0.0; CHUNK]);
             for (chunk, channels) in channels[slot * width..][..width].iter_mut().enumerate() {
@@ -109,7 +99,7 @@ impl<'a> Head<'a> {
     #[inline(always)]
     fn prepare_keys<T: StateLoops>(
         &self,
-        _tier: T,
+        _: T,
         tokens: Range<usize>,
         channels: &mut [Channels],
     ) -> [f32; TOKENS] {

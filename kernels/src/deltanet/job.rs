@@ -2,12 +2,11 @@
 
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::slice;
 
 use super::head::{self, Head};
 use super::inputs::Call;
 use crate::error::Result;
-use crate::simd::{Isa, dispatch};
+use crate::simd::{dispatch, enter};
 
 /// Some or all of the heads of one call, with the right to change their states and write their
 /// outputs. How the work is split never changes a bit.
@@ -55,21 +54,11 @@ impl<'a> Job<'a> {
     pub fn run(self, scratch: &mut [u8]) -> Result<()> {
         let (call, shape) = (&self.call, self.call.shape);
         let channels = head::channels(shape.key_size, scratch)?;
-        let len = shape.value_size * shape.key_size;
         for index in self.heads {
             // SAFETY: the head's state and its part of each token's output are this job's alone.
-            let mut head = unsafe {
-                Head::new(
-                    call,
-                    index,
-                    slice::from_raw_parts_mut(self.state.add(index * len), len),
-                    self.output,
-                )
-            };
+            let mut head = unsafe { Head::new(call, index, self.state, self.output) };
             dispatch!(shape.cpu, isa {
-                Portable | Neon | Armv7 | Scalar => {
-                    isa.enter(#[inline(always)] || head.run(*isa, channels))
-                }
+                Portable | Neon | Armv7 | Scalar => enter!(*isa, head.run(*isa, channels))
             });
         }
         Ok(())

@@ -73,6 +73,10 @@ fn in_parts<S: Simd, const N: usize>(
         }
         totals = if lane == 0 { sums } else { totals.add(sums) };
     }
+    if const { matches!(S::TIER, crate::Tier::Scalar) } {
+        // Going through memory shows the compiler which floats belong in one vector.
+        core::hint::black_box(&mut totals);
+    }
     [row_sums(totals[0]), row_sums(totals[1])]
 }
 

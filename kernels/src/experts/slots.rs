@@ -161,14 +161,11 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> SlotCache<B> {
     pub fn acquire(&mut self, expert: u32) -> Result<Option<Lease>> {
         error::below("expert", expert as usize, self.experts)?;
         let lease = match self.slot_of(expert) {
-            Some(slot) if self.slot(slot).is_reading => {
-                Some(Lease { slot, content: Content::Reading })
-            }
-            Some(slot) => Some(Lease { slot, content: Content::Ready }),
-            None => {
-                self.begin_read(expert, &[]).map(|slot| Lease { slot, content: Content::Missing })
-            }
+            Some(slot) if self.slot(slot).is_reading => Some((slot, Content::Reading)),
+            Some(slot) => Some((slot, Content::Ready)),
+            None => self.begin_read(expert, &[]).map(|slot| (slot, Content::Missing)),
         };
+        let lease = lease.map(|(slot, content)| Lease { slot, content });
         Ok(lease.inspect(|lease| self.change_slot(lease.slot, |slot| slot.leases += 1)))
     }
 

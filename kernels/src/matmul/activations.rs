@@ -53,11 +53,7 @@ impl<'a> Activations<'a> {
 
     /// Refuses a matrix that these activations were not prepared for.
     pub(crate) fn check(&self, layout: Layout) -> Result<()> {
-        if self.layout.shares_activations(&layout) {
-            Ok(())
-        } else {
-            Err(Error::ActivationsMismatch)
-        }
+        self.layout.shares_activations(&layout).then_some(()).ok_or(Error::ActivationsMismatch)
     }
 
     pub(super) fn layout(&self) -> Layout {

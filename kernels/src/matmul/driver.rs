@@ -76,12 +76,8 @@ unsafe fn multiply_tiles(
             let block_step = tokens.len().min(1 + paired) * prepared_bytes;
             let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             let output = output.at(tokens.start, 0);
-            let span_blocks = span_blocks(
-                layout.cpu(),
-                tokens.len() * prepared_bytes,
-                tile_block_bytes,
-                tokens.start == band.start,
-            );
+            let (group, is_first) = (tokens.len() * prepared_bytes, tokens.start == band.start);
+            let span_blocks = span_blocks(layout.cpu(), group, tile_block_bytes, is_first);
             // With one tile, a span would be read only once, and whole rows are faster.
             let span_blocks = span_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
             for span in even_pieces(0..blocks, span_blocks) {

@@ -77,11 +77,8 @@ impl<'input, 'buffer> Preparation<'input, 'buffer> {
         buffer: *mut [u8],
     ) -> Result<Self> {
         tokens.check(layout.cols())?;
-        error::at_least(
-            "activation buffer",
-            buffer.len(),
-            layout.activation_bytes(tokens.batch())?,
-        )?;
+        let needed = layout.activation_bytes(tokens.batch())?;
+        error::at_least("activation buffer", buffer.len(), needed)?;
         let start = buffer.cast::<u8>().wrapping_add(buffer.addr().wrapping_neg() % ALIGN);
         // SAFETY: `start` is aligned, with room for the batch after it.
         let activations = unsafe { Activations::at(layout, tokens.batch(), start) };

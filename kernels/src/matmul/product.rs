@@ -29,11 +29,8 @@ impl<'a> Target<'a> {
 
     /// Some of its rows, for the tokens from `token` on.
     pub fn narrowed(&self, token: usize, rows: Range<usize>) -> Self {
-        Self {
-            output: self.output.at(token, rows.start),
-            weights: self.weights.narrowed(rows),
-            ..*self
-        }
+        let output = self.output.at(token, rows.start);
+        Self { output, weights: self.weights.narrowed(rows), ..*self }
     }
 
     /// Computes the results of the tokens from `token` on.
@@ -119,10 +116,8 @@ impl<'a> Matrix<&'a [u8]> {
         outputs: Outputs<'a>,
     ) -> Result<Product<'a>> {
         activations.check(self.layout())?;
-        Ok(Product {
-            target: Target::new(self, outputs, activations.batch())?,
-            activations: *activations,
-        })
+        let target = Target::new(self, outputs, activations.batch())?;
+        Ok(Product { target, activations: *activations })
     }
 
     /// The rows that [part](Product::part) `part` of `parts` computes, which may be none.

@@ -93,9 +93,7 @@ impl Stream<'_> {
         let groups = (2..=most).rev().find(|&groups| parts.is_multiple_of(groups)).unwrap_or(1);
         let tokens = even_piece(self.tokens.batch(), part % groups, groups);
         let rows = self.target.weights.share(part / groups, parts / groups);
-        Self {
-            target: self.target.narrowed(tokens.start, rows),
-            tokens: self.tokens.narrowed(tokens),
-        }
+        let target = self.target.narrowed(tokens.start, rows);
+        Self { target, tokens: self.tokens.narrowed(tokens) }
     }
 }

@@ -35,15 +35,10 @@ impl<'a> Tokens<'a> {
     /// Refuses a batch with a token that does not have `cols` values of its own.
     pub(super) fn check(&self, cols: usize) -> Result<()> {
         error::at_least("input stride", self.stride, cols)?;
+        let (len, stride) = (self.input.len(), self.stride);
         match self.listed {
-            Some(rows) => {
-                check_last("input row", rows.iter().max(), self.input.len(), self.stride, cols)
-            }
-            None => error::at_least(
-                "input",
-                self.input.len(),
-                error::span(self.batch, self.stride, cols)?,
-            ),
+            Some(rows) => check_last("input row", rows.iter().max(), len, stride, cols),
+            None => error::at_least("input", len, error::span(self.batch, stride, cols)?),
         }
     }
 
@@ -160,12 +155,8 @@ fn check_last(
     len: usize,
 ) -> Result<()> {
     let rows = total.checked_sub(len).map_or(0, |slack| (slack / stride.max(1)).saturating_add(1));
-    match last {
-        Some(&last) if len > 0 => {
-            error::below(what, usize::try_from(last).unwrap_or(usize::MAX), rows)
-        }
-        _ => Ok(()),
-    }
+    let last = last.filter(|_| len > 0).map(|&last| usize::try_from(last).unwrap_or(usize::MAX));
+    last.map_or(Ok(()), |last| error::below(what, last, rows))
 }
 
 impl fmt::Debug for Tokens<'_> {

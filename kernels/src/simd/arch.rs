@@ -51,6 +51,9 @@ macro_rules! architectures {
     };
 }
 
+/// Whether even the `scalar` tier is compiled for SSE2, so that plain loops over words beat integer tricks.
+pub(crate) const VECTORIZES_WORDS: bool = cfg!(target_feature = "sse2");
+
 architectures! {
     // Asking for SSE2 leaves out the soft-float targets that operating systems are built for.
     x86 = all(target_arch = "x86_64", target_feature = "sse2"),

@@ -42,28 +42,14 @@ pub(crate) trait Vector: Copy {
     /// The bit pattern of the i32 nearest toward zero; anything, if there is none.
     fn truncate_to_bits(self) -> Self;
 
-    /// `self + a × b` for a product that is exact, so that it may be fused.
-    #[inline(always)]
-    fn add_exact_product(self, a: Self, b: Self) -> Self {
-        self.add(a.mul(b))
-    }
-
-    /// `value` in every lane.
-    #[inline(always)]
-    fn all(self, value: f32) -> Self {
-        // SAFETY: `self` proves the CPU.
-        unsafe { Self::splat(value) }
-    }
-
-    /// `bits` in every lane.
-    #[inline(always)]
-    fn all_bits(self, bits: u32) -> Self {
-        self.all(f32::from_bits(bits))
-    }
-
-    #[inline(always)]
-    fn abs(self) -> Self {
-        self.and_bits(self.all_bits(!SIGN))
+    intrinsics! {
+        /// `self + a × b` for a product that is exact, so that it may be fused.
+        fn add_exact_product(self, a: Self, b: Self) -> Self { self.add(a.mul(b)) }
+        /// `value` in every lane.
+        fn all(self, value: f32) -> Self { Self::splat(value) }
+        /// `bits` in every lane.
+        fn all_bits(self, bits: u32) -> Self { self.all(f32::from_bits(bits)) }
+        fn abs(self) -> Self { self.and_bits(self.all_bits(!SIGN)) }
     }
 }
 
@@ -112,12 +98,7 @@ macro_rules! partwise_memory {
 impl<V: Vector, const N: usize> Vector for [V; N] {
     const LANES: usize = N * V::LANES;
 
-    #[inline(always)]
-    unsafe fn splat(value: f32) -> Self {
-        // SAFETY: the caller vouches for the CPU.
-        [unsafe { V::splat(value) }; N]
-    }
-
+    intrinsics! { unsafe fn splat(value: f32) -> Self { [V::splat(value); N] } }
     partwise_memory!(load, store, f32);
     partwise_memory!(load_f16, store_f16, u16);
     partwise!(add(other), sub(other), mul(other), max(other), add_exact_product(a, b));

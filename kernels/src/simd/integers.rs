@@ -11,7 +11,7 @@
 
 use core::ptr;
 
-use super::{ROUNDER, Vector};
+use super::{ROUNDER, Vector, unroll};
 
 /// A type for which any bits are valid.
 trait Element: Copy {}
@@ -191,6 +191,18 @@ pub(crate) trait Integers: Vector {
                 let source = if element % 2 == 0 { self } else { other };
                 get::<u8, _>(source, quad + half + element / 2 * WIDTH + byte)
             }))
+        }
+
+        /// In each of up to four rounds, zips the bytes of each vector of the first half with its like in the
+        /// second. As many rounds as `N` has index bits take the vectors' bytes in turn.
+        fn interleave<const N: usize>(mut vectors: [Self; N], rounds: u32) -> [Self; N] {
+            unroll!(ROUND in [0, 1, 2, 3] {
+                let before = vectors;
+                for pair in (0..N / 2).filter(|_| ROUND < rounds as usize) {
+                    [vectors[2 * pair], vectors[2 * pair + 1]] = before[pair].zip::<1>(before[N / 2 + pair]);
+                }
+            });
+            vectors
         }
 
         /// Transposes the lanes of four vectors, in each quad on its own.

@@ -4,14 +4,20 @@
 //! Code over these must be `#[inline(always)]` all the way up to [`enter`], and so must its closures.
 //! Otherwise it is compiled without the tier's instructions, and calls a function for each of them.
 
+#![allow(
+    clippy::missing_transmute_annotations,
+    reason = "each cast is between types of one register"
+)]
+
 use crate::{Cpu, Tier};
 
-/// Defines inlined methods whose bodies are intrinsics of the implementing type's tier.
+/// Defines inlined methods whose bodies are intrinsics, loads or stores of the implementing type's tier.
 macro_rules! intrinsics {
     ($(
-        $($word:ident)+ $(<$type:ident: $bound:ident>)? ($($arguments:tt)*) $(-> $result:ty)?
+        $(#[$doc:meta])* $($word:ident)+ $(<$type:ident: $bound:ident>)? ($($arguments:tt)*) $(-> $result:ty)?
         { $($body:tt)* }
     )*) => {$(
+        $(#[$doc])*
         #[inline(always)]
         #[allow(unused_unsafe, reason = "which intrinsics are safe depends on the target")]
         $($word)+ $(<$type: $bound>)? ($($arguments)*) $(-> $result)? {
@@ -28,7 +34,7 @@ pub(crate) use intrinsics;
 macro_rules! one_intrinsic {
     ($($name:ident($($other:ident),*) = $intrinsic:expr;)*) => {$(
         #[inline(always)]
-        #[allow(clippy::missing_transmute_annotations, clippy::useless_transmute)]
+        #[allow(clippy::useless_transmute)]
         fn $name(self, $($other: Self),*) -> Self {
             use core::mem::transmute;
             // SAFETY: `self` proves the tier, and any bits are valid in each type of a register.
@@ -131,22 +137,23 @@ pub(crate) trait Isa: Copy + 'static {
     }
 }
 
+/// `inlining!(function(arguments), closure)` passes the closure as the function's last argument, and has it
+/// inlined. A closure that is not inlined would be compiled without the tier's instructions.
+macro_rules! inlining {
+    ($($name:ident $(::<$($generic:tt),+>)?)::+ ($($argument:expr),*), $closure:expr $(,)?) => {
+        $($name $(::<$($generic),+>)?)::+ ($($argument,)* #[inline(always)] $closure)
+    };
+}
+pub(crate) use inlining;
+
 /// `enter!(isa, expression)`: evaluates the expression, compiled for that token's instruction set.
 /// `enter!(isa.shared(), expression)` does so by [`Isa::shared`].
 macro_rules! enter {
     ($isa:ident.shared(), $body:expr) => {
-        $crate::simd::Isa::shared(
-            $isa,
-            #[inline(always)]
-            move || $body,
-        )
+        $crate::simd::inlining!(crate::simd::Isa::shared($isa), move || $body)
     };
     ($isa:expr, $body:expr) => {
-        $crate::simd::Isa::enter(
-            $isa,
-            #[inline(always)]
-            || $body,
-        )
+        $crate::simd::inlining!(crate::simd::Isa::enter($isa), || $body)
     };
 }
 pub(crate) use enter;

@@ -20,19 +20,12 @@ impl Integers for [f32; 4] {
 impl Simd for Scalar {
     type Wide = Chunk;
 
-    #[inline(always)]
-    fn less_bits(self, values: Chunk, limit: Chunk) -> u16 {
-        (0..values.len()).map(|lane| u16::from(values[lane] < limit[lane]) << lane).sum()
-    }
-
-    #[inline(always)]
-    fn load_bytes(self, bytes: &[i8; CHUNK]) -> Chunk {
-        bytes.map(f32::from)
-    }
-
-    #[inline(always)]
-    fn truncate_to_bytes(self, values: Chunk) -> [i8; CHUNK] {
-        values.map(|value| value as i8)
+    inlined! {
+        fn less_bits(self, values: Chunk, limit: Chunk) -> u16 {
+            (0..values.len()).map(|lane| u16::from(values[lane] < limit[lane]) << lane).sum()
+        }
+        fn load_bytes(self, bytes: &[i8; CHUNK]) -> Chunk { bytes.map(f32::from) }
+        fn truncate_to_bytes(self, values: Chunk) -> [i8; CHUNK] { values.map(|value| value as i8) }
     }
 }
 
@@ -56,28 +49,11 @@ impl Vector for f32 {
         fn truncate_to_bits(self) -> Self { Self::from_bits((self as i32).cast_unsigned()) }
     }
 
-    #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { from.read_unaligned() }
-    }
-
-    #[inline(always)]
-    unsafe fn load_f16(from: *const u16) -> Self {
-        // SAFETY: the caller vouches for the pointer.
-        f16_to_f32(unsafe { from.read_unaligned() })
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { to.write_unaligned(self) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u16) {
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { to.write_unaligned(half::f16::from_f32_const(self).to_bits()) }
+    intrinsics! {
+        unsafe fn load(from: *const f32) -> Self { from.read_unaligned() }
+        unsafe fn load_f16(from: *const u16) -> Self { f16_to_f32(from.read_unaligned()) }
+        unsafe fn store(self, to: *mut f32) { to.write_unaligned(self) }
+        unsafe fn store_f16(self, to: *mut u16) { to.write_unaligned(half::f16::from_f32_const(self).to_bits()) }
     }
 }
 

@@ -28,7 +28,7 @@ macro_rules! row_loop {
 }
 use row_loop;
 
-/// The parameters of a routine that takes one float and then shortens its results.
+/// The parameters of a routine that takes one float, and rounds `spare_bits` off its results.
 fn shortening(first: f32, spare_bits: u32) -> [u32; 3] {
     [first.to_bits(), spare_bits.div_ceil(2), !spare_bits]
 }

@@ -2,6 +2,7 @@
 //!
 //! Cortex-A8 cannot convert f16, and no system says whether an A9 can. Widening by integer operations
 //! costs more than a multiply-add, so a few rows are widened once into the stage for all their queries.
+//! That widening is right only for normal numbers. Where it meets others, the routine `mend` corrects them.
 
 use super::row_loop;
 use crate::attention::Element;
@@ -9,8 +10,7 @@ use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, ProductLoops, STAGE_ROWS, Table};
 use crate::attention::numerics::DOT_LANES;
 use crate::simd::CHUNK;
-use crate::simd::armv7::Armv7;
-use crate::simd::armv7::neon;
+use crate::simd::armv7::{Armv7, neon, widen_bytes};
 
 /// The rows that are widened, checked and scored together.
 const QUAD: usize = 4;
@@ -18,13 +18,7 @@ const QUAD: usize = 4;
 const NEAR: usize = AHEAD / 4;
 
 impl ProductLoops for Armv7 {
-    fn score(
-        &self,
-        keys: Block<'_>,
-        mut queries: Table<'_>,
-        mut scores: Table<'_>,
-        stage: &mut [f32],
-    ) {
+    fn score(&self, keys: Block, mut queries: Table, mut scores: Table, stage: &mut [f32]) {
         let (rows, pitch) = (scores.rows, keys.head_size.next_multiple_of(CHUNK));
         assert!(queries.rows == rows && keys.head_size >= CHUNK);
         let (steps, strides) =
@@ -137,10 +131,8 @@ impl Armv7 {
     ) {
         let count = weights[0].len();
         assert!(count > 0 && weights[ROWS - 1].len() == count);
-        let (stage, sums) = (
-            stage[..count * head_size].as_ptr(),
-            sums[..(ROWS - 1) * stride + head_size].as_mut_ptr(),
-        );
+        let stage = stage[..count * head_size].as_ptr();
+        let sums = sums[..(ROWS - 1) * stride + head_size].as_mut_ptr();
         let mut column = 0;
         while column < head_size {
             // SAFETY: `self` proves the CPU, everything was just sliced, and the chunks fit in a row.
@@ -171,12 +163,8 @@ unsafe fn widen(
             Element::F16 => return widen_normal(rows, len, to, pitch),
             Element::F32 => {
                 for (index, [start, _]) in rows.iter().enumerate() {
-                    row_loop!("copy_floored")(
-                        to.add(index * pitch).cast(),
-                        *start,
-                        len / CHUNK,
-                        &mut [0; 3],
-                    );
+                    let to = to.add(index * pitch).cast();
+                    row_loop!("copy_floored")(to, *start, len / CHUNK, &mut [0; 3]);
                 }
             }
             Element::Q8_0 => {
@@ -185,23 +173,9 @@ unsafe fn widen(
                     ["2:
                     ldr {from}, [{rows}], #4
                     vld1.8 {{q0, q1}}, [{from}]
-                    ldr {from}, [{rows}], #4
-                    vmovl.s8 q2, d0
-                    vmovl.s8 q3, d1
-                    vmovl.s8 q0, d2
-                    vmovl.s8 q1, d3
-                    pld [{from}]
-                    vmovl.s16 q8, d4
-                    vmovl.s16 q9, d5
-                    vmovl.s16 q10, d6
-                    vmovl.s16 q11, d7
-                    vmovl.s16 q12, d0
-                    vmovl.s16 q13, d1
-                    vmovl.s16 q14, d2
-                    vmovl.s16 q15, d3
-                    .irp four, q8, q9, q10, q11, q12, q13, q14, q15
-                        vcvt.f32.s32 \\four, \\four
-                    .endr
+                    ldr {from}, [{rows}], #4",
+                    widen_bytes!(),
+                    "pld [{from}]
                     subs {count}, {count}, #1
                     vstmia {to}!, {{d16-d31}}
                     bne 2b"],

@@ -5,7 +5,7 @@ use half::f16;
 use super::{Quants, Steps};
 use crate::math::{self, Q8_0_LEN};
 use crate::simd::CHUNK;
-use crate::simd::armv7::{Armv7, neon};
+use crate::simd::armv7::{Armv7, neon, widen_bytes};
 
 /// The bit that each of eight lanes tests.
 static BIT_OF_LANE: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
@@ -62,24 +62,10 @@ impl Steps for Armv7 {
         // SAFETY: `self` proves the CPU. The block reads the quants, and writes all of `values`.
         let values = unsafe {
             neon!(
-                ["vld1.8 {{q0, q1}}, [{quants}]
-                vmovl.s8 q2, d0
-                vmovl.s8 q3, d1
-                vmovl.s8 q0, d2
-                vmovl.s8 q1, d3
-                vmovl.s16 q8, d4
-                vmovl.s16 q9, d5
-                vmovl.s16 q10, d6
-                vmovl.s16 q11, d7
-                vmovl.s16 q12, d0
-                vmovl.s16 q13, d1
-                vmovl.s16 q14, d2
-                vmovl.s16 q15, d3
-                vdup.32 q0, {scale}
+                ["vld1.8 {{q0, q1}}, [{quants}]",
+                widen_bytes!(),
+                "vdup.32 q0, {scale}
                 vdup.32 q1, {min}
-                .irp four, q8, q9, q10, q11, q12, q13, q14, q15
-                    vcvt.f32.s32 \\four, \\four
-                .endr
                 .irp four, q8, q9, q10, q11, q12, q13, q14, q15
                     vmul.f32 \\four, \\four, q0
                 .endr

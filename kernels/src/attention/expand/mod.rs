@@ -19,7 +19,7 @@ use super::Element;
 use crate::Cpu;
 use crate::formats::iq4_nl::codec::VALUES as IQ4_NL_VALUES;
 use crate::math::{Q8_0_BYTES, Q8_0_LEN};
-use crate::simd::{CHUNK, Isa, dispatch, enter};
+use crate::simd::{CHUNK, Isa, dispatch, enter, inlining};
 
 /// The values of a block before its scale is applied.
 type Quants = [i8; Q8_0_LEN];
@@ -55,16 +55,8 @@ fn expand<'a, S: Steps>(
         Element::F16 | Element::F32 | Element::Q8_0 => {
             rows.for_each(|(from, to)| to.copy_from_slice(from));
         }
-        Element::Bf16 => in_steps(
-            rows,
-            #[inline(always)]
-            |from, to| isa.bf16_to_f32(from, to),
-        ),
-        Element::F8E4M3 => in_steps(
-            rows,
-            #[inline(always)]
-            |from, to| isa.e4m3_to_f16(from, to),
-        ),
+        Element::Bf16 => inlining!(in_steps(rows), |from, to| isa.bf16_to_f32(from, to)),
+        Element::F8E4M3 => inlining!(in_steps(rows), |from, to| isa.e4m3_to_f16(from, to)),
         Element::Q4_0 => to_q8_0::<S, 18>(isa, rows, &counting_from(-8)),
         Element::Iq4Nl => to_q8_0::<S, 18>(isa, rows, &IQ4_NL_VALUES.map(|value| value as i8)),
         Element::Q5_0 => to_q8_0::<S, 22>(isa, rows, &counting_from(-16)),

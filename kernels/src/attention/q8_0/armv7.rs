@@ -41,7 +41,7 @@ pub(super) fn score(isa: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut sco
     }
 }
 
-/// Four keys, and what the loop has no registers for.
+/// Four keys, and the parameters that the loop reads from memory for want of registers.
 #[repr(C)]
 struct Tile {
     starts: [*const u8; QUAD],

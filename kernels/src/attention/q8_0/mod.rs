@@ -13,7 +13,7 @@ use super::loops::{AHEAD, Table};
 use crate::Cpu;
 use crate::math::constants::FLOOR;
 use crate::math::{Q8_0_BYTES, Q8_0_LEN};
-use crate::simd::{CHUNK, Isa, ROUNDER, Scalar, Vector, dispatch, prefetch};
+use crate::simd::{CHUNK, Isa, ROUNDER, Scalar, Vector, dispatch, enter, inlining, prefetch};
 
 /// 32 values of a query, each close to `quant × scale`.
 #[repr(C)]
@@ -46,9 +46,7 @@ pub(super) fn round_in_place(query: &mut [f32]) {
 pub(super) fn score(cpu: Cpu, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>) {
     dispatch!(cpu, isa {
         Armv7 => armv7::score(*isa, keys, queries, scores),
-        Portable | Avxvnni | Dotprod | Neon | Scalar => {
-            isa.enter(#[inline(always)] || in_tiles(*isa, keys, queries, scores))
-        }
+        Portable | Avxvnni | Dotprod | Neon | Scalar => enter!(*isa, in_tiles(*isa, keys, queries, scores)),
     });
 }
 
@@ -97,10 +95,7 @@ fn in_tiles<S: Sums>(isa: S, keys: Block<'_>, mut queries: Table<'_>, mut scores
                     *half = u16::from_le_bytes(start.add(offset).cast::<[u8; 2]>().read());
                 }
                 let scales = S::Floats::load_f16(halves.as_ptr());
-                let quants = isa.keys(
-                    #[inline(always)]
-                    |key| starts[key].add(offset + 2),
-                );
+                let quants = inlining!(Sums::keys(isa), |key| starts[key].add(offset + 2));
                 for row in 0..rows {
                     let query = &*queries.add(row * query_stride).cast::<Rounded>().add(block);
                     let term = isa.sums(&quants, query).mul(scales).mul(scales.all(query.scale));

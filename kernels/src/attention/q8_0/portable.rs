@@ -18,14 +18,9 @@ impl<I: Portable> Sums for I {
         let mut keys = [self.zero(); 8];
         for (half, four) in keys.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             for (key, vector) in four.iter_mut().enumerate() {
+                let from = |quad: usize| start(4 * quad + key).wrapping_add(16 * half);
                 // SAFETY: `self` proves the CPU, and the caller vouches for the bytes.
-                *vector = unsafe {
-                    I::Register::load_quads(
-                        #[inline(always)]
-                        |quad| start(4 * quad + key).add(16 * half),
-                    )
-                }
-                .xor(raise);
+                *vector = unsafe { I::Register::load_quads(from) }.xor(raise);
             }
             *four = I::Register::transpose(*four);
         }
@@ -38,10 +33,8 @@ impl<I: Portable> Sums for I {
         // Two chains hide the latency of the dot product.
         let mut sums = [self.zero().all_i32(if fours { -128 * query.sum } else { 0 }), self.zero()];
         for (index, (&keys, four)) in keys.iter().zip(query.quants.as_chunks().0).enumerate() {
-            let (sum, four) = (
-                &mut sums[index % 2],
-                keys.all_bits(u32::from_ne_bytes(four.map(i8::cast_unsigned))),
-            );
+            let sum = &mut sums[index % 2];
+            let four = keys.all_bits(u32::from_ne_bytes(four.map(i8::cast_unsigned)));
             *sum = if fours {
                 self.add_byte_dots(*sum, [keys, four])
             } else {

@@ -8,8 +8,7 @@
 use super::{Stored, Tiling};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
-use crate::simd::enter;
-use crate::simd::{CHUNK, Vector, prefetch};
+use crate::simd::{CHUNK, Vector, enter, prefetch};
 
 /// See [`ProductLoops::blend`](crate::attention::loops::ProductLoops::blend). The block must hold `E`.
 #[inline(always)]
@@ -106,16 +105,8 @@ pub(super) fn listed<S: Tiling, E: Stored>(
     let last = positions[..count].iter().fold(0, |last, &position| position.max(last));
     assert!(count > 0 && (last as usize) < values.count && values.head_size.is_multiple_of(CHUNK));
     let list = Some(positions[..count + AHEAD].as_ptr());
-    let tile = Blend {
-        isa,
-        values,
-        list,
-        count,
-        weights: weights.as_ptr(),
-        stride: 0,
-        sums,
-        sums_stride: 0,
-    };
+    let weights = weights.as_ptr();
+    let tile = Blend { isa, values, list, count, weights, stride: 0, sums, sums_stride: 0 };
     // SAFETY: the list was just checked, and there is one row of weights and of sums.
     unsafe { tile.rows::<E, 1>() };
 }
@@ -150,7 +141,7 @@ impl<S: Tiling> Blend<'_, S> {
     unsafe fn rows<E: Stored, const ROWS: usize>(&self) -> usize {
         let mut column = 0;
         while column < self.values.head_size {
-            // SAFETY: the caller's word, and no arm takes more chunks than are left.
+            // SAFETY: passed on from the caller, and no arm takes more chunks than are left.
             unsafe {
                 match (self.values.head_size - column) / CHUNK {
                     8.. if const { fits::<S>(ROWS, 8) } => self.advance::<E, ROWS, 8>(&mut column),
@@ -165,13 +156,10 @@ impl<S: Tiling> Blend<'_, S> {
 
     /// Blends `CHUNKS` chunks and moves past them. The contract is that of [`Blend::run`].
     #[inline(always)]
-    unsafe fn advance<E: Stored, const ROWS: usize, const CHUNKS: usize>(
-        &self,
-        column: &mut usize,
-    ) {
+    unsafe fn advance<E: Stored, const ROWS: usize, const CHUNKS: usize>(&self, at: &mut usize) {
         // SAFETY: passed on from the caller.
-        unsafe { S::blend_tile::<E, ROWS, CHUNKS>(self, *column) };
-        *column += CHUNKS * CHUNK;
+        unsafe { S::blend_tile::<E, ROWS, CHUNKS>(self, *at) };
+        *at += CHUNKS * CHUNK;
     }
 
     /// Blends from `column` on. A position is `CHUNKS` conversions and `ROWS` broadcasts for
@@ -193,15 +181,10 @@ impl<S: Tiling> Blend<'_, S> {
             for (row, sums) in sums.iter_mut().enumerate() {
                 *sums = Vector::load(home.add(row * self.sums_stride));
             }
+            let (first, bytes) = (size_of::<E>() * column, size_of::<[[E; CHUNK]; CHUNKS]>());
             let (ahead, pace) = match self.values.stream() {
-                Some(stream) => (
-                    stream.wrapping_add(size_of::<E>() * column * self.count),
-                    size_of::<[[E; CHUNK]; CHUNKS]>(),
-                ),
-                None => (
-                    self.values.row(AHEAD).wrapping_add(size_of::<E>() * column),
-                    self.values.stride,
-                ),
+                Some(stream) => (stream.wrapping_add(first * self.count), bytes),
+                None => (self.values.row(AHEAD).wrapping_add(first), self.values.stride),
             };
             for index in 0..self.count {
                 let upcoming = match self.list {
@@ -209,7 +192,7 @@ impl<S: Tiling> Blend<'_, S> {
                     None => ahead.wrapping_add(index.wrapping_mul(pace)),
                 };
                 if !E::STAGED {
-                    prefetch(upcoming, size_of::<[[E; CHUNK]; CHUNKS]>());
+                    prefetch(upcoming, bytes);
                 }
                 let mut loaded = [self.isa.splat(0.0); CHUNKS];
                 for (chunk, loaded) in loaded.iter_mut().enumerate() {

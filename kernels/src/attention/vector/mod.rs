@@ -27,7 +27,7 @@ trait Tiling: Simd<Register: Dot> {
     const BLEND_ROWS: usize;
     /// The chunks of sums that a tile may keep in registers.
     const BLEND_CHUNKS: usize;
-    /// Whether f16 rows and Q8_0 quants gain by the stage, as f32 rows do on every tier.
+    /// Whether it pays to widen f16 rows and Q8_0 quants into the stage. It always pays to copy f32 rows there.
     const STAGES_NARROW_TYPES: bool = true;
 
     /// For many queries, cache rows are loaded into the stage once for all their tiles. That also takes
@@ -61,7 +61,8 @@ trait Tiling: Simd<Register: Dot> {
     }
 }
 
-/// The running sums of a dot product: 8 lanes, or 4 in two sweeps, or 8 for each of two keys.
+/// A vector of a dot product's 8 running sums. One of 4 lanes takes them in two sweeps over the key, and one
+/// of 16 lanes holds those of two keys.
 ///
 /// # Safety
 ///
@@ -69,31 +70,19 @@ trait Tiling: Simd<Register: Dot> {
 trait Dot: Integers {
     const KEYS: usize = Self::LANES.div_ceil(DOT_LANES);
 
-    /// Loads the next columns of one f16 key, or of both keys if the vector has room.
-    #[inline(always)]
-    unsafe fn load_keys_f16([first, _]: [*const u16; 2]) -> Self {
-        // SAFETY: with one key, the contracts are the same.
-        unsafe { Self::load_f16(first) }
+    intrinsics! {
+        /// Loads the next columns of one f16 key, or of both keys if the vector has room.
+        unsafe fn load_keys_f16(keys: [*const u16; 2]) -> Self { Self::load_f16(keys[0]) }
+        /// The same in f32. It also loads a query, given its pointer twice.
+        unsafe fn load_keys(keys: [*const f32; 2]) -> Self { Self::load(keys[0]) }
+        /// Adds up the quads of each key's sum. It stores four scores, and then those of any four second keys.
+        unsafe fn store_scores(self, to: *mut f32) { self.fold_quads().store(to) }
     }
 
-    /// The same in f32. It also loads a query, given its pointer twice.
-    #[inline(always)]
-    unsafe fn load_keys([first, _]: [*const f32; 2]) -> Self {
-        // SAFETY: with one key, the contracts are the same.
-        unsafe { Self::load(first) }
-    }
-
-    /// Adds each run of four lanes pairwise. Within each run of the result, lane k is from `sums[k]`.
+    /// Adds up the four lanes of each quad, pairwise. In each quad of the result, lane k is from `sums[k]`.
     #[inline(always)]
     fn fold([a, b, c, d]: [Self; 4]) -> Self {
         a.sum_float_pairs(b).sum_float_pairs(c.sum_float_pairs(d))
-    }
-
-    /// Adds up each key's runs of four lanes. Stores the four first keys' scores, then any seconds'.
-    #[inline(always)]
-    unsafe fn store_scores(self, to: *mut f32) {
-        // SAFETY: the caller vouches for four scores.
-        unsafe { self.fold_quads().store(to) }
     }
 }
 

@@ -35,14 +35,10 @@ macro_rules! tiling {
             ) {
                 // SAFETY: passed on from the caller. The assembly runs only on f16.
                 unsafe {
-                    match tile.list {
-                        _ if size_of::<E>() != size_of::<u16>() => {
-                            tile.run::<E, ROWS, CHUNKS>(column)
-                        }
-                        Some(list) => blend::<Self, ROWS, CHUNKS, 1, $paired>(tile, column, list),
-                        None => {
-                            blend::<Self, ROWS, CHUNKS, 0, $paired>(tile, column, core::ptr::null())
-                        }
+                    match (size_of::<E>(), tile.list) {
+                        (2, Some(_)) => blend::<Self, ROWS, CHUNKS, 1, $paired>(tile, column),
+                        (2, None) => blend::<Self, ROWS, CHUNKS, 0, $paired>(tile, column),
+                        _ => tile.run::<E, ROWS, CHUNKS>(column),
                     }
                 }
             }
@@ -70,7 +66,7 @@ unsafe fn score<S: Tiling, E: Key, const ROWS: usize, const PAIRED: bool>(tile: 
             sweep::<S, E, ROWS>(tile, 0).add(sweep::<S, E, ROWS>(tile, 4))
         };
         for (row, scores) in scores[..ROWS].iter().enumerate() {
-            scores.store(tile.scores.add(row * tile.stride));
+            scores.store(tile.left.scores.add(row * tile.left.stride));
         }
     }
 }
@@ -93,8 +89,10 @@ macro_rules! tile_asm {
     };
 }
 
-/// Four folded sums. For one or two queries they are each query's low and high lanes. For three or four
-/// they are each query's four lanes from `lane` on.
+/// One sweep over four keys, by `score_neon.s`. Each vector that it returns has a lane for each key. With
+/// one or two queries it covers all 8 running sums, and returns for each query the total of sums 0 to 3
+/// and that of sums 4 to 7. With three or four it covers the 4 sums from `lane` on, and returns their total
+/// for each query.
 ///
 /// # Safety
 ///
@@ -111,10 +109,10 @@ unsafe fn sweep<S, E, const ROWS: usize>(tile: &Score<'_, S, E>, lane: usize) ->
             key1 = in(reg) tile.starts[0][1].add(lane),
             key2 = in(reg) tile.starts[0][2].add(lane),
             key3 = in(reg) tile.starts[0][3].add(lane),
-            query = inout(reg) tile.queries.add(lane) => _,
-            query1 = in(reg) size_of::<f32>() * tile.query_stride,
-            query2 = in(reg) size_of::<f32>() * tile.query_stride * 2,
-            query3 = in(reg) size_of::<f32>() * tile.query_stride + if ROWS <= 2 { 16 } else { 8 * tile.query_stride },
+            query = inout(reg) tile.left.queries.add(lane) => _,
+            query1 = in(reg) size_of::<f32>() * tile.left.query_stride,
+            query2 = in(reg) size_of::<f32>() * tile.left.query_stride * 2,
+            query3 = in(reg) size_of::<f32>() * tile.left.query_stride + if ROWS <= 2 { 16 } else { 8 * tile.left.query_stride },
             size = in(reg) tile.keys.head_size,
             steps = inout(reg) (tile.keys.head_size + if ROWS <= 2 { 0 } else { 4 - lane }) / DOT_LANES => _,
             upcoming = in(reg) tile.upcoming,
@@ -137,7 +135,7 @@ unsafe fn sweep<S, E, const ROWS: usize>(tile: &Score<'_, S, E>, lane: usize) ->
 unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [float32x4_t; 4] {
     let (a, b, c, d);
     let bytes = tile.keys.head_size * size_of::<u16>();
-    if tile.is_first {
+    if tile.left.is_first {
         for line in (0..bytes).step_by(CACHE_LINE) {
             let upcoming = tile.upcoming.cast::<u8>().wrapping_add(line);
             (0..4).for_each(|key| {
@@ -147,7 +145,7 @@ unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [flo
     }
     // SAFETY: the loop reads `head_size` elements of each key and of `ROWS` queries, and nothing more.
     unsafe {
-        let query = |row: usize| tile.queries.add(row.min(ROWS - 1) * tile.query_stride);
+        let query = |row: usize| tile.left.queries.add(row.min(ROWS - 1) * tile.left.query_stride);
         tile_asm!(
             "score_paired.s",
             key0 = in(reg) tile.starts[0][0], key1 = in(reg) tile.starts[0][1],
@@ -167,18 +165,11 @@ unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [flo
 
 /// # Safety
 ///
-/// As for [`Blend::run`], with values of f16. If `LISTED` is 1, `list` must be the tile's.
+/// As for [`Blend::run`], with values of f16. `LIST` is 1 if the tile has a list, and otherwise 0.
 #[inline(always)]
-unsafe fn blend<
-    S,
-    const ROWS: usize,
-    const CHUNKS: usize,
-    const LISTED: usize,
-    const PAIRED: bool,
->(
+unsafe fn blend<S, const ROWS: usize, const CHUNKS: usize, const LIST: u8, const PAIRED: bool>(
     tile: &Blend<'_, S>,
     column: usize,
-    list: *const u32,
 ) {
     assert!(ROWS * CHUNKS <= 4);
     macro_rules! run {
@@ -187,11 +178,11 @@ unsafe fn blend<
                 $file,
                 rows = const ROWS,
                 chunks = const CHUNKS,
-                listed = const LISTED,
+                listed = const LIST,
                 ahead = const AHEAD,
                 first = in(reg) tile.values.row(0).cast::<u16>().add(column),
                 stride = in(reg) tile.values.stride,
-                list = inout(reg) list => _,
+                list = inout(reg) tile.list.unwrap_or(core::ptr::null()) => _,
                 count = inout(reg) tile.count => _,
                 weights = inout(reg) tile.weights => _,
                 weights1 = in(reg) size_of::<f32>() * tile.stride,

@@ -8,6 +8,7 @@ use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
 use crate::math::vector::{exp_above, floored, logistic_parts};
 use crate::simd::{CHUNK, Chunk, SIGN, Vector, compiled_for, fold};
 
+/// Rounds off the low `spare_bits` of each float's mantissa, with ties away from zero.
 #[inline(always)]
 fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {
     x.add_bits(x.all_bits(spare_bits.div_ceil(2))).and_bits(x.all_bits(!spare_bits))

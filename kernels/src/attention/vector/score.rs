@@ -38,19 +38,8 @@ pub(super) fn block<S: Tiling, E: Key>(
         let side_by_side = keys.stride == keys.head_size * size_of::<E>();
         let stream = keys.stream().map(|at| at.cast::<E>().wrapping_add(first * keys.head_size));
         let stream = stream.or(side_by_side.then_some(upcoming));
-        let tile = Score {
-            isa,
-            keys,
-            starts,
-            upcoming,
-            stream,
-            rows,
-            is_first: true,
-            queries,
-            query_stride,
-            scores,
-            stride,
-        };
+        let queries = Queries { rows, is_first: true, queries, query_stride, scores, stride };
+        let tile = Score { isa, keys, starts, upcoming, stream, left: queries };
         // SAFETY: the keys lie in the block, the stage has room for them, and each query has a row of
         // scores.
         unsafe {
@@ -62,7 +51,7 @@ pub(super) fn block<S: Tiling, E: Key>(
     }
 }
 
-/// Four vectors of keys, and the queries that have yet to meet them.
+/// One tile's work: four vectors of keys.
 pub(super) struct Score<'a, S, E> {
     /// Proves the CPU.
     isa: S,
@@ -73,6 +62,12 @@ pub(super) struct Score<'a, S, E> {
     pub upcoming: *const E,
     /// This tile's part of [`Block::stream`], or of rows with no gaps, which takes the place of `upcoming`.
     stream: Option<*const E>,
+    pub left: Queries,
+}
+
+/// The queries that have yet to meet a tile's keys, and their rows of scores.
+#[derive(Clone, Copy)]
+pub(super) struct Queries {
     rows: usize,
     /// Whether no queries have met these keys yet.
     pub is_first: bool,
@@ -89,7 +84,7 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         // SAFETY: passed on from the caller, and no arm takes more queries than are left.
         unsafe {
             loop {
-                match self.rows {
+                match self.left.rows {
                     4.. if const { S::SCORE_ROWS >= 4 } => self.advance::<4>(),
                     3.. if const { S::SCORE_ROWS >= 3 } => self.advance::<3>(),
                     2.. => self.advance::<2>(),
@@ -100,22 +95,20 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         }
     }
 
-    /// The same work on copies of the keys.
+    /// Widens the keys into the stage, and returns the same work on those copies.
     ///
     /// # Safety
     ///
     /// As for [`Score::run`]. The keys must be whole steps, and `stage` must have room for them.
     #[inline(always)]
     unsafe fn widened(self, stage: *mut f32) -> Score<'a, S, E::Staged> {
-        let Self { isa, keys, rows, is_first, queries, query_stride, scores, stride, .. } = self;
+        let Self { isa, keys, left, .. } = self;
         let copies =
             [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Register::KEYS * keys.head_size));
         for step in 0..keys.head_size / DOT_LANES {
             self.prefetch(self.stream, step);
-            for column in (step * DOT_LANES..)
-                .step_by(S::Register::LANES)
-                .take(DOT_LANES.div_ceil(S::Register::LANES))
-            {
+            for sweep in 0..DOT_LANES.div_ceil(S::Register::LANES) {
+                let column = step * DOT_LANES + sweep * S::Register::LANES;
                 for (key, copy) in copies.iter().enumerate() {
                     // SAFETY: the caller vouches for the keys and for the stage.
                     unsafe {
@@ -127,21 +120,8 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
                 }
             }
         }
-        let (starts, upcoming) =
-            ([copies.map(|copy| copy.cast_const().cast()); 2], core::ptr::null());
-        Score {
-            isa,
-            keys,
-            starts,
-            upcoming,
-            stream: None,
-            rows,
-            is_first,
-            queries,
-            query_stride,
-            scores,
-            stride,
-        }
+        let starts = [copies.map(|copy| copy.cast_const().cast()); 2];
+        Score { isa, keys, starts, upcoming: core::ptr::null(), stream: None, left }
     }
 
     /// Scores `ROWS` queries and moves past them. The contract is that of [`Score::run`].
@@ -149,9 +129,10 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     unsafe fn advance<const ROWS: usize>(&mut self) {
         // SAFETY: passed on from the caller.
         unsafe { S::score_tile::<E, ROWS>(self) };
-        (self.rows, self.is_first) = (self.rows - ROWS, false);
-        self.queries = self.queries.wrapping_add(ROWS * self.query_stride);
-        self.scores = self.scores.wrapping_add(ROWS * self.stride);
+        let left = &mut self.left;
+        (left.rows, left.is_first) = (left.rows - ROWS, false);
+        left.queries = left.queries.wrapping_add(ROWS * left.query_stride);
+        left.scores = left.scores.wrapping_add(ROWS * left.stride);
     }
 
     /// Scores the first `ROWS` queries. A step is 4 conversions and `ROWS` loads for 4 `ROWS`
@@ -183,12 +164,12 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
                 }
             }
             for (row, folded) in folded.iter().enumerate() {
-                folded.store_scores(self.scores.add(row * self.stride));
+                folded.store_scores(self.left.scores.add(row * self.left.stride));
             }
         }
     }
 
-    /// All the whole steps of some lanes.
+    /// Runs every whole step of 8 columns, for the register's lanes from `lane` on.
     #[inline(always)]
     unsafe fn sweep<const ROWS: usize>(
         &self,
@@ -199,15 +180,9 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         for step in 0..self.keys.head_size / DOT_LANES {
             self.prefetch(stream, step);
             let column = step * DOT_LANES + lane;
+            let offset = if E::STAGED { column * S::Register::KEYS } else { column };
             // SAFETY: the caller vouches for the keys and the queries.
-            unsafe {
-                self.step(
-                    sums,
-                    column,
-                    &self.starts,
-                    if E::STAGED { column * S::Register::KEYS } else { column },
-                )
-            };
+            unsafe { self.step(sums, column, &self.starts, offset) };
         }
     }
 
@@ -224,7 +199,9 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         unsafe {
             let mut factors = [sums[0][0]; ROWS];
             for (row, factor) in factors.iter_mut().enumerate() {
-                *factor = Dot::load_keys([self.queries.add(row * self.query_stride + column); 2]);
+                *factor = Dot::load_keys(
+                    [self.left.queries.add(row * self.left.query_stride + column); 2],
+                );
             }
             for key in 0..4 {
                 let loaded = E::load_keys([firsts[key].add(offset), seconds[key].add(offset)]);

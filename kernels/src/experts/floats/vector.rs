@@ -3,7 +3,7 @@
 use core::array::from_fn;
 
 use super::FloatType;
-use crate::simd::{CHUNK, Chunk, Simd, Vector, prefetch, unroll};
+use crate::simd::{CHUNK, Chunk, Isa, Simd, Vector, enter, fold, inlining, prefetch, unroll};
 
 /// How far ahead in each row the weights are prefetched, in bytes.
 const LOOKAHEAD: usize = 512;
@@ -16,7 +16,18 @@ pub(super) trait Element {
     /// # Safety
     ///
     /// `from` must be valid for a chunk of weights, at any alignment.
-    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide;
+    #[inline(always)]
+    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide {
+        let widen = |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16);
+        // SAFETY: the caller vouches for `from`, and the token proves the CPU.
+        unsafe {
+            match Self::TYPE {
+                FloatType::F32 => isa.load(&decoded(from, f32::from_le_bytes)),
+                FloatType::F16 => isa.load_halves(&decoded(from, u16::from_le_bytes)),
+                FloatType::Bf16 => isa.load(&decoded(from, widen)),
+            }
+        }
+    }
 
     /// Up to a chunk of weights, followed by zeros.
     #[inline(always)]
@@ -28,9 +39,12 @@ pub(super) trait Element {
     }
 }
 
-pub(super) struct F32;
-pub(super) struct F16;
-pub(super) struct Bf16;
+/// The [`Element`] of `FloatType::ALL[INDEX]`.
+pub(super) struct Nth<const INDEX: usize>;
+
+impl<const INDEX: usize> Element for Nth<INDEX> {
+    const TYPE: FloatType = FloatType::ALL[INDEX];
+}
 
 /// Evaluates an expression with `$element` as the [`Element`] of a [`FloatType`].
 macro_rules! with_element {
@@ -40,7 +54,8 @@ macro_rules! with_element {
     ($ty:expr, $element:ident => $body:expr, $($name:ident)+) => {
         match $ty {$(
             $crate::experts::FloatType::$name => {
-                type $element = $crate::experts::floats::vector::$name;
+                const INDEX: usize = $crate::experts::FloatType::$name as usize;
+                type $element = $crate::experts::floats::vector::Nth<INDEX>;
                 $body
             }
         )+}
@@ -66,37 +81,6 @@ unsafe fn decoded<T: Copy + Default, const SIZE: usize>(
     values
 }
 
-impl Element for F32 {
-    const TYPE: FloatType = FloatType::F32;
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide {
-        // SAFETY: passed on from the caller.
-        isa.load(&unsafe { decoded(from, f32::from_le_bytes) })
-    }
-}
-
-impl Element for F16 {
-    const TYPE: FloatType = FloatType::F16;
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(_: S, from: *const u8) -> S::Wide {
-        // SAFETY: the caller vouches for `from`, and the token proves the CPU.
-        unsafe { Vector::load_f16(decoded(from, u16::from_le_bytes).as_ptr()) }
-    }
-}
-
-impl Element for Bf16 {
-    const TYPE: FloatType = FloatType::Bf16;
-
-    #[inline(always)]
-    unsafe fn load<S: Simd>(isa: S, from: *const u8) -> S::Wide {
-        let widen = |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16);
-        // SAFETY: passed on from the caller.
-        isa.load(&unsafe { decoded(from, widen) })
-    }
-}
-
 /// The product of each row with each input, all of one length. A chunk costs `R` conversions, and
 /// `R × T` multiplies and adds: fusing them would change the bits on ARMv7.
 pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
@@ -108,66 +92,50 @@ pub(super) fn dots<S: Simd, E: Element, const R: usize, const T: usize>(
     let cols = inputs[0].len();
     assert!(inputs.iter().all(|input| input.len() == cols));
     assert!(rows.iter().all(|row| row.len() == cols * E::TYPE.bytes()));
-    let sums = isa.enter(
-        #[inline(always)]
-        move || {
-            let mut sums = [[isa.splat(0.0); T]; R];
-            for chunk in 0..cols / CHUNK {
-                // The sums stay in registers only if every index is a constant.
-                unroll!(ROW in [0, 1, 2, 3] {
-                    if let Some((row, sums)) = rows.get(ROW).zip(sums.get_mut(ROW)) {
-                        let from = row.as_ptr().wrapping_add(chunk * E::CHUNK_BYTES);
-                        if T == 1 {
-                            prefetch(from.wrapping_add(LOOKAHEAD), 1);
-                        }
-                        // SAFETY: every row has this chunk, as asserted.
-                        let weights = unsafe { E::load(isa, from) };
-                        for (input, sum) in inputs.iter().zip(sums) {
-                            // SAFETY: so has every input, and `isa` proves the CPU.
-                            let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
-                            *sum = sum.add(weights.mul(values));
-                        }
-                    }
-                });
-            }
-            let mut chunks = [[[0.0; CHUNK]; T]; R];
+    let sums = inlining!(Isa::enter(isa), move || {
+        let mut sums = [[isa.splat(0.0); T]; R];
+        for chunk in 0..cols / CHUNK {
+            // The sums stay in registers only if every index is a constant.
             unroll!(ROW in [0, 1, 2, 3] {
-                if let Some((chunks, sums)) = chunks.get_mut(ROW).zip(sums.get(ROW)) {
-                    chunks.iter_mut().zip(sums).for_each(|(chunk, &sum)| *chunk = isa.floats(sum));
+                if let Some((row, sums)) = rows.get(ROW).zip(sums.get_mut(ROW)) {
+                    let from = row.as_ptr().wrapping_add(chunk * E::CHUNK_BYTES);
+                    if T == 1 {
+                        prefetch(from.wrapping_add(LOOKAHEAD), 1);
+                    }
+                    // SAFETY: every row has this chunk, as asserted.
+                    let weights = unsafe { E::load(isa, from) };
+                    for (input, sum) in inputs.iter().zip(sums) {
+                        // SAFETY: so has every input, and `isa` proves the CPU.
+                        let values = unsafe { Vector::load(input.as_ptr().add(chunk * CHUNK)) };
+                        *sum = sum.add(weights.mul(values));
+                    }
                 }
             });
-            chunks
-        },
-    );
+        }
+        let mut chunks = [[[0.0; CHUNK]; T]; R];
+        unroll!(ROW in [0, 1, 2, 3] {
+            if let Some((chunks, sums)) = chunks.get_mut(ROW).zip(sums.get(ROW)) {
+                chunks.iter_mut().zip(sums).for_each(|(chunk, &sum)| *chunk = isa.floats(sum));
+            }
+        });
+        chunks
+    });
     from_fn(|row| from_fn(|token| finish::<S, E>(isa, sums[row][token], rows[row], inputs[token])))
 }
 
 /// Adds the columns after the last whole chunk to `sums`, and folds them.
 #[inline(never)]
-pub(super) fn finish<S: Simd, E: Element>(
-    isa: S,
-    mut sums: Chunk,
-    row: &[u8],
-    input: &[f32],
-) -> f32 {
-    let (chunks, rest) = input.as_chunks::<CHUNK>();
+pub(super) fn finish<S: Simd, E: Element>(isa: S, mut sums: Chunk, row: &[u8], x: &[f32]) -> f32 {
+    let (chunks, rest) = x.as_chunks::<CHUNK>();
     if !rest.is_empty() {
         add_rest::<S, E>(isa, &mut sums, &row[chunks.len() * E::CHUNK_BYTES..], rest);
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            sums[lane] += sums[lane + half];
-        }
-    }
-    sums[0]
+    fold(sums, |a, b| a + b)
 }
 
 #[inline(never)]
 fn add_rest<S: Simd, E: Element>(isa: S, sums: &mut Chunk, weights: &[u8], input: &[f32]) {
-    let weights = isa.enter(
-        #[inline(always)]
-        || isa.floats(E::load_part(isa, weights)),
-    );
+    let weights = enter!(isa, isa.floats(E::load_part(isa, weights)));
     for ((sum, weight), value) in sums.iter_mut().zip(weights).zip(input) {
         *sum += weight * value;
     }

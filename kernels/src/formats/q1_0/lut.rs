@@ -6,13 +6,7 @@ use crate::matmul::lut::reference::{Rounded, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
 use crate::matmul::reference::{Input, f16_at};
 
-pub(crate) static LUT: KernelSpec = KernelSpec {
-    name: "q1_0.lut",
-    format: &super::FORMAT,
-    max_error: 1e-4,
-    reference,
-    backend: lut::backend::<Q1_0>,
-};
+pub(crate) static LUT: KernelSpec = lut::kernel::<Q1_0>("q1_0.lut", &super::FORMAT, reference);
 
 fn reference(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     let round = |values: &[f32]| Rounded::new(values, 4, 127.0, 256.0);

@@ -6,13 +6,7 @@ use crate::matmul::lut::reference::{Rounded, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
 use crate::matmul::reference::{Input, f16_at};
 
-pub(crate) static LUT: KernelSpec = KernelSpec {
-    name: "q2_0.lut",
-    format: &super::FORMAT,
-    max_error: 2.5e-4,
-    reference,
-    backend: lut::backend::<Q2_0>,
-};
+pub(crate) static LUT: KernelSpec = lut::kernel::<Q2_0>("q2_0.lut", &super::FORMAT, reference);
 
 fn reference(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     let round = |values: &[f32]| Rounded::new(values, 2, 84.0, 256.0);

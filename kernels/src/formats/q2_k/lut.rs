@@ -12,13 +12,7 @@ use crate::matmul::lut::reference::{Rounded, sum_blocks};
 use crate::matmul::lut::{self, Kind, Scheme};
 use crate::matmul::reference::{Input, f16_at};
 
-pub(crate) static LUT: KernelSpec = KernelSpec {
-    name: "q2_k.lut",
-    format: &super::FORMAT,
-    max_error: 2.5e-4,
-    reference,
-    backend: lut::backend::<Q2K>,
-};
+pub(crate) static LUT: KernelSpec = lut::kernel::<Q2K>("q2_k.lut", &super::FORMAT, reference);
 
 fn reference(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
     // The levels are doubled to be whole numbers, so the activations are rounded at half size.

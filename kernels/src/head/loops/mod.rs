@@ -26,10 +26,8 @@ fn mark_in_chunks(isa: impl Simd, blocks: &[Block], floor: f32, marks: &mut [u32
     enter!(isa, {
         for (mark, block) in marks.iter_mut().zip(blocks) {
             let (halves, floor) = (block.as_chunks().0, isa.splat(floor));
-            let (low, high) = (
-                isa.less_bits(isa.load(&halves[0]), floor),
-                isa.less_bits(isa.load(&halves[1]), floor),
-            );
+            let low = isa.less_bits(isa.load(&halves[0]), floor);
+            let high = isa.less_bits(isa.load(&halves[1]), floor);
             *mark = !(u32::from(low) | u32::from(high) << 16);
         }
     });

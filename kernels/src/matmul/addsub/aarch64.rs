@@ -10,17 +10,16 @@
 //!
 //! Halving the signed sum and doubling the scale are both exact, and spare a shift of every sum.
 
-use core::arch::aarch64::{vuzp1q_u8, vuzp2q_u8};
 use core::array;
-use core::mem::{offset_of, transmute};
+use core::mem::offset_of;
 
 use super::BLOCK_BYTES;
 use super::planes::{self, Permute, Planes};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
-use crate::matmul::dot::rounding::GROUP_LEN;
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
+use crate::simd::inlining;
 
 /// The rows in the registers at once.
 const ROWS: usize = 4;
@@ -35,62 +34,38 @@ pub(super) const fn backend<T: From<Planes>>(
     super::backend::<T>(planes::prepare::<Neon, T>, Raw { rows: CALL_ROWS, mul })
 }
 
-impl Permute for Neon {
-    /// Parting the even bytes from the odd rotates a byte's 7-bit index right by one.
-    #[inline(always)]
-    unsafe fn permute(activations: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8] {
-        // SAFETY: NEON is enabled, and all three types are 128 plain bytes.
-        unsafe {
-            let mut vectors = transmute::<[[i8; GROUP_LEN]; 4], [Register; 8]>(*activations);
-            for _ in 0..3 {
-                let before = vectors;
-                for at in 0..4 {
-                    vectors[at] = vuzp1q_u8(before[2 * at], before[2 * at + 1]);
-                    vectors[at + 4] = vuzp2q_u8(before[2 * at], before[2 * at + 1]);
-                }
-            }
-            transmute::<[Register; 8], [[i8; 16]; 8]>(vectors)
-        }
-    }
-}
+impl Permute for Neon {}
 
 /// Per 128 weights: 8 tests that the tokens share, and for each token 8 masks, 9 adds and 5 float
 /// operations. A 16-bit sum is at most 16 × 127.
 unsafe fn neon<const TOKENS: usize>(task: &Task<RowPointers>) {
     // SAFETY: passed on from the driver; each load is within a token's planes.
     unsafe {
-        raw::<TOKENS, { size_of::<Planes>() }, false>(
-            task,
-            #[inline(always)]
-            |signs, planes, between| {
-                let (mut sums, mut picked) = ([signs; TOKENS], [signs; TOKENS]);
-                let fold = |sums: [Register; ROWS], picked: [Register; ROWS], bit| {
-                    each(|row| {
-                        if bit == 0 {
-                            pairs_i8(picked[row])
-                        } else {
-                            add_pairs_i8(sums[row], picked[row])
-                        }
-                    })
-                };
-                // The adds for the bit before fill the waits on both sides of the tests.
-                unroll!(BIT in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    if let Some(before) = BIT.checked_sub(1) && TOKENS > 1 {
-                        sums[0] = fold(sums[0], picked[0], before);
-                    }
-                    let activations = each::<TOKENS>(|token| load!(q, planes[token], 16 * BIT));
-                    between(BIT);
-                    let masks = each::<ROWS>(|row| test_bits(signs[row], splat(1 << BIT)));
-                    if let Some(before) = BIT.checked_sub(1) {
-                        sums[TOKENS - 1] = fold(sums[TOKENS - 1], picked[TOKENS - 1], before);
-                    }
-                    update(&mut picked, |_, token, row| and(masks[row], activations[token]));
-                });
-                update(&mut sums, |sum, token, row| add_pairs_i8(sum, picked[token][row]));
-                update(&mut sums, |sum, _, _| pairs_i16(sum));
-                sums
-            },
-        );
+        inlining!(raw::<TOKENS, { size_of::<Planes>() }, false>(task), |signs, planes, between| {
+            let (mut sums, mut picked) = ([signs; TOKENS], [signs; TOKENS]);
+            let fold = |sums: [Register; ROWS], picked: [Register; ROWS], bit| {
+                each(|row| match bit {
+                    0 => pairs_i8(picked[row]),
+                    _ => add_pairs_i8(sums[row], picked[row]),
+                })
+            };
+            // The adds for the bit before fill the waits on both sides of the tests.
+            unroll!(BIT in [0, 1, 2, 3, 4, 5, 6, 7] {
+                if let Some(before) = BIT.checked_sub(1) && TOKENS > 1 {
+                    sums[0] = fold(sums[0], picked[0], before);
+                }
+                let activations = each::<TOKENS>(|token| load!(q, planes[token], 16 * BIT));
+                between(BIT);
+                let masks = each::<ROWS>(|row| test_bits(signs[row], splat(1 << BIT)));
+                if let Some(before) = BIT.checked_sub(1) {
+                    sums[TOKENS - 1] = fold(sums[TOKENS - 1], picked[TOKENS - 1], before);
+                }
+                update(&mut picked, |_, token, row| and(masks[row], activations[token]));
+            });
+            update(&mut sums, |sum, token, row| add_pairs_i8(sum, picked[token][row]));
+            update(&mut sums, |sum, _, _| pairs_i16(sum));
+            sums
+        });
     }
 }
 

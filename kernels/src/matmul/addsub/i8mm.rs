@@ -117,11 +117,8 @@ unsafe fn pass<const WIDTH: usize, const TOKENS: usize>(
             prefetch::<0>(ahead.take());
             Squares::<WIDTH, TOKENS>::advance::<PREPARED>(&mut groups);
             advance::<BLOCK_BYTES>(blocks.as_flattened_mut());
-            let (block_scales, sums) = (halves.map(from_f16), squares.parted());
-            add_terms(
-                &mut totals,
-                terms(sums, |sum| subtract(offset, sum), block_scales, None, headers),
-            );
+            let (block_scales, to_float) = (halves.map(from_f16), |sum| subtract(offset, sum));
+            add_terms(&mut totals, terms(squares.parted(), to_float, block_scales, None, headers));
         }
     }
     totals

@@ -8,10 +8,12 @@
 //! plane 1   | columns 1  9 17 25 | 33 41 49 57 | 65 ... | ... 121 |      each lane lies in one group of 32
 //! ```
 
+use core::mem::transmute;
+
 use super::BLOCK_LEN;
 use crate::Cpu;
 use crate::matmul::dot::rounding::{GROUP_LEN, Round};
-use crate::simd::enter;
+use crate::simd::{Integers, Quad, enter};
 
 /// The activations of one block.
 #[repr(C, align(16))]
@@ -24,10 +26,19 @@ pub(super) struct Planes {
 
 /// One tier's way to transpose a block.
 pub(super) trait Permute: Round {
+    /// Zipping the first half of the bytes with the second rotates a byte's 7-bit index left by one.
+    ///
     /// # Safety
     ///
     /// The CPU must run the tier.
-    unsafe fn permute(groups: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8];
+    #[inline(always)]
+    unsafe fn permute(groups: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8] {
+        // SAFETY: all three types are 128 plain bytes.
+        unsafe {
+            let quads = transmute::<[[i8; GROUP_LEN]; 4], [Quad; 8]>(*groups);
+            transmute::<[Quad; 8], [[i8; 16]; 8]>(Quad::interleave(quads, 4))
+        }
+    }
 }
 
 /// A backend's `prepare`, which stores each block as a `T`.

@@ -14,11 +14,10 @@
 use super::BLOCK_BYTES;
 use super::planes::{self, Permute, Planes};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task, loops};
-use crate::matmul::dot::rounding::GROUP_LEN;
 use crate::matmul::gather;
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::Multiplier::{ByteFours, BytePairs, WordPairs};
-use crate::simd::{Integers, Portable, Quad, Vector, enter, prefetch};
+use crate::simd::{Integers, Portable, Vector, enter, prefetch};
 
 pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
     const {
@@ -29,23 +28,7 @@ pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
     }
 }
 
-impl<I: Portable> Permute for I {
-    /// Zipping the first half of the bytes with the second rotates a byte's 7-bit index left by one.
-    #[inline(always)]
-    unsafe fn permute(groups: &[[i8; GROUP_LEN]; 4]) -> [[i8; 16]; 8] {
-        // SAFETY: all three types are 128 plain bytes.
-        unsafe {
-            let mut quads = core::mem::transmute::<[[i8; GROUP_LEN]; 4], [Quad; 8]>(*groups);
-            for _ in 0..4 {
-                let before = quads;
-                for at in 0..4 {
-                    [quads[2 * at], quads[2 * at + 1]] = before[at].zip::<1>(before[at + 4]);
-                }
-            }
-            core::mem::transmute::<[Quad; 8], [[i8; 16]; 8]>(quads)
-        }
-    }
-}
+impl<I: Portable> Permute for I {}
 
 /// Table `j` gives 2 for a nibble that has bit `j` set, and 0 for the others.
 const TWICE_BIT: &[[u8; 16]; 4] = &[

@@ -152,7 +152,7 @@ unsafe fn pass<const TOKENS: usize>(
                     move_by(&mut rows[next % ROWS], by);
                 }
                 if bit == 2 {
-                    signs[half] = high_nibbles(signs[half]);
+                    signs[half] = shift!(ushr, signs[half], 4);
                 }
             });
 
@@ -219,14 +219,4 @@ fn move_by(pointer: &mut *const u8, bytes: usize) {
         asm!("add {0}, {0}, {1}", inlateout(reg) *pointer, in(reg) bytes,
             options(nomem, nostack, preserves_flags));
     }
-}
-
-#[inline(always)]
-fn high_nibbles(mut bytes: Register) -> Register {
-    // SAFETY: an ARMv8.0 instruction that touches only this register.
-    unsafe {
-        asm!("ushr {0:v}.16b, {0:v}.16b, #4", inlateout(vreg) bytes,
-            options(nomem, nostack, preserves_flags));
-    }
-    bytes
 }

@@ -19,6 +19,7 @@ pub(crate) mod reference;
 pub(super) mod rounding;
 mod scalar;
 pub(crate) mod shape;
+pub(super) mod widened;
 arch::with_vectors! { mod tile; }
 arch::on_portable! { pub(super) mod portable; }
 arch::on_aarch64! { pub(super) mod aarch64; }

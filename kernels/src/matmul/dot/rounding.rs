@@ -128,10 +128,8 @@ pub(crate) unsafe fn prepare_groups<R: Round, G: From<Group>, const F32_SCALE: b
     let (values, groups) = (input.as_chunks().0, prepared.cast::<G>());
     // SAFETY: the driver vouches for the tier, and for aligned room for each group.
     unsafe {
-        enter!(
-            *R::of(cpu),
-            R::round_all::<F32_SCALE>(values, |index, group| groups.add(index).write(group.into()))
-        )
+        let store = |index, group: Group| groups.add(index).write(group.into());
+        enter!(*R::of(cpu), R::round_all::<F32_SCALE>(values, store))
     }
 }
 
@@ -165,10 +163,8 @@ pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
 
 /// The backend of loops that read a [`LongGroup`] for each block.
 pub(crate) const fn long_backend<R: Round, G: From<Group>>(tiles: Option<Tiles>) -> Backend {
-    Backend {
-        tiles,
-        ..Backend::new(Form::coarse("int8"), size_of::<LongGroup<G>>(), prepare_long::<R, G>)
-    }
+    let bytes = size_of::<LongGroup<G>>();
+    Backend { tiles, ..Backend::new(Form::coarse("int8"), bytes, prepare_long::<R, G>) }
 }
 
 /// The backend of loops that read a `G`, or if `F` has sub-blocks eight of them, for each block. Loops

@@ -1,8 +1,4 @@
-//! The dot kernels in plain Rust, one row and one token at a time.
-//!
-//! ```text
-//! one block of a tile   | row 0's raw block | row 1's | row 2's | row 3's |
-//! ```
+//! The dot kernels in plain Rust, one row and one token at a time, on the tile that [`widened`] draws.
 //!
 //! Quants of 3 to 6 bits go in the 16-bit *fields* of a `usize`, and their activations in those of another,
 //! in the opposite order. One integer multiply then leaves their dot product in the top field:
@@ -13,16 +9,18 @@
 //!
 //! That is a shift, a mask, a multiply and an add for four columns, or for two on a 32-bit CPU. A field
 //! holds the products of `256 >> BITS` columns with activations of up to 127. Quants that index a
-//! table go two at a time in an `i32`, and signed bytes take a multiply each.
+//! table go two at a time in an `i32`, and signed bytes take a multiply each. Where the compiler has SSE2,
+//! blocks of 256 are faster [`widened`].
 
 use core::{array, slice};
 
 use super::rounding::{self, GROUP_LEN, Group, LongGroup, WideGroup};
 use super::shape::{Bits, DotFormat, Field, LEAST_F32_SCALE, Place, RUN, ones};
-use crate::matmul::backend::{Backend, Raw, RowPointers, Task, Tiles};
+use super::widened::{self, ROWS, Widen};
+use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::simd::arch::VECTORIZES_WORDS;
 use crate::simd::{Scalar, Vector, f16_to_f32, unroll};
 
-const ROWS: usize = 4;
 /// The bytes in a `usize`, which are the quants of as many columns.
 const BYTES: usize = size_of::<usize>();
 const FIELDS: usize = BYTES / 2;
@@ -44,11 +42,8 @@ impl From<Group> for FieldGroup {
                 (all << 16).wrapping_add_signed(quants[first + 2 * at].into())
             })
         };
-        Self {
-            scale,
-            minus_sum,
-            fields: array::from_fn(|at| [join(BYTES * at), join(BYTES * at + 1)]),
-        }
+        let fields = array::from_fn(|at| [join(BYTES * at), join(BYTES * at + 1)]);
+        Self { scale, minus_sum, fields }
     }
 }
 
@@ -62,35 +57,22 @@ struct PairGroup {
 
 impl From<Group> for PairGroup {
     fn from(Group { scale, minus_sum, quants }: Group) -> Self {
-        Self {
-            scale,
-            minus_sum,
-            pairs: array::from_fn(|at| (i32::from(quants[at]) << 16) + i32::from(quants[RUN + at])),
-        }
+        let pair = |at: usize| (i32::from(quants[at]) << 16) + i32::from(quants[RUN + at]);
+        Self { scale, minus_sum, pairs: array::from_fn(pair) }
     }
 }
 
 // The loops step through groups of any kind as if they were the first.
-const _: () = assert!(
-    size_of::<FieldGroup>() == size_of::<PairGroup>()
-        && size_of::<FieldGroup>() == size_of::<WideGroup>()
-);
+const _: () = assert!(size_of::<FieldGroup>() == size_of::<PairGroup>());
+const _: () = assert!(size_of::<FieldGroup>() == size_of::<WideGroup>());
 
 /// A format with loops over raw rows needs no tile.
 pub(super) const fn backend<F: DotFormat>() -> Backend {
-    let tiles = Tiles {
-        rows: ROWS,
-        write_row: |blocks, row, tile| {
-            copy_blocks(F::BLOCK_BYTES, blocks, 1, &mut tile[row * F::BLOCK_BYTES..], ROWS)
-        },
-        read_row: |tile, row, blocks| {
-            copy_blocks(F::BLOCK_BYTES, &tile[row * F::BLOCK_BYTES..], ROWS, blocks, 1)
-        },
-        write_tile: None,
-        mul: &[packed::<F>],
-    };
-    let (tiles, raw) =
-        (if F::RUNS_RAW { None } else { Some(tiles) }, Raw { rows: ROWS, mul: &[raw::<F>] });
+    if VECTORIZES_WORDS && F::SUB_SCALED && !F::HAS_TABLE {
+        return widened::backend::<F>();
+    }
+    let tiles = if F::RUNS_RAW { None } else { Some(widened::tiles::<F>(&[packed::<F>])) };
+    let raw = Raw { rows: ROWS, mul: &[raw::<F>] };
     let (name, mut backend) = match (F::BITS, F::HAS_TABLE) {
         (8, _) => return rounding::backend::<F, Scalar, WideGroup>(tiles, raw),
         (_, true) => ("int8 in pairs", rounding::backend::<F, Scalar, PairGroup>(tiles, raw)),
@@ -100,56 +82,91 @@ pub(super) const fn backend<F: DotFormat>() -> Backend {
     backend
 }
 
-/// Copies every `from_step`th block of that size to every `to_step`th.
-#[inline(never)]
-fn copy_blocks(size: usize, from: &[u8], from_step: usize, to: &mut [u8], to_step: usize) {
-    for (from, to) in from.chunks(size * from_step).zip(to.chunks_mut(size * to_step)) {
-        to[..size].copy_from_slice(&from[..size]);
+/// A weight is its quant times its sub-block scale, which is at most 32 × 128.
+impl<F: DotFormat> Widen for F {
+    const BYTES: usize = F::BLOCK_BYTES;
+
+    #[inline(never)]
+    fn widen(block: &[u8], weights: &mut [i16; 256]) {
+        let (shape, block) = (const { &F::SHAPE }, &block[..F::BLOCK_BYTES]);
+        let (mut quants, mut scales) = ([[[0; 8]; 2]; 16], [0; 16]);
+        unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+            let Place(low, high) = shape.quants.places[AT];
+            for (half, quants) in quants[AT].iter_mut().enumerate() {
+                let word = |bits: Bits| u64::from_le_bytes(block[bits.byte.into()..].as_chunks().0[half]);
+                let part = |bits: Bits| word(bits) >> bits.shift & u64::from_le_bytes([ones(bits.width); 8]);
+                *quants = (part(low) | part(high) << low.width).to_le_bytes();
+            }
+            scales[AT] = i16::from(shape.sub_scales.get(AT * RUN / F::SUB_LEN, block));
+        });
+        // Without this the compiler would merge the two loops, and unpack half as many quants at a time.
+        let (quants, scales) = core::hint::black_box((&quants, &scales));
+        for (run, weights) in weights.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
+            for (weight, &quant) in weights.iter_mut().zip(quants[run].as_flattened()) {
+                *weight = (i16::from(quant) - shape.quants.zero_point() as i16) * scales[run];
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn term(block: &[u8], sum: i32, activations: &LongGroup<WideGroup>) -> f32 {
+        let sums = activations.sums(F::SUB_LEN).iter().take(F::SHAPE.sub_mins.places.len());
+        let mins = sums
+            .enumerate()
+            .map(|(sub, &sum)| i32::from(F::SHAPE.sub_mins.get(sub, block)) * i32::from(sum));
+        term::<F>(block, sum, mins.sum())
     }
 }
 
 unsafe fn raw<F: DotFormat>(task: &Task<RowPointers>) {
     // SAFETY: each of the task's rows has `blocks` blocks.
-    (0..ROWS)
-        .for_each(|row| unsafe { multiply::<F, _>(task, row, task.weights[row], F::BLOCK_BYTES) });
+    unsafe { multiply::<F, _>(task, |row| task.weights[row], F::BLOCK_BYTES) }
 }
 
 unsafe fn packed<F: DotFormat>(task: &Task<*const u8>) {
+    let start = |row| task.weights.wrapping_add(row * F::BLOCK_BYTES);
     // SAFETY: the tile has `blocks` blocks of each row, that far apart.
-    (0..ROWS).for_each(|row| unsafe {
-        multiply::<F, _>(task, row, task.weights.add(row * F::BLOCK_BYTES), ROWS * F::BLOCK_BYTES)
-    });
+    unsafe { multiply::<F, _>(task, start, ROWS * F::BLOCK_BYTES) }
 }
 
+/// The rows take turns, so that none waits for its own last addition.
+///
 /// # Safety
 ///
-/// The task is valid for one token, and the row's blocks lie `stride` apart from `start` on.
+/// The task is valid for one token, and each row's blocks lie `stride` apart from its `start` on.
 #[inline(always)]
-unsafe fn multiply<F: DotFormat, W>(task: &Task<W>, row: usize, start: *const u8, stride: usize) {
+unsafe fn multiply<F: DotFormat, W>(
+    task: &Task<W>,
+    start: impl Fn(usize) -> *const u8,
+    stride: usize,
+) {
+    let output = task.output.cast::<[f32; ROWS]>();
     // SAFETY: the caller vouches for the blocks and the output, and `prepare` wrote a group for each block.
     unsafe {
-        let mut total = if task.resume { task.output.add(row).read() } else { 0.0 };
+        let mut totals = if task.resume { output.read() } else { [0.0; ROWS] };
         for index in 0..task.blocks {
-            let block = slice::from_raw_parts(start.add(index * stride), F::BLOCK_BYTES);
-            let (sum, mins, activation_scale) = if F::SUB_SCALED {
-                let long = &*task.token::<LongGroup<FieldGroup>>(0).add(index);
-                let (sum, mins) = sub_block_sums::<F>(block, long);
-                (sum, mins, long.groups[0].scale)
-            } else {
-                let group = &*task.token::<FieldGroup>(0).add(index);
-                (
-                    products::<F, 0>(block, group) + F::SHAPE.quants.zero_point() * group.minus_sum,
-                    group.minus_sum,
-                    group.scale,
-                )
-            };
-            let term = sum as f32 * block_float::<F>(block, 0);
-            total +=
-                if F::HAS_MIN { term - mins as f32 * block_float::<F>(block, 1) } else { term }
-                    * activation_scale;
+            for (row, total) in totals.iter_mut().enumerate() {
+                let block = slice::from_raw_parts(start(row).add(index * stride), F::BLOCK_BYTES);
+                *total += if F::SUB_SCALED {
+                    let long = &*task.token::<LongGroup<FieldGroup>>(0).add(index);
+                    let (sum, mins) = sub_block_sums::<F>(block, long);
+                    term::<F>(block, sum, mins) * long.groups[0].scale
+                } else {
+                    let group = &*task.token::<FieldGroup>(0).add(index);
+                    let sum = F::SHAPE.quants.zero_point() * group.minus_sum
+                        + products::<F, 0>(block, group);
+                    term::<F>(block, sum, group.minus_sum) * group.scale
+                };
+            }
         }
-        task.output.add(row).write(total);
+        output.write(totals);
     }
+}
+
+#[inline(always)]
+fn term<F: DotFormat>(block: &[u8], sum: i32, mins: i32) -> f32 {
+    let term = sum as f32 * block_float::<F>(block, 0);
+    if F::HAS_MIN { term - mins as f32 * block_float::<F>(block, 1) } else { term }
 }
 
 /// The block scale if `which` is 0, and the block min if it is 1.
@@ -175,7 +192,7 @@ fn sub_block_sums<F: DotFormat>(block: &[u8], long: &LongGroup<FieldGroup>) -> (
     let (shape, mut sum, mut mins) = (const { &F::SHAPE }, 0, 0);
     unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
         if const { SUB < F::SHAPE.sub_scales.places.len() } {
-            let value = |field: Field| i32::from(field.value(field.places[SUB].get(block)));
+            let value = |field: Field| i32::from(field.get(SUB, block));
             let activations = i32::from(long.sums(F::SUB_LEN)[SUB]);
             let products = products::<F, SUB>(block, &long.groups[SUB * F::SUB_LEN / GROUP_LEN]);
             sum += value(shape.sub_scales) * (products - shape.quants.zero_point() * activations);
@@ -197,15 +214,12 @@ fn products<F: DotFormat, const SUB: usize>(block: &[u8], group: &FieldGroup) ->
                 &(*group.cast::<PairGroup>()).pairs
             }),
             // SAFETY: as above.
-            false => dot(&bytes.as_chunks().0[0], unsafe { &(*group.cast::<WideGroup>()).quants }),
+            false => dot(&bytes.as_chunks().0[0], unsafe { &*group.cast() }),
         };
     }
     let sum = in_fields::<F>(block, places[first], &group.fields[first % 2 * RUN / BYTES..]);
-    if F::SUB_LEN == RUN {
-        sum
-    } else {
-        sum + in_fields::<F>(block, places[first + 1], &group.fields[RUN / BYTES..])
-    }
+    let second = || in_fields::<F>(block, places[first + 1], &group.fields[RUN / BYTES..]);
+    if F::SUB_LEN == RUN { sum } else { sum + second() }
 }
 
 #[inline(always)]
@@ -227,18 +241,14 @@ fn in_fields<F: DotFormat>(
             bytes >> (8 * odd + usize::from(bits.shift))
                 & (EACH_FIELD * usize::from(ones(bits.width)))
         };
-        let quants = fields(low)
-            | match (high.width, high.stride) {
-                (0, _) => 0,
-                (_, 1) => {
-                    usize::from(
-                        block[usize::from(high.byte) + column / 8] >> (column % 8 + odd) & 0x55,
-                    )
-                    .wrapping_mul(SPREAD)
-                        & (16 * EACH_FIELD)
-                }
-                _ => fields(high) << low.width,
-            };
+        let quants = match (high.width, high.stride) {
+            (0, _) => fields(low),
+            (_, 1) => {
+                let fifth = block[usize::from(high.byte) + column / 8] >> (column % 8 + odd) & 0x55;
+                fields(low) | usize::from(fifth).wrapping_mul(SPREAD) & (16 * EACH_FIELD)
+            }
+            _ => fields(low) | fields(high) << low.width,
+        };
         accumulator = accumulator.wrapping_add(quants.wrapping_mul(activations[step / 2][odd]));
         if ((step + 1) * FIELDS).is_multiple_of(RUN.min(256 >> F::BITS)) {
             sum += (accumulator.cast_signed() >> (usize::BITS - 16)) as i32;
@@ -250,12 +260,13 @@ fn in_fields<F: DotFormat>(
 
 /// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target has.
 #[inline(never)]
-fn dot(weights: &[u8; GROUP_LEN], activations: &[i16; GROUP_LEN]) -> i32 {
-    weights
-        .iter()
-        .zip(activations)
-        .map(|(&weight, &activation)| i32::from(weight.cast_signed()) * i32::from(activation))
-        .sum()
+fn dot(weights: &[u8; GROUP_LEN], group: &WideGroup) -> i32 {
+    // SSE2 widens unsigned bytes in half the operations, so there each weight gains 128.
+    let widen =
+        |byte: u8| if VECTORIZES_WORDS { i32::from(byte ^ 128) } else { byte.cast_signed().into() };
+    let products =
+        weights.iter().zip(&group.quants).map(|(&weight, &quant)| widen(weight) * i32::from(quant));
+    products.sum::<i32>() + widen(0) * group.minus_sum
 }
 
 /// One lookup gives the values of a byte's two nibbles, in two fields.
@@ -269,9 +280,6 @@ fn in_pairs<F: DotFormat>(bytes: &[u8; RUN], activations: &[i32; RUN]) -> i32 {
         }
         values
     };
-    (0..RUN)
-        .map(|at| {
-            values[usize::from(bytes[at])].wrapping_mul(activations[at]).wrapping_add(1 << 15) >> 16
-        })
-        .sum()
+    let product = |at: usize| values[usize::from(bytes[at])].wrapping_mul(activations[at]);
+    (0..RUN).map(|at| product(at).wrapping_add(1 << 15) >> 16).sum()
 }

@@ -225,6 +225,12 @@ impl Field {
         if matches!(self.coding, Coding::Centred) { 1 << (self.bits() - 1) } else { 0 }
     }
 
+    /// A block's `index`th sub-block scale or min.
+    #[inline(always)]
+    pub fn get(self, index: usize, block: &[u8]) -> i8 {
+        self.value(self.places[index].get(block))
+    }
+
     /// What a stored number stands for.
     #[inline(always)]
     pub const fn value(self, number: u8) -> i8 {

@@ -1,4 +1,4 @@
-//! What the two ARM tiers, whose loops are assembly, have in common.
+//! What the two ARM tiers, whose inner loops are assembly, have in common.
 
 use super::Scheme;
 use super::tables::{start, weights};

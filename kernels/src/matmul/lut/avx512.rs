@@ -13,15 +13,14 @@
 //! A vector of codes is 16 rows by 8 nibbles. It takes 3 operations to split and 4 for each token. No sum
 //! can overflow: a block's is below 2^20.
 
-use core::arch::x86_64::*;
+use core::arch::x86_64::__m512;
 
-use crate::matmul::backend::Backend;
-use crate::matmul::lut::tile::RowOrder;
-use crate::matmul::lut::{Scheme, Summary, TileTask, assemble, summary};
-use crate::simd::enter;
-use crate::simd::unroll;
+use super::portable::over_tile;
+use super::tile::RowOrder;
+use super::{Scheme, TileTask, assemble, summary};
+use crate::matmul::backend::{Backend, loops};
 use crate::simd::x86::Avx512;
-use crate::simd::{Isa, prefetch};
+use crate::simd::{Integers, Isa, Portable, Vector, inlining, prefetch, unroll};
 
 const ROWS: usize = 64;
 /// The vectors that hold one word of every row.
@@ -34,7 +33,7 @@ const PREFETCH_BYTES: usize = 8192;
 const WORD_LINES: usize = 5;
 
 pub(crate) fn backend<S: Scheme>() -> &'static Backend {
-    const { &assemble::<S, Avx512, Avx512>(&[mul::<S, 1>, mul::<S, 2>, mul::<S, 3>, mul::<S, 4>]) }
+    const { &assemble::<S, Avx512, Avx512>(loops!(mul<S>, up to 4)) }
 }
 
 impl RowOrder for Avx512 {
@@ -59,154 +58,82 @@ impl RowOrder for Avx512 {
 
 /// Multiplies a tile by `N` tokens.
 unsafe fn mul<S: Scheme, const N: usize>(task: &TileTask) {
-    // SAFETY: the driver vouches for the tier. The task covers the tile, `N` tokens' tables
-    // and their outputs.
+    // SAFETY: the driver vouches for the tier and the task. Every offset stays within one block of the tile
+    // or of a token's tables. Any sub-block scales are the block's words 16 to 19.
     unsafe {
-        enter!(*Avx512::of(task.cpu), {
-            let output = |token: usize, vector: usize| task.output(token).wrapping_add(16 * vector);
-            let mut sums = [[_mm512_setzero_ps(); VECTORS]; N];
-            if task.resume {
-                for (token, sums) in sums.iter_mut().enumerate() {
-                    for (vector, sum) in sums.iter_mut().enumerate() {
-                        *sum = _mm512_loadu_ps(output(token, vector));
-                    }
-                }
-            }
-            for block in 0..task.blocks {
-                add_block::<S, N>(task, block, &mut sums);
-            }
-            for (token, sums) in sums.iter().enumerate() {
-                for (vector, &sum) in sums.iter().enumerate() {
-                    // Turns an infinity into NaN.
-                    let sum = _mm512_add_ps(sum, _mm512_sub_ps(sum, sum));
-                    _mm512_storeu_ps(output(token, vector), sum);
-                }
-            }
-        });
-    }
-}
+        inlining!(over_tile::<S, Avx512, N>(task, N), |isa, weights, index, totals| {
+            let (zero, words) = (isa.zero(), S::CODE_BYTES / 4);
+            let (nibble, table_of_byte) = (zero.all_u8(15), zero.all_bits(0x3020_1000));
+            let word_at = |word: usize, vector: usize| weights.add(word * WORD_BYTES + 64 * vector);
+            let summary = |token| summary::<S>(task.prepared_block::<S>(token, index));
+            let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
+            let word_share = (ROWS * S::BLOCK_BYTES / words).min(64 * WORD_LINES);
 
-/// Adds one block's share to `sums`.
-///
-/// # Safety
-///
-/// The conditions of [`mul`], from which it must be inlined.
-#[inline(always)]
-unsafe fn add_block<S: Scheme, const N: usize>(
-    task: &TileTask,
-    block: usize,
-    sums: &mut [[__m512; VECTORS]; N],
-) {
-    // SAFETY: every offset stays within this block of the tile or of a token's tables.
-    unsafe {
-        let weights = task.weights.add(block * ROWS * S::BLOCK_BYTES);
-        let (nibble, table_of_byte) = (_mm512_set1_epi8(15), _mm512_set1_epi32(0x3020_1000));
-
-        let words = S::CODE_BYTES / 4;
-        let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
-        let word_share = (ROWS * S::BLOCK_BYTES / words).min(64 * WORD_LINES);
-        let mut dots = [[_mm512_setzero_si512(); VECTORS]; N];
-        if !S::SUB_SCALED {
-            for (token, dots) in dots.iter_mut().enumerate() {
-                *dots =
-                    [_mm512_set1_epi32(summary::<S>(task.prepared_block::<S>(token, block)).bias);
-                        VECTORS];
+            let mut sums = [[zero; VECTORS]; N];
+            for (token, sums) in sums.iter_mut().enumerate().filter(|_| !S::SUB_SCALED) {
+                *sums = [zero.all_i32(summary(token).bias); VECTORS];
             }
-        }
-        for run in 0..S::CODE_BYTES / 16 {
-            let mut factors = [_mm512_set1_epi8(1); VECTORS];
-            if S::SUB_SCALED {
-                for (vector, factors) in factors.iter_mut().enumerate() {
-                    *factors = _mm512_and_si512(load_word(weights, 16 + run, vector), nibble);
+            for run in 0..words / 4 {
+                let mut factors = [zero.all_u8(1); VECTORS];
+                for (vector, factors) in factors.iter_mut().enumerate().filter(|_| S::SUB_SCALED) {
+                    *factors = nibble.and_bits(__m512::read(word_at(16 + run, vector)));
                 }
-            }
-            for word in 4 * run..4 * run + 4 {
-                prefetch(ahead.wrapping_add(word * word_share), 64 * WORD_LINES);
-                let mut indices = [nibble; VECTORS];
-                unroll!(HIGH in [0, 1] {
-                    for (vector, indices) in indices.iter_mut().enumerate() {
-                        let mut codes = load_word(weights, word, vector);
-                        if HIGH == 1 {
-                            codes = _mm512_srli_epi16::<4>(codes);
+                for word in 4 * run..4 * run + 4 {
+                    prefetch(ahead.wrapping_add(word * word_share), 64 * WORD_LINES);
+                    unroll!(HIGH in [0, 1] {
+                        let mut indices = [zero; VECTORS];
+                        for (vector, indices) in indices.iter_mut().enumerate() {
+                            let codes = __m512::read(word_at(word, vector)).shift_right(4 * HIGH as u32);
+                            *indices = codes.and_bits(nibble).or_bits(table_of_byte);
                         }
-                        *indices = _mm512_ternarylogic_epi32::<0xea>(codes, nibble, table_of_byte);
-                    }
-                    for (token, dots) in dots.iter_mut().enumerate() {
-                        let tables = task.prepared_block::<S>(token, block);
-                        let tables = _mm512_load_si512(tables.add(64 * (2 * word + HIGH)).cast());
-                        for vector in 0..VECTORS {
-                            let entries = _mm512_permutexvar_epi8(indices[vector], tables);
-                            dots[vector] = if S::SUB_SCALED {
-                                _mm512_dpbusd_epi32(dots[vector], factors[vector], entries)
-                            } else {
-                                _mm512_dpbusd_epi32(dots[vector], entries, factors[vector])
-                            };
+                        for (token, sums) in sums.iter_mut().enumerate() {
+                            let tables = __m512::read(task.prepared_block::<S>(token, index).add(64 * (2 * word + HIGH)));
+                            for v in 0..VECTORS {
+                                // On this tier the lookup reaches all 64 bytes.
+                                let entries = tables.look_up_nibbles(indices[v]);
+                                let bytes = if S::SUB_SCALED { [factors[v], entries] } else { [entries, factors[v]] };
+                                sums[v] = isa.add_byte_dots(sums[v], bytes);
+                            }
                         }
-                    }
-                });
+                    });
+                }
             }
-        }
 
-        for vector in 0..VECTORS {
-            if S::SUB_SCALED {
-                // The rest of the block and a little more. L3 falls behind if these steps fetch nothing.
-                prefetch(ahead.wrapping_add(words * word_share + 3 * 64 * vector), 3 * 64);
+            for vector in 0..VECTORS {
+                if S::SUB_SCALED {
+                    // The rest of the block and a little more. L3 falls behind if these steps fetch nothing.
+                    prefetch(ahead.wrapping_add(words * word_share + 3 * 64 * vector), 3 * 64);
+                }
+                let scales = weights.add(S::SCALES_AT * ROWS).cast::<u16>().add(16 * vector);
+                for token in 0..N {
+                    let (summary, sum) = (summary(token), sums[token][vector]);
+                    let term = if const { S::SUB_SCALED } {
+                        // Both sums are at most 16 × 15 × 127, so their low words are the whole of them.
+                        let (mut by_scales, mut by_mins) = (zero, zero);
+                        for run in 0..4 {
+                            let both = __m512::read(word_at(16 + run, vector));
+                            let halves =
+                                Integers::broadcast(summary.half_sums.as_ptr().add(4 * run).cast());
+                            by_scales =
+                                isa.add_byte_dots(by_scales, [both.and_bits(nibble), halves]);
+                            by_mins = isa.add_byte_dots(
+                                by_mins,
+                                [both.shift_right(4).and_bits(nibble), halves],
+                            );
+                        }
+                        let sum =
+                            isa.add_word_dots(sum, [by_scales, zero.all_i32(3 * summary.step)]);
+                        let mins = by_mins.dot_words(zero.all_i32(2 * summary.step)).to_f32();
+                        sum.to_f32()
+                            .mul(Vector::load_f16(scales))
+                            .sub(mins.mul(Vector::load_f16(scales.add(ROWS))))
+                    } else {
+                        sum.to_f32().mul(Vector::load_f16(scales))
+                    };
+                    totals[token][vector] =
+                        totals[token][vector].add(term.mul(zero.all(summary.scale)));
+                }
             }
-            let scales = weights.add(S::SCALES_AT * ROWS + 32 * vector);
-            for token in 0..N {
-                let summary = summary::<S>(task.prepared_block::<S>(token, block));
-                let mut dot = dots[token][vector];
-                let dot = if S::SUB_SCALED {
-                    let mins = apply_half_sums(&mut dot, weights, vector, summary);
-                    _mm512_sub_ps(scaled(dot, scales), scaled(mins, scales.add(2 * ROWS)))
-                } else {
-                    scaled(dot, scales)
-                };
-                let share = _mm512_mul_ps(dot, _mm512_set1_ps(summary.scale));
-                sums[token][vector] = _mm512_add_ps(sums[token][vector], share);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn load_word(weights: *const u8, word: usize, vector: usize) -> __m512i {
-    // SAFETY: the caller names a word and a vector within its block.
-    unsafe { _mm512_loadu_si512(weights.add(word * WORD_BYTES + 64 * vector).cast()) }
-}
-
-/// `dots` times the 16 f16 values at `scales`.
-#[inline(always)]
-unsafe fn scaled(dots: __m512i, scales: *const u8) -> __m512 {
-    // SAFETY: the caller has the values there.
-    unsafe {
-        _mm512_mul_ps(_mm512_cvtepi32_ps(dots), _mm512_cvtph_ps(_mm256_loadu_si256(scales.cast())))
-    }
-}
-
-/// Adds the sub-scales' share of the sub-block sums to `dots`, and returns the mins' share.
-#[inline(always)]
-unsafe fn apply_half_sums(
-    dots: &mut __m512i,
-    weights: *const u8,
-    vector: usize,
-    summary: &Summary,
-) -> __m512i {
-    // SAFETY: the caller's block has sub-scales, which are its words 16 to 19.
-    unsafe {
-        let nibble = _mm512_set1_epi8(15);
-        let (mut by_scales, mut by_mins) = (_mm512_setzero_si512(), _mm512_setzero_si512());
-        for run in 0..4 {
-            let nibbles = load_word(weights, 16 + run, vector);
-            let half_sums =
-                _mm512_set1_epi32(summary.half_sums.as_ptr().cast::<i32>().add(run).read());
-            let mins = _mm512_and_si512(_mm512_srli_epi16::<4>(nibbles), nibble);
-            by_scales =
-                _mm512_dpbusd_epi32(by_scales, _mm512_and_si512(nibbles, nibble), half_sums);
-            by_mins = _mm512_dpbusd_epi32(by_mins, mins, half_sums);
-        }
-        // Both are at most 16 × 15 × 127, so their low 16 bits are the whole of them.
-        *dots = _mm512_dpwssd_epi32(*dots, by_scales, _mm512_set1_epi32(3 * summary.step));
-        _mm512_madd_epi16(by_mins, _mm512_set1_epi32(2 * summary.step))
+        })
     }
 }

@@ -23,7 +23,8 @@ arch::on_aarch64! { mod neon; }
 arch::on_armv7! { mod armv7; }
 
 use crate::Cpu;
-use crate::matmul::backend::{Backend, Form, Task, Tiles};
+use crate::matmul::backend::{Backend, Form, FormatSpec, KernelSpec, Task, Tiles};
+use crate::matmul::reference::Reference;
 use crate::simd::{arch, dispatch};
 
 /// What a nibble means.
@@ -52,7 +53,9 @@ pub(crate) trait Scheme {
     const SIGNS: bool = matches!(Self::KIND, Kind::Signs);
     const SUB_SCALED: bool = matches!(Self::KIND, Kind::SubScaled);
     const TABLES: usize = 2 * Self::CODE_BYTES;
-    const BLOCK_LEN: usize = Self::TABLES * if Self::SIGNS { 4 } else { 2 };
+    /// The columns that share a table.
+    const GROUP: usize = if Self::SIGNS { 4 } else { 2 };
+    const BLOCK_LEN: usize = Self::TABLES * Self::GROUP;
     /// The offset of the first f16 scale in a linear block, which has its codes in column order, then
     /// any sub-scales, then its scales.
     const SCALES_AT: usize = Self::CODE_BYTES + if Self::SUB_SCALED { 16 } else { 0 };
@@ -106,13 +109,8 @@ const fn assemble<S: Scheme, O: tile::RowOrder, B: tables::Builder>(
     mul: &'static [unsafe fn(&TileTask)],
 ) -> Backend {
     let (write_row, read_row) = (tile::write_row::<S, O>, tile::read_row::<S, O>);
-    let tiles = Some(Tiles {
-        rows: O::ROWS,
-        write_row,
-        read_row,
-        write_tile: tile::write_tile::<S, O>(),
-        mul,
-    });
+    let write_tile = tile::write_tile::<S, O>();
+    let tiles = Some(Tiles { rows: O::ROWS, write_row, read_row, write_tile, mul });
     let form = match S::KIND {
         Kind::Signs => Form::fine("sign tables"),
         Kind::Ternary => Form::coarse("ternary tables"),
@@ -121,7 +119,16 @@ const fn assemble<S: Scheme, O: tile::RowOrder, B: tables::Builder>(
     Backend { tiles, ..Backend::new(form, S::PREPARED_BYTES, tables::prepare::<S, B>) }
 }
 
-pub(crate) fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
+pub(crate) const fn kernel<S: Scheme>(
+    name: &'static str,
+    format: &'static FormatSpec,
+    reference: Reference,
+) -> KernelSpec {
+    let max_error = if S::SIGNS { 1e-4 } else { 2.5e-4 };
+    KernelSpec { name, format, max_error, reference, backend: backend::<S> }
+}
+
+fn backend<S: Scheme>(cpu: Cpu) -> &'static Backend {
     dispatch!(cpu, _isa {
         Avx512 => avx512::backend::<S>(),
         Avx2 | Ssse3 | Wasm => portable::backend::<S, _>(_isa),

@@ -91,10 +91,11 @@ fn to_linear<S: Scheme>(block: &[u8], linear: &mut Linear) {
     let (codes, rest) = linear[..S::BLOCK_BYTES].split_at_mut(S::CODE_BYTES);
     let (sub_scales, scales) = rest.split_at_mut(S::SCALES_AT - S::CODE_BYTES);
     let stored = &block[S::RAW_CODES_AT..][..S::CODE_BYTES];
+    codes.copy_from_slice(stored);
     if S::IN_PLANES {
-        to_column_order(stored, codes)
-    } else {
-        codes.copy_from_slice(stored)
+        for (word, &bytes) in stored.as_chunks().0.iter().enumerate() {
+            (0..4).for_each(|plane| codes[ordered_place(word, plane)] = transpose(bytes)[plane]);
+        }
     }
     sub_scales.copy_from_slice(&block[..sub_scales.len()]);
     scales.copy_from_slice(&block[S::RAW_SCALES_AT..][..scales.len()]);
@@ -105,34 +106,18 @@ fn from_linear<S: Scheme>(linear: &Linear, block: &mut [u8]) {
     let (codes, rest) = linear[..S::BLOCK_BYTES].split_at(S::CODE_BYTES);
     let (sub_scales, scales) = rest.split_at(S::SCALES_AT - S::CODE_BYTES);
     let stored = &mut block[S::RAW_CODES_AT..][..S::CODE_BYTES];
+    stored.copy_from_slice(codes);
     if S::IN_PLANES {
-        to_stored_order(codes, stored)
-    } else {
-        stored.copy_from_slice(codes)
+        for (word, bytes) in stored.as_chunks_mut().0.iter_mut().enumerate() {
+            *bytes = transpose(array::from_fn(|plane| codes[ordered_place(word, plane)]));
+        }
     }
     block[..sub_scales.len()].copy_from_slice(sub_scales);
     block[S::RAW_SCALES_AT..][..scales.len()].copy_from_slice(scales);
 }
 
-/// Reorders 64 bytes of codes so that each byte holds four neighbouring columns.
-#[inline(always)]
-fn to_column_order(stored: &[u8], ordered: &mut [u8]) {
-    for (word, &bytes) in stored.as_chunks().0.iter().enumerate() {
-        for (plane, byte) in transpose(bytes).into_iter().enumerate() {
-            ordered[ordered_place(word, plane)] = byte;
-        }
-    }
-}
-
-/// The inverse of [`to_column_order`].
-#[inline(always)]
-fn to_stored_order(ordered: &[u8], stored: &mut [u8]) {
-    for (word, bytes) in stored.as_chunks_mut().0.iter_mut().enumerate() {
-        *bytes = transpose(array::from_fn(|plane| ordered[ordered_place(word, plane)]));
-    }
-}
-
-/// Where the codes at bits `2 × plane` of the four stored bytes from `4 × word` belong.
+/// Where the codes at bits `2 × plane` of the four stored bytes from `4 × word` belong, so that each
+/// byte holds four neighbouring columns.
 const fn ordered_place(word: usize, plane: usize) -> usize {
     word / 8 * 32 + plane * 8 + word % 8
 }

@@ -11,8 +11,7 @@
 crate::simd::arch::on_armv7! { mod armv7; }
 
 use crate::Cpu;
-use crate::simd::enter;
-use crate::simd::{Chunk, Simd, Vector, dispatch, fold};
+use crate::simd::{Chunk, Simd, Vector, dispatch, enter, fold};
 
 /// An outlier is over this many times its window's mean magnitude.
 const RATIO: f32 = 32.0;
@@ -46,9 +45,7 @@ fn in_vectors(isa: impl Simd, chunks: &[Chunk]) -> Magnitudes {
             (sums, largest) = (sums.add(magnitudes), largest.max(magnitudes));
         }
         let larger = |a: f32, b: f32| if a > b { a } else { b };
-        Magnitudes {
-            sum: fold(isa.floats(sums), |a, b| a + b),
-            largest: fold(isa.floats(largest), larger),
-        }
+        let sum = fold(isa.floats(sums), |a, b| a + b);
+        Magnitudes { sum, largest: fold(isa.floats(largest), larger) }
     })
 }

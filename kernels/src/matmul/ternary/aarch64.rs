@@ -11,17 +11,16 @@
 //! The last digit needs no multiply, as it is the third of 256 that the byte lies in. The five digits of a
 //! vector take 15 operations, which the tokens share.
 
-use super::tile::{WORDS, activations_at, tiles};
-use crate::matmul::backend::loops;
-use crate::matmul::backend::{Backend, Task};
+use super::block::WORDS;
+use super::tile::{activations_at, tiles};
+use crate::matmul::backend::{Backend, Task, loops};
 use crate::matmul::dot::aarch64::{
     Grid, Headers, PREFETCH_BYTES, add_terms, load_halves, over_tile, terms,
 };
 use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
-use crate::simd::Isa;
 use crate::simd::aarch64::in_order::*;
 use crate::simd::aarch64::{Dotprod, Neon};
-use crate::simd::enter;
+use crate::simd::{Isa, enter, inlining};
 
 pub(super) static NEON: Backend =
     long_backend::<Neon, Group>(tiles::<16, 2>(loops!(packed<Neon>, up to 3)));
@@ -74,132 +73,73 @@ const fn offset(part: usize, digit: usize) -> usize {
     activations_at(part, digit, size_of::<Group>()) - 4 * [0, WORDS[0], WORDS[0] + WORDS[1]][part]
 }
 
-pub(super) trait Digits: Isa {
-    /// The pointer that [`Digits::load`] needs for a digit's activations. It is worked out one turn earlier.
-    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8;
-    /// Loads a digit's four activations, which have to exist, as the first pair of a word's vectors needs
-    /// them.
-    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register;
-    /// Rearranges those activations for the second pair.
-    fn turn(activations: Register) -> Register;
-    /// The products of the first or second half of a word's four vectors. It needs the tier.
-    unsafe fn add<const TOKENS: usize>(
-        sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 2],
-        activations: [Register; TOKENS],
-        half: usize,
-    );
-    fn to_lanes(sums: Register) -> Register;
+/// Whether the tier multiplies by `sdot`, on vectors of four columns of four rows. Without it, a vector has
+/// two columns of eight rows, and a 16-bit lane holds half of a block's products, at most 128 × 127.
+const fn has_dot<I: Isa>() -> bool {
+    matches!(I::TIER, crate::Tier::Dotprod)
 }
 
-/// A vector has two columns of eight rows. A 16-bit lane holds half of a block's products, at most 128 ×
-/// 127.
-impl Digits for Neon {
-    #[inline(always)]
-    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
-        advanced!(group, offset(PART, DIGIT))
-    }
+/// The pointer that [`load`] needs for a digit's activations. It is worked out one turn earlier.
+#[inline(always)]
+fn aim<I: Isa, const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
+    if has_dot::<I>() { group } else { advanced!(group, offset(PART, DIGIT)) }
+}
 
-    #[inline(always)]
-    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register {
-        // SAFETY: passed on from the caller.
-        unsafe { load_to_all(aimed) }
-    }
-
-    #[inline(always)]
-    fn turn(activations: Register) -> Register {
-        swap_pairs(activations)
-    }
-
-    #[inline(always)]
-    unsafe fn add<const TOKENS: usize>(
-        sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 2],
-        activations: [Register; TOKENS],
-        _: usize,
-    ) {
-        update(sums, |sum, token, v| match v % 2 {
-            0 => multiply_add_low(sum, digits[v / 2], activations[token]),
-            _ => multiply_add_high(sum, digits[v / 2], activations[token]),
-        });
-    }
-
-    #[inline(always)]
-    fn to_lanes(sums: Register) -> Register {
-        pairs_i16(sums)
+/// Loads a digit's four activations, which have to exist.
+#[inline(always)]
+unsafe fn load<I: Isa, const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if has_dot::<I>() { load!(s, aimed, offset(PART, DIGIT)) } else { load_to_all(aimed) }
     }
 }
 
-impl Digits for Dotprod {
-    #[inline(always)]
-    fn aim<const PART: usize, const DIGIT: usize>(group: *const u8) -> *const u8 {
-        group
-    }
-
-    #[inline(always)]
-    unsafe fn load<const PART: usize, const DIGIT: usize>(aimed: *const u8) -> Register {
-        // SAFETY: passed on from the caller.
-        unsafe { load!(s, aimed, offset(PART, DIGIT)) }
-    }
-
-    #[inline(always)]
-    fn turn(activations: Register) -> Register {
-        activations
-    }
-
-    #[inline(always)]
-    unsafe fn add<const TOKENS: usize>(
-        sums: &mut Grid<4, TOKENS>,
-        digits: [Register; 2],
-        activations: [Register; TOKENS],
-        half: usize,
-    ) {
+/// Adds the products of the first or second half of a word's four vectors. It needs the tier.
+#[inline(always)]
+unsafe fn add_products<I: Isa, const TOKENS: usize>(
+    sums: &mut Grid<4, TOKENS>,
+    digits: [Register; 2],
+    activations: [Register; TOKENS],
+    half: usize,
+) {
+    if const { has_dot::<I>() } {
         for (sums, activations) in sums.iter_mut().zip(activations) {
             for v in [2 * half, 2 * half + 1] {
                 // SAFETY: the caller vouches for the tier.
                 sums[v] = unsafe { dot_by_lane(sums[v], digits[v % 2], activations, 0) };
             }
         }
-    }
-
-    #[inline(always)]
-    fn to_lanes(sums: Register) -> Register {
-        sums
+    } else {
+        update(sums, |sum, token, v| match v % 2 {
+            0 => multiply_add_low(sum, digits[v / 2], activations[token]),
+            _ => multiply_add_high(sum, digits[v / 2], activations[token]),
+        });
     }
 }
 
-pub(super) unsafe fn packed<D: Digits, const TOKENS: usize>(task: &Task<*const u8>) {
+pub(super) unsafe fn packed<I: Isa, const TOKENS: usize>(task: &Task<*const u8>) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
     // each token.
     unsafe {
-        enter!(*D::of(task.cpu), {
-            over_tile::<4, TOKENS>(
-                task,
-                #[inline(always)]
-                |totals, _, block, groups| {
-                    let [from] = *block;
-                    let mut turns = Turns::start(from, *groups, ahead);
-                    unroll!(PART in [0, 1, 2] {
-                        turns.activations = each(|token| D::load::<PART, 0>(D::aim::<PART, 0>(turns.groups[token])));
-                        for _ in 0..WORDS[PART] {
-                            turns.add_word::<D, PART>();
-                        }
-                    });
-                    let mut sums = turns.sums;
-                    let (halves, scales) = (
-                        load_halves::<{ 13 * WORD }, 4>(from),
-                        each(|token| load!(s, groups[token], 0)),
-                    );
-                    advance::<BLOCK>(block);
-                    advance::<{ size_of::<LongGroup>() }>(groups);
-                    update(&mut sums, |sum, _, _| D::to_lanes(sum));
-                    add_terms(
-                        totals,
-                        terms(sums, from_i32, halves.map(from_f16), None, Headers::apart(scales)),
-                    );
-                },
-            );
+        enter!(*I::of(task.cpu), {
+            inlining!(over_tile::<4, TOKENS>(task), |totals, _, block, groups| {
+                let [from] = *block;
+                let mut turns = Turns::start(from, *groups, ahead);
+                unroll!(PART in [0, 1, 2] {
+                    turns.activations = each(|token| load::<I, PART, 0>(aim::<I, PART, 0>(turns.groups[token])));
+                    for _ in 0..WORDS[PART] {
+                        turns.add_word::<I, PART>();
+                    }
+                });
+                let mut sums = turns.sums;
+                let halves = load_halves::<{ 13 * WORD }, 4>(from);
+                let scales = Headers::apart(each(|token| load!(s, groups[token], 0)));
+                advance::<BLOCK>(block);
+                advance::<{ size_of::<LongGroup>() }>(groups);
+                update(&mut sums, |sum, _, _| if has_dot::<I>() { sum } else { pairs_i16(sum) });
+                add_terms(totals, terms(sums, from_i32, halves.map(from_f16), None, scales));
+            });
         });
     }
 }
@@ -243,7 +183,7 @@ impl<const TOKENS: usize> Turns<TOKENS> {
     /// that it loads at the end of a part are of no use, but lie within the group.
     #[inline(always)]
     #[allow(unused_assignments, reason = "the last turn has no next")]
-    unsafe fn add_word<D: Digits, const PART: usize>(&mut self) {
+    unsafe fn add_word<I: Isa, const PART: usize>(&mut self) {
         let Self { sums, pairs, digits, activations, words, groups } = self;
         let (count, mut word, mut aimed) =
             (if PART == 2 { 4 } else { 5 }, [[splat(0); 2]; 2], *groups);
@@ -252,7 +192,7 @@ impl<const TOKENS: usize> Turns<TOKENS> {
             unroll!(TURN in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9] {
                 const NEXT: usize = (TURN / 2 + 1) % 5;
                 if const { PART == 2 && TURN == 7 } {
-                    D::add(sums, *digits, *activations, 1);
+                    add_products::<I, _>(sums, *digits, *activations, 1);
                     prefetch::<0>(words[1]);
                 } else if const { PART < 2 || TURN < 7 } {
                     let (pair, left) = (pairs[1 - TURN % 2], count - TURN.div_ceil(2) % 5);
@@ -260,13 +200,15 @@ impl<const TOKENS: usize> Turns<TOKENS> {
                         if matches!(TURN, 8 | 9) {
                             pairs[TURN % 2] = Bytes::new(word[TURN % 2], 5);
                         }
-                        D::add(sums, *digits, *activations, TURN % 2);
+                        add_products::<I, _>(sums, *digits, *activations, TURN % 2);
                     });
                     if TURN.is_multiple_of(2) {
-                        *activations = each(|token| D::turn(activations[token]));
-                        aimed = groups.map(D::aim::<PART, NEXT>);
+                        if !has_dot::<I>() {
+                            *activations = each(|token| swap_pairs(activations[token]));
+                        }
+                        aimed = groups.map(aim::<I, PART, NEXT>);
                     } else {
-                        *activations = each(|token| D::load::<PART, NEXT>(aimed[token]));
+                        *activations = each(|token| load::<I, PART, NEXT>(aimed[token]));
                     }
                     if TURN == 7 {
                         word = load_word(words[0]);

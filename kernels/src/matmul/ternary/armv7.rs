@@ -10,7 +10,8 @@
 //!
 //! A 16-bit lane holds half of a block's products, at most 128 × 127.
 
-use super::tile::{WORDS, activations_at, tiles};
+use super::block::WORDS;
+use super::tile::{activations_at, tiles};
 use crate::matmul::backend::{Backend, Task};
 use crate::matmul::dot::armv7::{PREFETCH_BYTES, macros, totals};
 use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};

@@ -11,6 +11,7 @@ use crate::matmul::dot::aarch64::{PREFETCH_BYTES, add_terms, load_halves, over_t
 use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
 use crate::simd::aarch64::in_order::*;
 use crate::simd::aarch64::{Dotprod, Neon};
+use crate::simd::inlining;
 
 pub(super) static BACKEND: Backend = Backend {
     prepare_paired: Some(pair_long_groups),
@@ -36,41 +37,34 @@ unsafe fn paired<const TOKENS: usize>(task: &Task<*const u8>) {
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each pair.
     unsafe {
-        over_tile::<1, TOKENS>(
-            task,
-            #[inline(always)]
-            |totals, first, [block], groups| {
-                if ahead != 0 {
-                    crate::simd::prefetch(
-                        block.wrapping_add(ahead + first * BLOCK / 16),
-                        BLOCK / 4,
-                    );
-                }
-                let (from, mut squares) =
-                    (block.add(4 * first), Squares::<1, TOKENS>::start(&[0; 4]));
-                unroll!(STRETCH in [0, 1, 2, 3] {
-                    let count = if STRETCH < 3 { 5 } else { 1 };
-                    let mut bytes = Bytes::new(stretch::<STRETCH>(from), count);
-                    unroll!(DIGIT in [0, 1, 2, 3, 4] {
-                        if const { STRETCH < 3 || DIGIT == 0 } {
-                            const AT: usize = stretch_activations(STRETCH, DIGIT);
-                            let low = Squares::<1, TOKENS>::words::<AT>(groups);
-                            let high = Squares::<1, TOKENS>::words::<{ AT + 8 }>(groups);
-                            let digits = bytes.first(count - DIGIT, || {});
-                            bytes = bytes.rest(count - DIGIT - 1);
-                            squares.add(&digits[..2], low);
-                            squares.add(&digits[2..], high);
-                        }
-                    });
+        inlining!(over_tile::<1, TOKENS>(task), |totals, first, [block], groups| {
+            if ahead != 0 {
+                let share = block.wrapping_add(ahead + first * BLOCK / 16);
+                crate::simd::prefetch(share, BLOCK / 4);
+            }
+            let (from, mut squares) = (block.add(4 * first), Squares::<1, TOKENS>::start(&[0; 4]));
+            unroll!(STRETCH in [0, 1, 2, 3] {
+                let count = if STRETCH < 3 { 5 } else { 1 };
+                let mut bytes = Bytes::new(stretch::<STRETCH>(from), count);
+                unroll!(DIGIT in [0, 1, 2, 3, 4] {
+                    if const { STRETCH < 3 || DIGIT == 0 } {
+                        const AT: usize = stretch_activations(STRETCH, DIGIT);
+                        let low = Squares::<1, TOKENS>::words::<AT>(groups);
+                        let high = Squares::<1, TOKENS>::words::<{ AT + 8 }>(groups);
+                        let digits = bytes.first(count - DIGIT, || {});
+                        bytes = bytes.rest(count - DIGIT - 1);
+                        squares.add(&digits[..2], low);
+                        squares.add(&digits[2..], high);
+                    }
                 });
-                let halves = load_halves::<{ 13 * WORD }, 1>(block.add(2 * first));
-                let scales = Squares::<1, TOKENS>::headers(groups);
-                Squares::<1, TOKENS>::advance::<{ size_of::<LongGroup>() }>(groups);
-                *block = block.add(BLOCK);
-                let block_scales = [from_f16(halves[0])];
-                add_terms(totals, terms(squares.parted(), from_i32, block_scales, None, scales));
-            },
-        );
+            });
+            let halves = load_halves::<{ 13 * WORD }, 1>(block.add(2 * first));
+            let scales = Squares::<1, TOKENS>::headers(groups);
+            Squares::<1, TOKENS>::advance::<{ size_of::<LongGroup>() }>(groups);
+            *block = block.add(BLOCK);
+            let block_scales = [from_f16(halves[0])];
+            add_terms(totals, terms(squares.parted(), from_i32, block_scales, None, scales));
+        });
     }
 }
 

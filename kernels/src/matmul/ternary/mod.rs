@@ -10,8 +10,9 @@
 //! ARM has no byte multiply that keeps the high part. There the digit is the sum of two carries: the
 //! byte's top bit, and whether the wrapped product is less than the byte.
 
+mod block;
 mod scalar;
-mod tile;
+arch::with_vectors! { mod tile; }
 arch::on_portable! { mod portable; }
 arch::on_aarch64! { mod aarch64; mod i8mm; }
 arch::on_armv7! { mod armv7; }
@@ -24,7 +25,7 @@ pub(crate) const fn kernel<B: Block>(
     name: &'static str,
     format: &'static FormatSpec,
 ) -> KernelSpec {
-    assert!(B::BYTES == tile::BLOCK_BYTES && B::LEN == 256);
+    assert!(B::BYTES == block::BLOCK_BYTES && B::LEN == 256);
     let backend = |cpu| {
         dispatch!(cpu, _isa {
             Scalar => &scalar::BACKEND,

@@ -9,13 +9,14 @@
 //!
 //! Where the accumulator is words, each holds half of a block's products: at most 128 × 2 × 127.
 
-use super::tile::{BLOCK_BYTES, WORDS, activations_at, tiles};
+use super::block::{BLOCK_BYTES, WORDS};
+use super::tile::{activations_at, tiles};
 use crate::matmul::backend::{Backend, Task, loops};
 use crate::matmul::dot::portable::engine::{UNSIGNED, Weights, WordGroup, steps};
 use crate::matmul::dot::portable::{PREFETCH_BYTES, offset, over_tile, update};
 use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
 use crate::simd::Multiplier::{BytePairs, WordPairs};
-use crate::simd::{Integers, Portable, Vector, prefetch, unroll};
+use crate::simd::{Integers, Portable, Vector, inlining, prefetch, unroll};
 
 pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
     const {
@@ -73,49 +74,44 @@ fn digits<I: Portable>(bytes: I::Register) -> [Weights<I>; 5] {
 }
 
 unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
-    let (ahead, lanes) = (task.cpu.prefetch_distance(PREFETCH_BYTES), I::Register::LANES);
+    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
     // each token. The sums follow a long group's eight groups, whatever their kind.
     unsafe {
         let isa = *I::of(task.cpu);
-        over_tile::<I, TOKENS>(
-            isa,
-            task,
-            [2 * lanes * BLOCK_BYTES, 8 * group_bytes::<I>() + size_of::<LongGroup<()>>()],
-            #[inline(always)]
-            |totals, mut from, prepared| {
-                // Captured from outside, these would not be constants to the compiler.
-                let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
-                let mut sums = [[isa.zero(); 2]; TOKENS];
-                unroll!(PART in [0, 1, 2] {
-                    for word in 0..WORDS[PART] {
-                        // The last word's prefetch takes in the scales.
-                        prefetch(from.wrapping_add(ahead), (2 + PART / 2) * vector);
-                        let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
-                        unroll!(DIGIT in [0, 1, 2, 3, 4] {
-                            if const { PART + DIGIT < 6 } {
-                                let at = activations_at(PART, DIGIT, group);
-                                steps::<I, UNSIGNED, TOKENS>(isa, &mut sums, &[both[0][DIGIT], both[1][DIGIT]], &[isa.zero(); 2], &offset(prepared, 4 * word), at);
-                            }
-                        });
-                        from = from.add(2 * vector);
-                    }
-                });
-                update!(totals, |total, token, half| {
-                    let sum = sums[token][half];
-                    let sum =
-                        if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
-                    let minus_sum =
-                        (*prepared[token].add(8 * group).cast::<LongGroup<()>>()).minus_sum;
-                    let scales = Vector::load_f16(from.add(half * vector / 2).cast());
-                    total.add(
-                        sum.add_bits(sum.all_i32(minus_sum))
-                            .to_f32()
-                            .mul(scales)
-                            .mul(Integers::broadcast(prepared[token])),
-                    )
-                });
-            },
-        );
+        let sizes = || {
+            [
+                2 * I::Register::LANES * BLOCK_BYTES,
+                8 * group_bytes::<I>() + size_of::<LongGroup<()>>(),
+            ]
+        };
+        inlining!(over_tile::<I, TOKENS>(isa, task, sizes), |totals, mut from, prepared| {
+            // Captured from outside, these would not be constants to the compiler.
+            let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
+            let mut sums = [[isa.zero(); 2]; TOKENS];
+            unroll!(PART in [0, 1, 2] {
+                for word in 0..WORDS[PART] {
+                    // The last word's prefetch takes in the scales.
+                    prefetch(from.wrapping_add(ahead), (2 + PART / 2) * vector);
+                    let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
+                    unroll!(DIGIT in [0, 1, 2, 3, 4] {
+                        if const { PART + DIGIT < 6 } {
+                            let at = activations_at(PART, DIGIT, group);
+                            steps::<I, UNSIGNED, TOKENS>(isa, &mut sums, &[both[0][DIGIT], both[1][DIGIT]], &[isa.zero(); 2], &offset(prepared, 4 * word), at);
+                        }
+                    });
+                    from = from.add(2 * vector);
+                }
+            });
+            update!(totals, |total, token, half| {
+                let sum = sums[token][half];
+                let sum =
+                    if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
+                let minus_sum = (*prepared[token].add(8 * group).cast::<LongGroup<()>>()).minus_sum;
+                let scales = Vector::load_f16(from.add(half * vector / 2).cast());
+                let sum = sum.add_bits(sum.all_i32(minus_sum)).to_f32();
+                total.add(sum.mul(scales).mul(Integers::broadcast(prepared[token])))
+            });
+        });
     }
 }

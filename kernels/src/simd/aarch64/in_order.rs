@@ -126,6 +126,19 @@ instructions! {
     /// The sums of neighbouring lanes of `a`, then of `b`.
     out fn pairs_i32(a, b) "addp {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn pairs_f32(a, b) "faddp {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn max_u32(a, b) "umax {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn magnitude(floats) "fabs {0:v}.4s, {1:v}.4s";
+    /// The nearest integers, ties to even.
+    out fn to_i32(floats) "fcvtns {0:v}.4s, {1:v}.4s";
+    out fn add_i16(a, b) "add {0:v}.8h, {1:v}.8h, {2:v}.8h";
+    /// The sums of neighbouring words of `a`, then of `b`.
+    out fn word_pairs(a, b) "addp {0:v}.8h, {1:v}.8h, {2:v}.8h";
+    /// The even words of `a`, then those of `b`.
+    out fn all_even_words(a, b) "uzp1 {0:v}.8h, {1:v}.8h, {2:v}.8h";
+    /// The odd bytes of `a` and `b` in turn.
+    out fn odd_bytes(a, b) "trn2 {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    out fn divide_by_512(words) "sshr {0:v}.8h, {1:v}.8h, #9";
+    out fn copy(a) "mov {0:v}.16b, {1:v}.16b";
     out fn from_f16(halves) "fcvtl {0:v}.4s, {1:v}.4h";
     /// All ones in each lane where `a` has the larger magnitude.
     out fn exceeds(a, b) "facgt {0:v}.4s, {1:v}.4s, {2:v}.4s";
@@ -170,29 +183,15 @@ pub(crate) fn from_fixed<const BITS: usize>(integers: Register) -> Register {
     result
 }
 
-/// Adds the low or high four of `shorts`, times one of the eight `factors`.
-#[inline(always)]
-pub(crate) fn multiply_add_shorts<const LANE: usize>(
-    mut sums: Register,
-    shorts: Register,
-    high: bool,
-    factors: Register,
-) -> Register {
-    macro_rules! with {
-        ($text:literal) => {
-            asm!($text, inlateout(vreg) sums, in(vreg) shorts, in(vreg_low16) factors, const LANE,
-                options(nomem, nostack, preserves_flags))
-        };
-    }
-    // SAFETY: an ARMv8.0 instruction that touches only these registers.
-    unsafe {
-        match high {
-            false => with!("smlal {0:v}.4s, {1:v}.4h, {2:v}.h[{3}]"),
-            true => with!("smlal2 {0:v}.4s, {1:v}.8h, {2:v}.h[{3}]"),
-        }
-    }
-    sums
+/// `by_word!("instruction", lateout(vreg) result, ...; words, index)`: an instruction whose last operand is
+/// one of the eight `words`.
+macro_rules! by_word {
+    ($text:literal, $($mode:ident(vreg) $operand:expr),+; $words:expr, $index:expr) => {
+        core::arch::asm!(concat!($text, ", {words:v}.h[{index}]"), $($mode(vreg) $operand,)+
+            words = in(vreg_low16) $words, index = const $index, options(nomem, nostack, preserves_flags))
+    };
 }
+pub(crate) use by_word;
 
 /// Adds the products of each four bytes of `a` and `b` to their lane.
 #[inline]
@@ -229,31 +228,24 @@ pub(crate) fn dot_halves(mut sums: Register, a: Register, b: Register) -> Regist
     sums
 }
 
-/// Puts the two bytes at `from` in a 16-bit lane. Lane 0 starts a new vector.
-#[inline(always)]
-pub(crate) unsafe fn load_lane_16(mut vector: Register, lane: usize, from: *const u8) -> Register {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe {
-        if lane == 0 {
-            return load!(h, from, 0);
+/// Declares a wrapper for a load into one lane, of that size. Lane 0 starts a new vector.
+macro_rules! lane_load {
+    ($name:ident, $size:ident, $text:literal) => {
+        #[inline(always)]
+        pub(crate) unsafe fn $name(mut vector: Register, lane: usize, from: *const u8) -> Register {
+            // SAFETY: the caller vouches for the bytes.
+            unsafe {
+                match lane {
+                    0 => vector = load!($size, from, 0),
+                    _ => with_lane!(lane, $text, inlateout(vreg) vector, in(reg) from),
+                }
+            }
+            vector
         }
-        with_lane!(lane, "ld1 {{{0:v}.h}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
-    }
-    vector
+    };
 }
-
-/// Puts the four bytes at `from` in a 32-bit lane. Lane 0 starts a new vector.
-#[inline(always)]
-pub(crate) unsafe fn load_lane_32(mut vector: Register, lane: usize, from: *const u8) -> Register {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe {
-        if lane == 0 {
-            return load!(s, from, 0);
-        }
-        with_lane!(lane, "ld1 {{{0:v}.s}}[{lane}], [{1}]", inlateout(vreg) vector, in(reg) from);
-    }
-    vector
-}
+lane_load!(load_lane_16, h, "ld1 {{{0:v}.h}}[{lane}], [{1}]");
+lane_load!(load_lane_32, s, "ld1 {{{0:v}.s}}[{lane}], [{1}]");
 
 /// Declares a wrapper for each load that takes no offset.
 macro_rules! loads {
@@ -275,6 +267,20 @@ loads! {
     fn load_twice "ld1r {{{0:v}.2d}}, [{1}]";
     /// Four bytes, in every lane.
     fn load_to_all "ld1r {{{0:v}.4s}}, [{1}]";
+}
+
+/// The `N` vectors that make up `from`, by a load each.
+#[inline(always)]
+pub(crate) fn load_all<T, const N: usize>(from: &T) -> [Register; N] {
+    const { assert!(size_of::<T>() == 16 * N && N <= 16) };
+    let mut all = [splat(0); N];
+    unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+        if const { AT < N } {
+            // SAFETY: the vector lies within `from`.
+            all[AT % N] = unsafe { load!(q, from, 16 * AT) };
+        }
+    });
+    all
 }
 
 /// [`zero`] by a short load, which a Cortex-A55 issues beside the vector operation before it.
@@ -350,6 +356,15 @@ pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [
         *vector = make(at);
     }
     vectors
+}
+
+/// One stage that joins each two neighbouring vectors.
+#[inline(always)]
+pub(crate) fn each_pair<const N: usize>(
+    vectors: &[Register],
+    join: impl Fn(Register, Register) -> Register,
+) -> [Register; N] {
+    each(|at| join(vectors[2 * at], vectors[2 * at + 1]))
 }
 
 /// [`each`], for only the first `count` vectors.

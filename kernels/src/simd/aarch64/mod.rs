@@ -1,10 +1,5 @@
 //! AArch64. No float code gains from `sdot`, but some is scheduled for the cores that have it.
 
-#![allow(
-    clippy::missing_transmute_annotations,
-    reason = "every cast is between types of one register"
-)]
-
 pub(crate) mod in_order;
 
 use core::arch::{aarch64::*, asm};

@@ -48,6 +48,28 @@ macro_rules! neon {
 }
 pub(crate) use neon;
 
+/// Text that turns the 32 signed bytes of q0 and q1 into the floats of q8 to q15. It overwrites q0 to q3.
+macro_rules! widen_bytes {
+    () => {
+        r"vmovl.s8 q2, d0
+        vmovl.s8 q3, d1
+        vmovl.s8 q0, d2
+        vmovl.s8 q1, d3
+        vmovl.s16 q8, d4
+        vmovl.s16 q9, d5
+        vmovl.s16 q10, d6
+        vmovl.s16 q11, d7
+        vmovl.s16 q12, d0
+        vmovl.s16 q13, d1
+        vmovl.s16 q14, d2
+        vmovl.s16 q15, d3
+        .irp four, q8, q9, q10, q11, q12, q13, q14, q15
+            vcvt.f32.s32 \four, \four
+        .endr"
+    };
+}
+pub(crate) use widen_bytes;
+
 /// Tells the assembler which instructions to accept.
 #[cfg(not(any(target_vendor = "apple", windows)))]
 macro_rules! fpu {

@@ -1,10 +1,5 @@
 //! The `avx2` and `avxvnni` tiers: 16 registers of 256 bits.
 
-#![allow(
-    clippy::missing_transmute_annotations,
-    reason = "every cast is between types of one register"
-)]
-
 use core::arch::{asm, x86_64::*};
 use core::mem::transmute as cast;
 

@@ -1,10 +1,5 @@
 //! The `avx512` tier: 32 registers of 512 bits.
 
-#![allow(
-    clippy::missing_transmute_annotations,
-    reason = "every cast is between types of one register"
-)]
-
 use core::arch::{asm, x86_64::*};
 use core::mem::transmute as cast;
 

@@ -1,10 +1,5 @@
 //! The `ssse3` tier: 16 registers of 128 bits, with no f16 conversion, blend or fused multiply-add.
 
-#![allow(
-    clippy::missing_transmute_annotations,
-    reason = "every cast is between types of one register"
-)]
-
 use core::arch::{asm, x86_64::*};
 use core::mem::transmute as cast;
 

@@ -32,10 +32,9 @@ use super::rounding::{Group, LongGroup, backend as reading};
 use super::shape::DotFormat;
 use super::tile::{Pairs, STRIPS, TileMap};
 use crate::matmul::backend::{Backend, Task};
-use crate::simd::Isa;
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
-use crate::simd::enter;
+use crate::simd::{Isa, enter, inlining};
 use schedule::{Quads, Schedule};
 use sums::{Sums, unpack_sub_scales};
 
@@ -177,14 +176,10 @@ unsafe fn packed<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS: us
     // each token.
     unsafe {
         enter!(*E::Isa::of(task.cpu), {
-            over_tile::<WIDTH, TOKENS>(
-                task,
-                #[inline(always)]
-                |totals, first, [block], groups| {
-                    add_block::<F, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
-                    *block = block.add(TileMap::<F, E>::BYTES);
-                },
-            );
+            inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
+                add_block::<F, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
+                *block = block.add(TileMap::<F, E>::BYTES);
+            });
         });
     }
 }

@@ -16,6 +16,7 @@ use crate::matmul::backend::{Raw, RowPointers, Task};
 use crate::matmul::dot::rounding::{GROUP_QUANTS, Group};
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::aarch64::in_order::*;
+use crate::simd::inlining;
 
 pub(super) const BLOCK_BYTES: usize = 34;
 const GROUP: usize = size_of::<Group>();
@@ -60,9 +61,7 @@ pub(super) unsafe fn over_rows<const WIDTH: usize, const TOKENS: usize>(
         }
         for (token, totals) in totals.into_iter().enumerate() {
             // SAFETY: the task's output has `RAW_ROWS` values for each token.
-            unsafe {
-                task.output(token).cast::<[Register; WIDTH]>().add(pass).write_unaligned(totals)
-            };
+            unsafe { task.output(token).cast::<[_; WIDTH]>().add(pass).write_unaligned(totals) };
         }
     }
 }
@@ -70,21 +69,17 @@ pub(super) unsafe fn over_rows<const WIDTH: usize, const TOKENS: usize>(
 /// Per 128 multiply-adds: 24 operations for the sums, 3 to bring each row's to one lane, 4 to scale
 /// them, and 12 loads and a conversion that the tokens share.
 unsafe fn neon_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPointers>) {
+    let finish = |sums, shorts, _| add_pairs_i16(sums, shorts);
     // SAFETY: passed on from the driver.
     unsafe {
-        raw::<TOKENS, WIDTH>(
-            task,
-            #[inline(always)]
-            |weights, activations| {
-                let mut shorts = weights;
-                update(&mut shorts, |weights, half, _| multiply_low(weights, activations[half]));
-                update(&mut shorts, |low, half, row| {
-                    multiply_add_high(low, weights[half][row], activations[half])
-                });
-                [each(|row| pairs_i16(shorts[0][row])), shorts[1]]
-            },
-            |sums, shorts, _| add_pairs_i16(sums, shorts),
-        );
+        inlining!(raw::<TOKENS, WIDTH>(task, finish), |weights, activations| {
+            let mut shorts = weights;
+            update(&mut shorts, |weights, half, _| multiply_low(weights, activations[half]));
+            update(&mut shorts, |low, half, row| {
+                multiply_add_high(low, weights[half][row], activations[half])
+            });
+            [each(|row| pairs_i16(shorts[0][row])), shorts[1]]
+        });
     }
 }
 
@@ -93,16 +88,13 @@ unsafe fn neon_raw<const TOKENS: usize, const WIDTH: usize>(task: &Task<RowPoint
 pub(super) unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(
     task: &Task<RowPointers>,
 ) {
+    let finish = |sums, weights, activations| dot(sums, weights, activations);
     // SAFETY: passed on from the driver.
     unsafe {
-        raw::<TOKENS, WIDTH>(
-            task,
-            |weights, activations| {
-                let sums = each::<4>(|_| zero());
-                [each(|row| dot(sums[row], weights[0][row], activations[0])), weights[1]]
-            },
-            |sums, weights, activations| dot(sums, weights, activations),
-        );
+        raw::<TOKENS, WIDTH>(task, finish, |weights, activations| {
+            let sums = each::<4>(|_| zero());
+            [each(|row| dot(sums[row], weights[0][row], activations[0])), weights[1]]
+        });
     }
 }
 
@@ -112,60 +104,53 @@ pub(super) unsafe fn dotprod_raw<const TOKENS: usize, const WIDTH: usize>(
 #[inline(always)]
 unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
     task: &Task<RowPointers>,
-    begin: impl Fn(Grid<4, 2>, [Register; 2]) -> Grid<4, 2>,
     finish: impl Fn(Register, Register, Register) -> Register,
+    begin: impl Fn(Grid<4, 2>, [Register; 2]) -> Grid<4, 2>,
 ) {
     // SAFETY: each load is within a row's block or a token's group, of which the task has `blocks`.
     unsafe {
-        over_rows::<WIDTH, TOKENS>(
-            task,
-            #[inline(always)]
-            |totals, rows, groups, next| {
-                let (mut halves, mut weights) = ([splat(0); WIDTH], [[splat(0); 4]; 2]);
-                let (mut activations, mut waiting) = ([splat(0); 2], [splat(0); 4]);
-                let mut pairs = [[[splat(0); 2]; WIDTH]; TOKENS];
-                let reduce = |[a, b, c, d]: [Register; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
-                // One of `TOKENS` and `WIDTH` is 1.
-                unroll!(STAGE in [0, 1, 2] {
-                    if const { STAGE < TOKENS * WIDTH } {
-                        if STAGE < TOKENS {
-                            activations = [load!(q, groups[STAGE % TOKENS], GROUP_QUANTS), load!(q, groups[STAGE % TOKENS], GROUP_QUANTS + 16)];
-                        }
-                        if STAGE < WIDTH {
-                            for (row, &block) in rows[STAGE % WIDTH].iter().enumerate() {
-                                halves[STAGE % WIDTH] = load_lane_16(halves[STAGE % WIDTH], row, block);
-                                (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
-                                match row {
-                                    0 => prefetch::<{ 128 * STAGE }>(next),
-                                    1 => prefetch::<{ 128 * STAGE + 64 }>(next),
-                                    _ => {}
-                                }
-                            }
-                            advance::<BLOCK_BYTES>(&mut rows[STAGE % WIDTH]);
-                        }
-                        // The pairwise adds of the previous stage fill the wait for this one's multiplies.
-                        let [sums, rest] = begin(weights, activations);
-                        if let Some(stage) = STAGE.checked_sub(1) {
-                            pairs.as_flattened_mut()[stage] = reduce(waiting);
-                        }
-                        for row in 0..4 {
-                            waiting[row] = finish(sums[row], rest[row], activations[1]);
-                        }
+        inlining!(over_rows::<WIDTH, TOKENS>(task), |totals, rows, groups, next| {
+            let (mut halves, mut weights) = ([splat(0); WIDTH], [[splat(0); 4]; 2]);
+            let (mut activations, mut waiting) = ([splat(0); 2], [splat(0); 4]);
+            let mut pairs = [[[splat(0); 2]; WIDTH]; TOKENS];
+            let reduce = |[a, b, c, d]: [Register; 4]| [pairs_i32(a, b), pairs_i32(c, d)];
+            // One of `TOKENS` and `WIDTH` is 1.
+            unroll!(STAGE in [0, 1, 2] {
+                if const { STAGE < TOKENS * WIDTH } {
+                    if STAGE < TOKENS {
+                        activations = [load!(q, groups[STAGE % TOKENS], GROUP_QUANTS), load!(q, groups[STAGE % TOKENS], GROUP_QUANTS + 16)];
                     }
-                });
-                let scales = each(|token| load!(s, groups[token], 0));
-                advance::<GROUP>(groups);
-                pairs[TOKENS - 1][WIDTH - 1] = reduce(waiting);
-                let mut sums = *totals;
-                update(&mut sums, |_, token, four| {
-                    pairs_i32(pairs[token][four][0], pairs[token][four][1])
-                });
-                add_terms(
-                    totals,
-                    terms(sums, from_i32, halves.map(from_f16), None, Headers::apart(scales)),
-                );
-            },
-        );
+                    if STAGE < WIDTH {
+                        for (row, &block) in rows[STAGE % WIDTH].iter().enumerate() {
+                            halves[STAGE % WIDTH] = load_lane_16(halves[STAGE % WIDTH], row, block);
+                            (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
+                            match row {
+                                0 => prefetch::<{ 128 * STAGE }>(next),
+                                1 => prefetch::<{ 128 * STAGE + 64 }>(next),
+                                _ => {}
+                            }
+                        }
+                        advance::<BLOCK_BYTES>(&mut rows[STAGE % WIDTH]);
+                    }
+                    // The pairwise adds of the previous stage fill the wait for this one's multiplies.
+                    let [sums, rest] = begin(weights, activations);
+                    if let Some(stage) = STAGE.checked_sub(1) {
+                        pairs.as_flattened_mut()[stage] = reduce(waiting);
+                    }
+                    for row in 0..4 {
+                        waiting[row] = finish(sums[row], rest[row], activations[1]);
+                    }
+                }
+            });
+            let scales = Headers::apart(each(|token| load!(s, groups[token], 0)));
+            advance::<GROUP>(groups);
+            pairs[TOKENS - 1][WIDTH - 1] = reduce(waiting);
+            let mut sums = *totals;
+            update(&mut sums, |_, token, four| {
+                pairs_i32(pairs[token][four][0], pairs[token][four][1])
+            });
+            add_terms(totals, terms(sums, from_i32, halves.map(from_f16), None, scales));
+        });
     }
 }
 
@@ -175,48 +160,30 @@ unsafe fn raw<const TOKENS: usize, const WIDTH: usize>(
 unsafe fn transposed<const TOKENS: usize>(task: &Task<RowPointers>) {
     // SAFETY: each load is within a row's block or a token's group, of which the task has `blocks`.
     unsafe {
-        over_rows::<1, TOKENS>(
-            task,
-            #[inline(always)]
-            |totals, [rows], groups, next| {
-                let (mut block_scales, mut weights) = (splat(0), [[splat(0); 4]; 2]);
-                for (row, &block) in rows.iter().enumerate() {
-                    (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
+        inlining!(over_rows::<1, TOKENS>(task), |totals, [rows], groups, next| {
+            let (mut block_scales, mut weights) = (splat(0), [[splat(0); 4]; 2]);
+            for (row, &block) in rows.iter().enumerate() {
+                (weights[0][row], weights[1][row]) = (load!(q, block, 2), load!(q, block, 18));
+            }
+            prefetch::<0>(next);
+            prefetch::<64>(next);
+            let stored = weights;
+            update(&mut weights, |_, half, at| {
+                let (a, b) = (stored[half][at & 2], stored[half][at | 1]);
+                if at % 2 == 0 { even_lanes(a, b) } else { odd_lanes(a, b) }
+            });
+            let (paired, mut sums) = (weights, [splat(0); 4]);
+            update(&mut weights, |_, half, at| {
+                let (a, b) = (paired[half][at % 2], paired[half][2 + at % 2]);
+                let transposed = if at < 2 { low_halves(a, b) } else { high_halves(a, b) };
+                if half == 1 {
+                    sums[at] = load_zero();
                 }
-                prefetch::<0>(next);
-                prefetch::<64>(next);
-                let stored = weights;
-                update(&mut weights, |_, half, at| {
-                    let (a, b) = (stored[half][at & 2], stored[half][at | 1]);
-                    if at % 2 == 0 { even_lanes(a, b) } else { odd_lanes(a, b) }
-                });
-                let (paired, mut sums) = (weights, [splat(0); 4]);
-                update(&mut weights, |_, half, at| {
-                    let (a, b) = (paired[half][at % 2], paired[half][2 + at % 2]);
-                    let transposed = if at < 2 { low_halves(a, b) } else { high_halves(a, b) };
-                    if half == 1 {
-                        sums[at] = load_zero();
-                    }
-                    transposed
-                });
-                add_transposed::<0, TOKENS>(
-                    totals,
-                    &mut sums,
-                    weights,
-                    &mut block_scales,
-                    rows,
-                    groups,
-                );
-                add_transposed::<4, TOKENS>(
-                    totals,
-                    &mut sums,
-                    weights,
-                    &mut block_scales,
-                    rows,
-                    groups,
-                );
-            },
-        );
+                transposed
+            });
+            add_transposed::<0, _>(totals, &mut sums, weights, &mut block_scales, rows, groups);
+            add_transposed::<4, _>(totals, &mut sums, weights, &mut block_scales, rows, groups);
+        });
     }
 }
 

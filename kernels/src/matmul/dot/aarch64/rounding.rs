@@ -11,7 +11,7 @@ use crate::matmul::dot::rounding::{
 };
 use crate::simd::SIGN;
 use crate::simd::aarch64::Neon;
-use crate::simd::aarch64::in_order::{Register, and_not, constant, each, load, splat, unroll};
+use crate::simd::aarch64::in_order::{Register, and_not, constant, each, load_all};
 
 impl Round for Neon {
     #[inline]
@@ -42,7 +42,7 @@ impl Round for Neon {
     ) {
         let (most, floor) = (vdup_n_f32(127.0), vdup_n_u32(floor(F32_SCALE)));
         for (index, two) in groups.chunks(2).enumerate() {
-            let (a, b) = (single_loads(&two[0]), single_loads(&two[two.len() - 1]));
+            let (a, b) = (load_all(&two[0]), load_all(&two[two.len() - 1]));
             let largest = |values: [Register; 8]| {
                 let magnitudes = each(|at| and_not(values[at], constant(SIGN)));
                 largest_of(larger_halves(magnitudes.map(|four| vreinterpretq_u32_u8(four))))
@@ -77,15 +77,6 @@ fn vectors(values: &Values) -> [float32x4_t; 8] {
     unsafe { transmute::<Values, [float32x4_t; 8]>(*values) }
 }
 
-/// [`vectors`] by single loads, because `ldp` is slow on Cortex-A55.
-#[inline(always)]
-fn single_loads(values: &Values) -> [Register; 8] {
-    let mut all = [splat(0); 8];
-    // SAFETY: each load is within the values.
-    unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] { all[AT] = unsafe { load!(q, values.as_ptr(), 16 * AT) } });
-    all
-}
-
 #[inline]
 #[target_feature(enable = "neon")]
 fn larger_halves(magnitudes: [uint32x4_t; 8]) -> [uint32x4_t; 4] {
@@ -114,12 +105,9 @@ fn flat(activations: [int8x16_t; 2]) -> [i8; GROUP_LEN] {
 
 /// A backend's `prepare_paired` for [`Group`]s.
 pub(crate) unsafe fn pair_groups<const F32_SCALE: bool>(_: Cpu, input: &[f32], prepared: *mut u8) {
+    let groups = input.as_chunks().0;
     // SAFETY: passed on from the driver.
-    unsafe {
-        Neon::round_all::<F32_SCALE>(input.as_chunks().0, |index, group| {
-            spread(&group, index, prepared)
-        });
-    }
+    unsafe { Neon::round_all::<F32_SCALE>(groups, |at, group| spread(&group, at, prepared)) }
 }
 
 /// The same for [`LongGroup`]s.

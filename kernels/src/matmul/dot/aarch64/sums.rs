@@ -60,11 +60,8 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
     #[inline]
     pub fn start(&self, token: usize, v: usize) -> Register {
         let [first, second] = Self::ZERO_POINTS;
-        match if v.is_multiple_of(2) {
-            first
-        } else {
-            second + 16 * first * i32::from(F::BITS == 4)
-        } {
+        let second = second + 16 * first * i32::from(F::BITS == 4);
+        match [first, second][v % 2] {
             0 if v % 2 == 1 => load_zero(),
             0 => zero(),
             zero_point => {
@@ -103,23 +100,17 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
     #[inline(always)]
     unsafe fn next_scales(&mut self) {
         // SAFETY: passed on from the caller.
-        unsafe {
-            (self.scales, self.sub_scales) =
-                (sub_scales_bytes::<F, 0, WIDTH>(self.sub_scales), self.sub_scales.add(8))
-        };
+        self.scales = unsafe { sub_scales_bytes::<F, 0, WIDTH>(self.sub_scales) };
+        self.sub_scales = self.sub_scales.wrapping_add(8);
     }
 
     /// Adds a sub-block's accumulators times its scales, after taking off the zero point unless they started
     /// `early`.
     #[inline]
     pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>, early: bool) {
-        update(&mut sub, |sum, token, v| match Self::ZERO_POINTS[v % 2] {
+        update(&mut sub, |sum, token, v| match Self::ZERO_POINTS[v % 2].cast_unsigned() {
             zero_point if zero_point == 0 || early => sum,
-            zero_point => multiply_add_by_second(
-                sum,
-                constant(zero_point.cast_unsigned()),
-                self.headers[token],
-            ),
+            zero_point => multiply_add_by_second(sum, constant(zero_point), self.headers[token]),
         });
         update(&mut self.sums, |sum, token, v| match F::SUB_SCALED {
             true => multiply_add_i32(sum, sub[token][v], self.scales[v]),
@@ -135,10 +126,8 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         // SAFETY: passed on from the caller. The mins follow the scales.
         unsafe {
             if const { F::SUB_SCALED && F::HAS_MIN } {
-                mins = times_sums::<F, WIDTH, TOKENS>(
-                    self.sub_scales,
-                    each(|token| load!(q, groups[token], 0)),
-                );
+                let sums = each(|token| load!(q, groups[token], 0));
+                mins = times_sums::<F, WIDTH, TOKENS>(self.sub_scales, sums);
             }
             if const { F::SUB_SCALED } {
                 self.headers =
@@ -146,13 +135,14 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
                 self.block_scales = load_block_scales::<F, WIDTH>(self.head);
             }
         }
+        let Self { sums, block_scales, headers, .. } = self;
         add_block_terms::<F, _, _>(
             totals,
-            self.sums,
+            sums,
             from_i32,
-            self.block_scales,
+            block_scales,
             mins,
-            Headers::apart(self.headers),
+            Headers::apart(headers),
         );
     }
 }
@@ -257,8 +247,16 @@ pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: 
         if let Some(next) = mins.get_mut(SUB + 1) {
             *next = widen(*next);
         }
-        update(&mut totals, |total, token, v| {
-            multiply_add_shorts::<SUB>(total, mins[SUB][v & !1], v % 2 == 1, sums[token])
+        update(&mut totals, |mut total, token, v| {
+            let four = mins[SUB][v & !1];
+            // SAFETY: ARMv8.0 instructions that touch only these registers.
+            unsafe {
+                match v % 2 {
+                    0 => by_word!("smlal {:v}.4s, {:v}.4h", inlateout(vreg) total, in(vreg) four; sums[token], SUB),
+                    _ => by_word!("smlal2 {:v}.4s, {:v}.8h", inlateout(vreg) total, in(vreg) four; sums[token], SUB),
+                }
+            }
+            total
         });
     });
     totals
@@ -301,19 +299,15 @@ pub(super) unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
     // SAFETY: an ARMv8.0 instruction that touches only these registers.
     parts[3] = stage!(|at| unsafe { shift!(ushr, three[at], 2) });
     if F::SHAPE.sub_scales.zero_point() != 0 {
-        update(
-            &mut parts,
-            |number, _, at| if at < count { subtract_i8(number, splat(32)) } else { number },
-        );
+        for part in &mut parts {
+            *part = stage!(|at| subtract_i8(part[at], splat(32)));
+        }
     }
     for (part, vectors) in parts.iter().enumerate() {
         for (at, &vector) in vectors[..count].iter().enumerate() {
+            let place = (at / quarter * 4 + part) * quarter + at % quarter;
             // SAFETY: the caller vouches for room for them.
-            unsafe {
-                sub_scales
-                    .add((at / quarter * 4 + part) * quarter + at % quarter)
-                    .write_unaligned(vector)
-            };
+            unsafe { sub_scales.add(place).write_unaligned(vector) };
         }
     }
 }

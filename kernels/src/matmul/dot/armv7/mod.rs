@@ -8,8 +8,7 @@ use core::mem::{MaybeUninit, offset_of};
 use super::rounding::{GROUP_QUANTS, Group, LongGroup, backend as reading};
 use super::shape::{DotFormat, LEAST_F32_SCALE};
 use super::tile::{Pairs, TileMap};
-use crate::matmul::backend::loops;
-use crate::matmul::backend::{Backend, Raw, Task};
+use crate::matmul::backend::{Backend, Raw, Task, loops};
 use crate::simd::armv7::{Armv7, neon};
 
 /// How far ahead of its reads a tile is fetched.

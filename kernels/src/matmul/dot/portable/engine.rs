@@ -16,7 +16,7 @@ use core::{array, marker::PhantomData};
 use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup};
 use crate::matmul::dot::shape::DotFormat;
 use crate::simd::Multiplier::{ByteFours, BytePairs, WordPairs};
-use crate::simd::{Integers, Isa, Portable, Vector, enter};
+use crate::simd::{Integers, Isa, Portable, Vector, enter, inlining};
 
 pub(crate) type Register<I> = <I as Isa>::Register;
 /// What is multiplied of a vector of quants. Only `WordPairs` uses the second, for the odd columns.
@@ -121,17 +121,12 @@ pub(crate) unsafe fn steps<I: Portable, const BYTES: u8, const TOKENS: usize>(
     enter!(isa.shared(), {
         for token in 0..TOKENS {
             for half in 0..2 {
-                accumulators[token][half] = step::<I, BYTES>(
-                    isa,
-                    accumulators[token][half],
-                    weights[half],
-                    scales[half],
-                    #[inline(always)]
-                    |array| {
+                let (sum, from) = (&mut accumulators[token][half], groups[token].wrapping_add(at));
+                *sum =
+                    inlining!(step::<I, BYTES>(isa, *sum, weights[half], scales[half]), |array| {
                         // SAFETY: passed on from the caller.
-                        unsafe { Integers::broadcast(groups[token].add(at).add(array)) }
-                    },
-                );
+                        unsafe { Integers::broadcast(from.add(array)) }
+                    });
             }
         }
     });
@@ -258,15 +253,11 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     /// Adds an accumulator times a sub-block scale to a block's sum. Without sub-blocks, the scale is
     /// words of one.
     #[inline(always)]
-    pub fn add_scaled(
-        sum: Register<I>,
-        accumulator: Register<I>,
-        scale: Register<I>,
-    ) -> Register<I> {
+    pub fn add_scaled(sum: Register<I>, added: Register<I>, scale: Register<I>) -> Register<I> {
         if const { Self::BYTE_PAIRS } {
-            sum.add_bits(accumulator.dot_words(scale)).opaque()
+            sum.add_bits(added.dot_words(scale)).opaque()
         } else {
-            sum.add_bits(Self::lowered(accumulator).mul_i32(scale))
+            sum.add_bits(Self::lowered(added).mul_i32(scale))
         }
     }
 

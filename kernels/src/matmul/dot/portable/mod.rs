@@ -23,7 +23,7 @@ use super::shape::{DotFormat, LEAST_F32_SCALE, RUN, ones};
 use super::tile::{Order, TileMap, pieces, split_quarters};
 use crate::matmul::backend::{Backend, Raw, Task, loops};
 use crate::simd::Multiplier::BytePairs;
-use crate::simd::{Integers, Portable, Vector, enter, prefetch, unroll};
+use crate::simd::{Integers, Portable, Vector, enter, inlining, prefetch, unroll};
 use engine::{Engine, Grid, Register, SignGroup, Weights, WordGroup};
 
 /// How far ahead of its reads a tile is fetched.
@@ -68,8 +68,8 @@ macro_rules! update {
 }
 pub(crate) use update;
 
-/// Runs `add_block(totals, block, prepared)` over a tile. A block of it has `block_bytes`, and a token's
-/// activations for one have `prepared_bytes`.
+/// Runs `add_block(totals, block, prepared)` over a tile. `sizes` gives the bytes of one block of the tile,
+/// and of a token's activations for it. Captured as values, those would not be constants in the loop.
 ///
 /// # Safety
 ///
@@ -78,11 +78,12 @@ pub(crate) use update;
 pub(crate) unsafe fn over_tile<I: Portable, const TOKENS: usize>(
     isa: I,
     task: &Task<*const u8>,
-    [block_bytes, prepared_bytes]: [usize; 2],
+    sizes: impl Fn() -> [usize; 2],
     add_block: impl Fn(&mut Grid<I, TOKENS>, *const u8, &[*const u8; TOKENS]),
 ) {
     // SAFETY: passed on from the caller.
     enter!(isa, unsafe {
+        let [block_bytes, prepared_bytes] = sizes();
         let (mut totals, mut prepared) = ([[isa.zero(); 2]; TOKENS], [task.prepared; TOKENS]);
         if task.resume {
             update!(totals, |_, token, half| Vector::load(
@@ -119,13 +120,9 @@ unsafe fn packed<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*co
     // SAFETY: the driver vouches for the tier and the task. `prepare` wrote a group for each block.
     unsafe {
         let engine = Engine::<F, I>(*I::of(task.cpu), PhantomData);
-        over_tile::<I, TOKENS>(
-            engine.0,
-            task,
-            [TileMap::<F, I>::BYTES, Engine::<F, I>::PREPARED_BYTES],
-            #[inline(always)]
-            |totals, block, prepared| engine.add_block(totals, block, prepared, ahead),
-        );
+        let sizes = || [TileMap::<F, I>::BYTES, Engine::<F, I>::PREPARED_BYTES];
+        inlining!(over_tile::<I, TOKENS>(engine.0, task, sizes), |totals, block, prepared| engine
+            .add_block(totals, block, prepared, ahead));
     }
 }
 
@@ -165,12 +162,8 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                         pairs[half],
                         (2 * group + run) * RUN / F::SUB_LEN % 2
                     ));
-                    self.add_group(
-                        &mut sums,
-                        quants,
-                        &offset(prepared, group * Self::GROUP_BYTES),
-                        &scales,
-                    );
+                    let groups = offset(prepared, group * Self::GROUP_BYTES);
+                    self.add_group(&mut sums, quants, &groups, &scales);
                 }
                 if const { F::HAS_MIN } {
                     let sub_mins =
@@ -251,13 +244,9 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
             unsafe {
                 let pairs = Self::pairs(sub_scales, index);
                 update!(totals, |total, token, half| {
-                    let sums =
-                        (*prepared[token].add(8 * Self::GROUP_BYTES).cast::<LongGroup<()>>())
-                            .sums(F::SUB_LEN);
-                    self.0.add_word_dots(
-                        total,
-                        [pairs[half], Integers::broadcast(sums.as_ptr().add(2 * index).cast())],
-                    )
+                    let long = &*prepared[token].add(8 * Self::GROUP_BYTES).cast::<LongGroup<()>>();
+                    let sums = long.sums(F::SUB_LEN).as_ptr().add(2 * index);
+                    self.0.add_word_dots(total, [pairs[half], Integers::broadcast(sums.cast())])
                 });
             }
         }

@@ -14,7 +14,7 @@ use crate::matmul::dot::rounding::{GROUP_QUANTS, Group};
 use crate::matmul::dot::shape::DotFormat;
 use crate::matmul::gather;
 use crate::matmul::lookahead::{self, Lookahead};
-use crate::simd::{Integers, Portable, Vector, enter, prefetch};
+use crate::simd::{Integers, Portable, Vector, enter, inlining, prefetch};
 
 /// How far ahead a gathered row is fetched, whose end comes sooner than a tile's.
 const GATHER_PREFETCH_BYTES: usize = 256;
@@ -58,16 +58,11 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                 let scales = gather::scales(&task.weights, at);
                 let mut sums = totals;
                 for (token, sum) in sums.iter_mut().enumerate() {
-                    *sum = Self::start(Integers::broadcast(
-                        group(token).add(offset_of!(Group, minus_sum)),
-                    ));
+                    let minus_sum = group(token).add(offset_of!(Group, minus_sum));
+                    *sum = Self::start(Integers::broadcast(minus_sum));
                 }
                 if const { TOKENS == 1 } {
-                    sums[0] = sums[0].add_bits(self.row_sums(
-                        &task.weights,
-                        at + 2,
-                        group(0).add(GROUP_QUANTS),
-                    ));
+                    sums[0] = sums[0].add_bits(self.row_sums(&task.weights, at + 2, group(0)));
                 } else {
                     for half in 0..2 {
                         let steps =
@@ -75,22 +70,16 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                         for (step, &quants) in steps.iter().enumerate() {
                             for (token, sum) in sums.iter_mut().enumerate() {
                                 let from = group(token).add(GROUP_QUANTS + 16 * half + 4 * step);
-                                *sum = self.add_step(
-                                    *sum,
-                                    quants,
-                                    #[inline(always)]
-                                    |at| Integers::broadcast(from.add(at)),
-                                );
+                                *sum = inlining!(Self::add_step(self, *sum, quants), |at| {
+                                    Integers::broadcast(from.add(at))
+                                });
                             }
                         }
                     }
                 }
                 for (token, total) in totals.iter_mut().enumerate() {
-                    *total = total.add(
-                        Self::finish(sums[token])
-                            .mul(scales)
-                            .mul(Integers::broadcast(group(token))),
-                    );
+                    let term = Self::finish(sums[token]).mul(scales);
+                    *total = total.add(term.mul(Integers::broadcast(group(token))));
                 }
             }
             for (token, total) in totals.iter().enumerate() {
@@ -104,12 +93,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     /// Eight vectors hold all the weights. Of one quad, a vector is half a row's columns. Of two or
     /// four, it is one or two whole rows.
     #[inline(always)]
-    unsafe fn row_sums(
-        &self,
-        rows: &RowPointers,
-        offset: usize,
-        activations: *const u8,
-    ) -> Register<I> {
+    unsafe fn row_sums(&self, rows: &RowPointers, offset: usize, group: *const u8) -> Register<I> {
         let (zero, one_quad) = (self.0.zero(), I::Register::QUADS == 1);
         let mut halves = [[zero; 4]; 2];
         for (index, sums) in halves.as_flattened_mut().iter_mut().enumerate() {
@@ -120,20 +104,14 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
             unsafe {
                 let quants =
                     I::Register::load_quad_pairs(|pair| rows[row + 4 * pair].add(offset + column));
-                *sums = self.add_step(
-                    zero,
-                    quants,
-                    #[inline(always)]
-                    |at| Integers::load_quad_pairs(|_| activations.add(at + column)),
-                );
+                *sums =
+                    inlining!(Self::add_step(self, zero, quants), |at| Integers::load_quad_pairs(
+                        |_| group.add(GROUP_QUANTS + at + column)
+                    ));
             }
         }
         let (first, second) =
             (I::Register::sum_lanes(halves[0]), I::Register::sum_lanes(halves[1]));
-        if const { I::Register::QUADS == 1 } {
-            first.add_bits(second)
-        } else {
-            first.sum_quad_pairs(second)
-        }
+        if one_quad { first.add_bits(second) } else { first.sum_quad_pairs(second) }
     }
 }

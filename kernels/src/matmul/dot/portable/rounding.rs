@@ -12,9 +12,8 @@ impl<I: Portable> Round for I {
             for values in groups {
                 let mut larger = I::Register::load(values.as_ptr()).abs();
                 for at in 1..GROUP_LEN / I::Register::LANES {
-                    larger = larger.max_u32(
-                        I::Register::load(values.as_ptr().add(at * I::Register::LANES)).abs(),
-                    );
+                    let more = I::Register::load(values.as_ptr().add(at * I::Register::LANES));
+                    larger = larger.max_u32(more.abs());
                 }
                 largest = largest.max_u32(larger);
             }

@@ -7,7 +7,7 @@ use super::{Piece, Places, STRIPS, SUB_SCALES_TOGETHER, pieces, split_quarters};
 use crate::Cpu;
 use crate::matmul::dot::shape::{Bits, DotFormat, Place, RUN, Shape, ones};
 use crate::simd::arch::{IS_AARCH64, IS_ARM};
-use crate::simd::{Integers, Quad, Vector, enter_quads, unroll};
+use crate::simd::{Integers, Quad, Vector, enter_quads, inlining, unroll};
 
 /// A strip's sub-block scales and mins in their packed order, but with a byte for each.
 type SubScales = [u8; 32 * 16];
@@ -256,10 +256,8 @@ impl Plan {
                     pairs[pair % 8] |=
                         (pair_at(packed, at) >> piece.shift & mask) << piece.position;
                 }
-                place.put_run(
-                    block,
-                    array::from_fn(|at| pairs[at / 2].to_le_bytes()[at % 2] ^ flip),
-                );
+                let quants = array::from_fn(|at| pairs[at / 2].to_le_bytes()[at % 2] ^ flip);
+                place.put_run(block, quants);
             }
         }
     }
@@ -269,20 +267,9 @@ impl Plan {
     /// # Safety
     ///
     /// `cpu` has a vector tier.
-    pub(super) unsafe fn write_tile<const BITS: usize>(
-        &self,
-        cpu: Cpu,
-        raw: &[u8],
-        tile: &mut [u8],
-    ) {
+    pub unsafe fn write_tile<const BITS: usize>(&self, cpu: Cpu, raw: &[u8], tile: &mut [u8]) {
         // SAFETY: passed on from the caller.
-        unsafe {
-            enter_quads(
-                cpu,
-                #[inline(always)]
-                || self.write_blocks::<BITS>(raw, tile),
-            )
-        }
+        unsafe { inlining!(enter_quads(cpu), || self.write_blocks::<BITS>(raw, tile)) }
     }
 
     #[inline(always)]
@@ -327,13 +314,12 @@ impl Plan {
                                 }
                                 false => [(&fours[0], place), (&fours[1], place)],
                             };
-                            let to = packed
-                                .as_mut_ptr()
-                                .add(self.bundle_at(strip, run % 2, run) + 4 * lane);
-                            for (vector, quad) in
-                                self.bundle::<BITS>(halves, at, &sources).iter().enumerate()
-                            {
-                                quad.store(to.add(4 * lanes * vector).cast());
+                            let first = self.bundle_at(strip, run % 2, run) + 4 * lane;
+                            let quads = self.bundle::<BITS>(halves, at, &sources);
+                            for (vector, quad) in quads.iter().enumerate() {
+                                quad.store(
+                                    packed.as_mut_ptr().add(first + 4 * lanes * vector).cast(),
+                                );
                             }
                         }
                     }
@@ -394,15 +380,15 @@ impl Plan {
 unsafe fn bits_of_run<const BITS: usize>(block: *const u8, bits: Bits) -> Quad {
     // SAFETY: passed on from the caller.
     unsafe {
-        let from = block.add(bits.byte.into());
+        let (from, zero) = (block.add(bits.byte.into()), Quad::splat(0.0));
         match BITS {
             5 if bits.stride == 1 => {
-                Quad::splat(0.0).spread_bits(from.cast::<u16>().read_unaligned().into(), 1)
+                zero.spread_bits(from.cast::<u16>().read_unaligned().into(), 1)
             }
             8 => Quad::read(from),
             _ => Quad::read(from)
                 .shift_right(bits.shift.into())
-                .and_bits(Quad::splat(0.0).all_u8(ones(bits.width))),
+                .and_bits(zero.all_u8(ones(bits.width))),
         }
     }
 }

@@ -9,7 +9,7 @@ mod tables;
 use super::assembly::with_offsets;
 use super::tile::RowOrder;
 use super::{Scheme, Summary, TileTask, assemble};
-use crate::matmul::backend::Backend;
+use crate::matmul::backend::{Backend, loops};
 use crate::simd::aarch64::Neon;
 
 /// How far ahead of its reads the weights are fetched: about 500 cycles.
@@ -18,14 +18,7 @@ const PREFETCH_BYTES: usize = 768;
 /// With `HALVES`, vectors are loaded 64 bits at a time, which suits a Cortex-A55. Out-of-order cores
 /// pay a vector operation for each, and those without the dot product have none to spare.
 pub(super) fn backend<S: Scheme, const HALVES: bool>() -> &'static Backend {
-    const {
-        &assemble::<S, Neon, Neon>(&[
-            mul::<S, 1, HALVES>,
-            mul::<S, 2, HALVES>,
-            mul::<S, 3, HALVES>,
-            mul::<S, 4, HALVES>,
-        ])
-    }
+    const { &assemble::<S, Neon, Neon>(loops!(mul<S, HALVES>, up to 4)) }
 }
 
 /// The bytes of a tile for eight tables, with their share of the scales.
@@ -60,7 +53,7 @@ unsafe extern "C" fn mul_tile<S: Scheme, const N: usize, const HALVES: bool>(
 }
 
 /// Multiplies a tile by `N` tokens.
-unsafe fn mul<S: Scheme, const N: usize, const HALVES: bool>(task: &TileTask) {
+unsafe fn mul<S: Scheme, const HALVES: bool, const N: usize>(task: &TileTask) {
     let (ahead, step) = match task.cpu.prefetches() {
         true => (task.weights.wrapping_add(PREFETCH_BYTES), octet_bytes::<S>()),
         // Asking again and again for lines that are in the cache moves nothing.

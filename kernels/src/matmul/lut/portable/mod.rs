@@ -19,7 +19,7 @@ use core::mem::MaybeUninit;
 use super::tile::RowOrder;
 use super::{Scheme, TileTask, assemble, summary};
 use crate::matmul::backend::{Backend, loops};
-use crate::simd::{Integers, Isa, Portable, Vector, enter, prefetch, unroll};
+use crate::simd::{Integers, Isa, Portable, Vector, enter, inlining, prefetch, unroll};
 use tables::table_place;
 
 /// How far ahead of its reads the weights are fetched. Any further, and with a token's tables they
@@ -88,7 +88,34 @@ unsafe fn mul<S: Scheme, I: Portable, const N: usize>(task: &TileTask) {
 }
 
 unsafe fn multiply<S: Scheme, I: Portable, const MOST: usize>(task: &TileTask, tokens: usize) {
-    // SAFETY: the driver vouches for the tier. The task covers the tile, the tokens' tables and their outputs.
+    // SAFETY: passed on from the driver.
+    unsafe {
+        inlining!(over_tile::<S, I, MOST>(task, tokens), |isa, weights, index, totals| {
+            let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
+            let block = Block { isa, weights, ahead, zero: isa.zero() };
+            let prepared = |token| task.prepared_block::<S>(token, index);
+            if const { S::SUB_SCALED } {
+                block.add_sub_scaled::<S, MOST>(prepared, totals);
+            } else {
+                block.add::<S, MOST>(prepared, totals);
+            }
+        })
+    }
+}
+
+/// Runs `add_block(isa, weights, index, totals)` over the blocks of a tile that has a row for each byte of
+/// a register.
+///
+/// # Safety
+///
+/// The task is valid for that tile and for `tokens` tokens, at most `MOST`, on the tier.
+#[inline(always)]
+pub(super) unsafe fn over_tile<S: Scheme, I: Isa, const MOST: usize>(
+    task: &TileTask,
+    tokens: usize,
+    add_block: impl Fn(I, *const u8, usize, &mut [[I::Register; 4]]),
+) {
+    // SAFETY: passed on from the caller.
     unsafe {
         let isa = *I::of(task.cpu);
         enter!(isa, {
@@ -98,15 +125,12 @@ unsafe fn multiply<S: Scheme, I: Portable, const MOST: usize>(task: &TileTask, t
                 *totals = Vector::load(task.output(token));
             }
             for index in 0..task.blocks {
-                let weights = task.weights.add(index * I::Register::BYTES * S::BLOCK_BYTES);
-                let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
-                let block = Block { isa, weights, ahead, zero: isa.zero() };
-                let prepared = |token| task.prepared_block::<S>(token, index);
-                if const { S::SUB_SCALED } {
-                    block.add_sub_scaled::<S, MOST>(prepared, totals);
-                } else {
-                    block.add::<S, MOST>(prepared, totals);
-                }
+                add_block(
+                    isa,
+                    task.weights.add(index * I::Register::BYTES * S::BLOCK_BYTES),
+                    index,
+                    totals,
+                );
             }
             for (token, &totals) in totals.iter().enumerate() {
                 // This turns an infinity into NaN.
@@ -211,9 +235,8 @@ impl<V: Integers, I: Isa<Register = V>> Block<I, V> {
             let (mut sub_scales, mut sub_mins, mut scale_sums) =
                 ([[zero; 2]; 8], [[zero; 2]; 8], [zero; 2]);
             for pair in 0..8 {
-                let both = self
-                    .bytes(S::CODE_BYTES + 2 * pair)
-                    .zip::<1>(self.bytes(S::CODE_BYTES + 2 * pair + 1));
+                let at = S::CODE_BYTES + 2 * pair;
+                let both = self.bytes(at).zip::<1>(self.bytes(at + 1));
                 for half in 0..2 {
                     [sub_scales[pair][half], sub_mins[pair][half]] = split(both[half]);
                     scale_sums[half] = scale_sums[half].add_i8(sub_scales[pair][half]);
@@ -256,11 +279,8 @@ impl<V: Integers, I: Isa<Register = V>> Block<I, V> {
                 for (at, total) in totals.iter_mut().enumerate() {
                     let sum = gains[at].dot_words(gain_factors).sub_i32(losses[at]).to_f32();
                     let mins = mins[at].dot_words(zero.all_i32(2 * summary.step)).to_f32();
-                    *total = total.add(
-                        sum.mul(scales[at])
-                            .sub(mins.mul(block_mins[at]))
-                            .mul(zero.all(summary.scale)),
-                    );
+                    let term = sum.mul(scales[at]).sub(mins.mul(block_mins[at]));
+                    *total = total.add(term.mul(zero.all(summary.scale)));
                 }
             }
         }
@@ -304,10 +324,8 @@ unsafe fn look_up<V: Integers>(
 /// Adds the dot product of each row's two `unsigned` and two `signed` bytes to its word of `sums`.
 #[inline(always)]
 fn add_dots<V: Integers>(sums: &mut [V; 2], unsigned: [V; 2], signed: [V; 2]) {
-    *sums = [
-        sums[0].add_i16(unsigned[0].dot_bytes(signed[0])),
-        sums[1].add_i16(unsigned[1].dot_bytes(signed[1])),
-    ];
+    sums[0] = sums[0].add_i16(unsigned[0].dot_bytes(signed[0]));
+    sums[1] = sums[1].add_i16(unsigned[1].dot_bytes(signed[1]));
 }
 
 /// A lane for each row, made of its two words.

@@ -67,7 +67,7 @@ impl<I: Portable> Builder for I {
     /// is then right modulo 256, as is all that it needs.
     #[inline(always)]
     unsafe fn expand<S: Scheme>(rounded: &[i16], starts: &[i16], tables: *mut u8) {
-        let (group, quads) = (S::BLOCK_LEN / S::TABLES, I::Register::QUADS);
+        let (group, quads) = (S::GROUP, I::Register::QUADS);
         let zero = if S::SIGNS { 128 } else { Self::SUB_SCALED_ZERO };
         for first in (0..S::TABLES).step_by(8 * quads) {
             // SAFETY: the caller vouches for the tier and the tables. A block has a multiple of 32, so every
@@ -91,7 +91,7 @@ impl<I: Portable> Builder for I {
                     let (values, at) = (values[TABLE * group / 8], TABLE * group % 8);
                     let mut even = spread_word(starts, TABLE);
                     unroll!(COLUMN in [0, 1, 2, 3] {
-                        if const { COLUMN < S::BLOCK_LEN / S::TABLES } {
+                        if const { COLUMN < S::GROUP } {
                             let weights = Integers::splat_quad(const { &weights::<S>(0, COLUMN) }.as_ptr().cast());
                             even = even.add_i16(spread_word(values, at + COLUMN).mul_i16(weights));
                         }

@@ -1,17 +1,24 @@
 //! The table kernels in plain Rust: one byte load for every nibble, for four rows and one token.
 
+mod computed;
+
 use core::{array, slice};
 
 use super::tables::{Builder, start, weights};
 use super::tile::RowOrder;
 use super::{Scheme, Summary, TileTask, assemble, summary};
 use crate::matmul::backend::Backend;
-use crate::simd::{Scalar, f16_to_f32};
+use crate::simd::{Scalar, Vector, f16_to_f32};
 
 const ROWS: usize = 4;
 
 pub(super) fn backend<S: Scheme>() -> &'static Backend {
-    const { &assemble::<S, Scalar, Scalar>(&[mul::<S>]) }
+    const {
+        &match computed::suits::<S>() {
+            true => assemble::<S, computed::BySubBlock, Scalar>(&[mul::<S>]),
+            false => assemble::<S, Scalar, Scalar>(&[mul::<S>]),
+        }
+    }
 }
 
 impl RowOrder for Scalar {
@@ -25,8 +32,16 @@ impl Builder for Scalar {
             [weights::<S>(0, 0), weights::<S>(0, 1), weights::<S>(0, 2), weights::<S>(0, 3)]
         };
         let gain = const { weights::<S>(1, 0)[0] - weights::<S>(0, 0)[0] };
-        for (table, values) in rounded.chunks_exact(S::BLOCK_LEN / S::TABLES).enumerate() {
+        for (table, values) in rounded.chunks_exact(S::GROUP).enumerate() {
             let mut even = [starts.get(table).copied().unwrap_or(start(table, 128)); 8];
+            if const { computed::suits::<S>() } {
+                let first = even[0]
+                    .wrapping_add(values[0].wrapping_add(values[1]).wrapping_mul(columns[0][0]));
+                let steps = [values[0], values[1]].map(|value| value.wrapping_mul(gain));
+                // SAFETY: the caller has aligned room for the tables, which is more than their terms take.
+                unsafe { (*tables.cast::<computed::Terms>()).set(table, first, steps) };
+                continue;
+            }
             for (value, weights) in values.iter().zip(columns) {
                 even = array::from_fn(|at| even[at].wrapping_add(value.wrapping_mul(weights[at])));
             }
@@ -71,9 +86,14 @@ fn add_block<S: Scheme>(
         let halves = block[(S::SCALES_AT + 2 * which) * ROWS..].as_chunks().0;
         array::from_fn(|row| f16_to_f32(u16::from_le_bytes(halves[row])))
     };
-    let (scales, mut terms) = (floats(0), [0.0; ROWS]);
-    if S::SUB_SCALED {
-        let (mut sums, mut mins) = ([0; ROWS], [0; ROWS]);
+    let (mut sums, mut mins) = ([0; ROWS], [0; ROWS]);
+    if const { computed::suits::<S>() } {
+        // SAFETY: `expand` wrote terms in the place of these tables, which are aligned.
+        let terms = unsafe { &*tables.as_ptr().cast() };
+        for row in 0..ROWS {
+            (sums[row], mins[row]) = computed::sums::<S>(&block[16 * row..], terms, summary);
+        }
+    } else if S::SUB_SCALED {
         for (sub, nibbles) in columns[S::CODE_BYTES..S::SCALES_AT].iter().enumerate() {
             let bias = summary.sub_biases[sub].into();
             let entries = look_up(&columns[4 * sub..][..4], &tables[4 * sub..][..4], bias);
@@ -82,13 +102,12 @@ fn add_block<S: Scheme>(
                 mins[row] += i32::from(nibbles[row] >> 4) * i32::from(summary.half_sums[sub]);
             }
         }
-        for (row, block_min) in floats(1).into_iter().enumerate() {
-            terms[row] =
-                sums[row] as f32 * scales[row] - (mins[row] * 2 * summary.step) as f32 * block_min;
-        }
     } else {
-        let entries = look_up(&columns[..S::CODE_BYTES], tables, summary.bias);
-        terms = array::from_fn(|row| entries[row] as f32 * scales[row]);
+        sums = look_up(&columns[..S::CODE_BYTES], tables, summary.bias);
+    }
+    let mut terms = sums.map(|sum| sum as f32).mul(floats(0));
+    if S::SUB_SCALED {
+        terms = terms.sub(mins.map(|min| (min * 2 * summary.step) as f32).mul(floats(1)));
     }
     for (total, term) in totals.iter_mut().zip(terms) {
         *total += term * summary.scale;

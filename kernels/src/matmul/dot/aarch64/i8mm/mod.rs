@@ -27,13 +27,15 @@ use crate::matmul::dot::shape::DotFormat;
 use crate::matmul::dot::tile::{Octets, STRIPS, TileMap};
 use crate::simd::aarch64::Neon;
 use crate::simd::aarch64::in_order::*;
+use crate::simd::inlining;
 use squares::{Scaled, Squares, offset_bits};
 use unpack::{Bundles, Rows, left_shift};
 
+type Map<F> = TileMap<F, Octets>;
 const GROUP: usize = size_of::<Group>();
 
 pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
-    let tiles = TileMap::<F, Octets>::with(
+    let tiles = Map::<F>::with(
         const {
             // Quants in pieces keep more stored vectors in registers.
             let whole = F::BITS.is_power_of_two();
@@ -63,31 +65,23 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
     unsafe {
-        over_tile::<WIDTH, TOKENS>(
-            task,
-            #[inline(always)]
-            |totals, first, [block], groups| {
-                if ahead != 0 {
-                    // Each pass asks for its share of a later block.
-                    let share = block.wrapping_add(ahead + first * F::BLOCK_BYTES);
-                    crate::simd::prefetch(share, 4 * WIDTH * F::BLOCK_BYTES);
-                }
-                let head = block.add(first * TileMap::<F, Octets>::SCALE_BYTES);
-                let bundles = block.add(
-                    TileMap::<F, Octets>::QUANTS_AT + first / 4 * TileMap::<F, Octets>::BUNDLE,
-                );
-                if const { F::SUB_SCALED } {
-                    let sub_scales = block.add(
-                        TileMap::<F, Octets>::SUB_SCALES_AT
-                            + first / 8 * TileMap::<F, Octets>::SUB_SCALE_BYTES,
-                    );
-                    add_scaled::<F, _, _>(totals, head, (sub_scales, first % 8), bundles, groups);
-                } else {
-                    add_plain::<F, _, _>(totals, head, bundles, groups);
-                }
-                *block = block.add(TileMap::<F, Octets>::BYTES);
-            },
-        );
+        inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
+            if ahead != 0 {
+                // Each pass asks for its share of a later block.
+                let share = block.wrapping_add(ahead + first * F::BLOCK_BYTES);
+                crate::simd::prefetch(share, 4 * WIDTH * F::BLOCK_BYTES);
+            }
+            let head = block.add(first * Map::<F>::SCALE_BYTES);
+            let bundles = block.add(Map::<F>::QUANTS_AT + first / 4 * Map::<F>::BUNDLE);
+            if const { F::SUB_SCALED } {
+                let sub_scales =
+                    block.add(Map::<F>::SUB_SCALES_AT + first / 8 * Map::<F>::SUB_SCALE_BYTES);
+                add_scaled::<F, _, _>(totals, head, (sub_scales, first % 8), bundles, groups);
+            } else {
+                add_plain::<F, _, _>(totals, head, bundles, groups);
+            }
+            *block = block.add(Map::<F>::BYTES);
+        });
     }
 }
 
@@ -104,24 +98,13 @@ unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     let offset = constant(const { offset_bits(left_shift::<F>()) });
     // SAFETY: the caller vouches for the tier, the block and the groups.
     unsafe {
-        let squares = Squares::<WIDTH, TOKENS>::multiply(
-            &mut Bundles::<F, WIDTH>::new(bundles),
-            groups,
-            (start, 32),
-            |_, _| {},
-        );
+        let source = &mut Bundles::<F, WIDTH>::new(bundles);
+        let squares = Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, 32), |_, _| {});
         let block_scales = load_block_scales::<F, WIDTH>(head);
         let headers = Squares::<WIDTH, TOKENS>::headers(groups);
         Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
-        let sums = squares.parted();
-        add_block_terms::<F, _, _>(
-            totals,
-            sums,
-            |sum| subtract(sum, offset),
-            block_scales,
-            sums,
-            headers,
-        );
+        let (sums, to_float) = (squares.parted(), |sum| subtract(sum, offset));
+        add_block_terms::<F, _, _>(totals, sums, to_float, block_scales, sums, headers);
     }
 }
 
@@ -147,11 +130,9 @@ unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
         let mut sub_scales = sub_scales.add(lane);
         let mut scaled = Scaled::<WIDTH, TOKENS>::new();
         for _ in 0..8 {
-            Squares::<WIDTH, TOKENS>::multiply(
-                &mut Bundles::<F, WIDTH>::new(bundles),
-                groups,
-                (&[0; 4], F::SUB_LEN),
-                #[inline(always)]
+            let (source, start) = (&mut Bundles::<F, WIDTH>::new(bundles), (&[0; 4], F::SUB_LEN));
+            inlining!(
+                Squares::<WIDTH, TOKENS>::multiply(source, groups, start),
                 |octet, squares| {
                     if (8 * octet).is_multiple_of(F::SUB_LEN) {
                         scaled.begin::<F>(sub_scales);
@@ -160,9 +141,9 @@ unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
                     if (8 * octet + 8).is_multiple_of(F::SUB_LEN) {
                         scaled.add(squares);
                     }
-                },
+                }
             );
-            bundles = bundles.wrapping_add(2 * STRIPS * TileMap::<F, Octets>::BUNDLE);
+            bundles = bundles.wrapping_add(2 * STRIPS * Map::<F>::BUNDLE);
             Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
         }
         const { assert!(offset_of!(LongGroup, sums_of_32) == 8 * GROUP) };
@@ -192,27 +173,20 @@ unsafe fn rows<const WIDTH: usize, const TOKENS: usize>(task: &Task<RowPointers>
     let offset = constant(const { offset_bits(0) });
     // SAFETY: the driver vouches for `blocks` blocks of each row and for as many groups of each token.
     unsafe {
-        raw::over_rows::<WIDTH, TOKENS>(
-            task,
-            #[inline(always)]
-            |totals, blocks, groups, next| {
-                let source = &mut Rows { blocks: *blocks, loaded: [splat(0); 8] };
-                let mut halves = [splat(0); WIDTH];
-                let start = const { &[offset_bits(0); 4] };
-                let squares =
-                    Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, 32), |octet, _| {
-                        halves = each(|v| load_lane_16(halves[v], octet, blocks[v][octet]));
-                    });
-                let headers = Squares::<WIDTH, TOKENS>::headers(groups);
-                crate::simd::prefetch(next, 4 * WIDTH * 32);
-                Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
-                advance::<{ raw::BLOCK_BYTES }>(blocks.as_flattened_mut());
-                let (block_scales, sums) = (halves.map(from_f16), squares.parted());
-                add_terms(
-                    totals,
-                    terms(sums, |sum| subtract(sum, offset), block_scales, None, headers),
-                );
-            },
-        );
+        inlining!(raw::over_rows::<WIDTH, TOKENS>(task), |totals, blocks, groups, next| {
+            let source = &mut Rows { blocks: *blocks, loaded: [splat(0); 8] };
+            let mut halves = [splat(0); WIDTH];
+            let start = const { &[offset_bits(0); 4] };
+            let squares =
+                Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, 32), |octet, _| {
+                    halves = each(|v| load_lane_16(halves[v], octet, blocks[v][octet]));
+                });
+            let headers = Squares::<WIDTH, TOKENS>::headers(groups);
+            crate::simd::prefetch(next, 4 * WIDTH * 32);
+            Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
+            advance::<{ raw::BLOCK_BYTES }>(blocks.as_flattened_mut());
+            let (block_scales, to_float) = (halves.map(from_f16), |sum| subtract(sum, offset));
+            add_terms(totals, terms(squares.parted(), to_float, block_scales, None, headers));
+        });
     }
 }

@@ -6,19 +6,10 @@ use super::{RowOrder, Run, Scheme, ordered_place};
 use crate::matmul::backend::MAX_TILE_ROWS;
 use crate::simd::{Integers, Quad, unroll};
 
-/// Zips each vector of the first half with its like in the second. As many rounds as an index has bits
-/// put the vectors' bytes in turn, which for 16 vectors is a transpose.
+/// Takes the vectors' bytes in turn, which for 16 vectors is a transpose.
 #[inline]
-fn interleave<const N: usize>(mut vectors: [Quad; N]) -> [Quad; N] {
-    unroll!(ROUND in [0, 1, 2, 3] {
-        if 1 << ROUND < N {
-            let before = vectors;
-            for pair in 0..N / 2 {
-                [vectors[2 * pair], vectors[2 * pair + 1]] = before[pair].zip::<1>(before[N / 2 + pair]);
-            }
-        }
-    });
-    vectors
+fn interleave<const N: usize>(vectors: [Quad; N]) -> [Quad; N] {
+    Quad::interleave(vectors, N.ilog2())
 }
 
 /// Transposes four bytes as a 4 × 4 matrix of two-bit codes, in every lane.
@@ -74,9 +65,7 @@ pub(super) unsafe fn write_block<S: Scheme, O: RowOrder>(
                 });
             }
         });
-        for (index, word) in
-            words.iter().enumerate().take(if in_words { S::SCALES_AT / 4 } else { 0 })
-        {
+        for (index, word) in words[..S::SCALES_AT / 4].iter().enumerate().filter(|_| in_words) {
             // SAFETY: the places of a row's bytes are distinct, so all of these words were written. The
             // strip's places for one lie side by side in the block.
             unsafe {

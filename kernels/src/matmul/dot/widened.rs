@@ -1,0 +1,80 @@
+//! Blocks of 256 columns in plain Rust. A block's weights are widened to words once, for up to four tokens,
+//! and multiplied by a loop that compilers know how to vectorize.
+//!
+//! ```text
+//! one block of a tile   | row 0's raw block | row 1's | row 2's | row 3's |
+//! ```
+
+use core::slice;
+
+use super::rounding::{LongGroup, WideGroup, long_backend};
+use crate::matmul::backend::{Backend, Task, Tiles, loops};
+use crate::simd::Scalar;
+
+pub(super) const ROWS: usize = 4;
+
+pub(crate) trait Widen {
+    const BYTES: usize;
+
+    fn widen(block: &[u8], weights: &mut [i16; 256]);
+    /// A block's share of an output, before the activation scale. `sum` is that of its widened products.
+    fn term(block: &[u8], sum: i32, activations: &LongGroup<WideGroup>) -> f32;
+}
+
+pub(crate) const fn backend<W: Widen>() -> Backend {
+    long_backend::<Scalar, WideGroup>(Some(tiles::<W>(loops!(packed<W>, up to 4))))
+}
+
+/// The tile that is drawn above, which the scalar tier has for every dot format.
+pub(super) const fn tiles<W: Widen>(mul: &'static [unsafe fn(&Task<*const u8>)]) -> Tiles {
+    Tiles {
+        rows: ROWS,
+        write_row: |raw, row, tile| copy(W::BYTES, raw, 1, &mut tile[row * W::BYTES..], ROWS),
+        read_row: |tile, row, raw| copy(W::BYTES, &tile[row * W::BYTES..], ROWS, raw, 1),
+        write_tile: None,
+        mul,
+    }
+}
+
+/// Copies every `from_step`th block of that size to every `to_step`th.
+#[inline(never)]
+fn copy(size: usize, from: &[u8], from_step: usize, to: &mut [u8], to_step: usize) {
+    for (from, to) in from.chunks(size * from_step).zip(to.chunks_mut(size * to_step)) {
+        to[..size].copy_from_slice(&from[..size]);
+    }
+}
+
+unsafe fn packed<W: Widen, const TOKENS: usize>(task: &Task<*const u8>) {
+    // SAFETY: passed on from the driver.
+    unsafe { multiply::<W>(task, TOKENS) }
+}
+
+#[inline(never)]
+unsafe fn multiply<W: Widen>(task: &Task<*const u8>, tokens: usize) {
+    let mut weights = [0; 256];
+    // SAFETY: the task has `blocks` blocks of a tile, as many groups of each token, and their outputs.
+    unsafe {
+        (0..tokens).filter(|_| !task.resume).for_each(|at| task.output(at).write_bytes(0, ROWS));
+        let tile = slice::from_raw_parts(task.weights, task.blocks * ROWS * W::BYTES);
+        for (at, block) in tile.chunks_exact(W::BYTES).enumerate() {
+            W::widen(block, &mut weights);
+            for token in 0..tokens {
+                let long = &*task.token::<LongGroup<WideGroup>>(token).add(at / ROWS);
+                let term = W::term(block, dot(&weights, &long.groups), long);
+                *task.output(token).add(at % ROWS) += term * long.groups[0].scale;
+            }
+        }
+    }
+}
+
+/// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target has.
+#[inline(never)]
+fn dot(weights: &[i16; 256], groups: &[WideGroup; 8]) -> i32 {
+    let mut sums = [0; 32];
+    for (weights, group) in weights.as_chunks::<32>().0.iter().zip(groups) {
+        for at in 0..32 {
+            sums[at] += i32::from(weights[at]) * i32::from(group.quants[at]);
+        }
+    }
+    sums.iter().sum()
+}
