@@ -1,8 +1,6 @@
 //! Comparing outputs bit for bit, with every NaN counted as the same.
 
-use core::{fmt, str::FromStr};
-
-use crate::Error;
+use core::fmt;
 
 /// A summary of an output. It prints as, and parses from, its two fields in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,18 +30,6 @@ impl Bits {
 impl fmt::Display for Bits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x} {:08x}", self.digest, self.first)
-    }
-}
-
-impl FromStr for Bits {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let parse = |(digest, first)| {
-            let digest = u64::from_str_radix(digest, 16).ok()?;
-            Some(Self { digest, first: u32::from_str_radix(first, 16).ok()? })
-        };
-        text.split_once(' ').and_then(parse).ok_or(Error::Grammar("the expected bits"))
     }
 }
 

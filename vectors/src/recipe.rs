@@ -1,8 +1,8 @@
-//! The left side of a vector: a kernel's name, then `key=value` fields.
+//! The two sides of a vector: a kernel's name with `key=value` fields, and the bits that they must give.
 
 use core::{fmt, str::FromStr};
 
-use crate::Error;
+use crate::{Bits, Error};
 
 /// A kernel's name and the fields that say how its inputs are made.
 #[derive(Clone, Copy, Debug)]
@@ -40,5 +40,17 @@ impl<'a> Recipe<'a> {
 impl fmt::Display for Recipe<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.0)
+    }
+}
+
+impl FromStr for Bits {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = |(digest, first)| {
+            let digest = u64::from_str_radix(digest, 16).ok()?;
+            Some(Self { digest, first: u32::from_str_radix(first, 16).ok()? })
+        };
+        text.split_once(' ').and_then(parse).ok_or(Error::Grammar("the expected bits"))
     }
 }

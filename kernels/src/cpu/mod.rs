@@ -130,3 +130,11 @@ impl Cpu {
         self.with_tier(if lacks { Tier::Avx2 } else { cap }).unwrap_or(self)
     }
 }
+
+impl core::str::FromStr for Tier {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        crate::names::find("tier", Self::ALL, Self::name, name)
+    }
+}

@@ -1,8 +1,6 @@
 //! The tiers, their names, and the features that each needs.
 
-use core::{fmt, str::FromStr};
-
-use crate::Error;
+use core::fmt;
 
 /// A set of instructions that the kernels are written for. All tiers give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,13 +109,5 @@ impl Features {
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for Tier {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        crate::names::find("tier", Self::ALL, Self::name, name)
     }
 }

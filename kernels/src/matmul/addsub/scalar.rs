@@ -13,14 +13,14 @@ pub(super) static BACKEND: Backend = super::backend::<[Group; 4]>(
     Raw { rows: ROWS, mul: loops!(raw<>, up to 4) },
 );
 
-/// For each byte of signs, a word whose byte `i` is all ones if bit `i` is clear.
-static CLEAR_MASKS: [u64; 256] = {
-    let mut masks = [0; 256];
+/// For each byte of signs, the bits that [`signed_sum`] flips in its eight quants.
+static FLIPS: [u64; 256] = {
+    let mut masks = [0x8080_8080_8080_8080; 256];
     let mut index = 0;
     while index < 256 * 8 {
         let (signs, bit) = (index / 8, index % 8);
         if signs >> bit & 1 == 0 {
-            masks[signs] |= 0xff << (8 * bit);
+            masks[signs] ^= 0xff << (8 * bit);
         }
         index += 1;
     }
@@ -29,15 +29,15 @@ static CLEAR_MASKS: [u64; 256] = {
 
 /// The sum of the activations whose bit is set, less the sum of the others.
 ///
-/// Each quant gains 128, so that they add as unsigned bytes. Inverting such a byte makes it `127 − quant`.
+/// Flipping a quant's top bit makes it the unsigned byte `128 + quant`, and flipping the others `127 − quant`.
 /// Each 16-bit field of the word sums 8 bytes, and all four together at most 32 × 255.
 #[inline]
 fn signed_sum(signs: [u8; 4], group: &Group) -> i32 {
     const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
     let mut fields = 0;
     for (signs, activations) in signs.into_iter().zip(group.quants.as_chunks::<8>().0) {
-        let offset = u64::from_le_bytes(activations.map(i8::cast_unsigned)) ^ 0x8080_8080_8080_8080;
-        let bytes = offset ^ CLEAR_MASKS[usize::from(signs)];
+        let bytes =
+            u64::from_le_bytes(activations.map(i8::cast_unsigned)) ^ FLIPS[usize::from(signs)];
         fields += (bytes & EVEN_BYTES) + (bytes >> 8 & EVEN_BYTES);
     }
     let halves = (fields + (fields >> 32)) as u32;

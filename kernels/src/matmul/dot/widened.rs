@@ -9,7 +9,7 @@ use core::slice;
 
 use super::rounding::{LongGroup, WideGroup, long_backend};
 use crate::matmul::backend::{Backend, Task, Tiles, loops};
-use crate::simd::Scalar;
+use crate::simd::{Scalar, arch::VECTORIZES_WORDS};
 
 pub(super) const ROWS: usize = 4;
 
@@ -70,10 +70,12 @@ unsafe fn multiply<W: Widen>(task: &Task<*const u8>, tokens: usize) {
 /// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target has.
 #[inline(never)]
 fn dot(weights: &[i16; 256], groups: &[WideGroup; 8]) -> i32 {
-    let mut sums = [0; 32];
+    const SUMS: usize = if VECTORIZES_WORDS { 32 } else { 1 };
+    let mut sums = [0; SUMS];
+    #[allow(clippy::modulo_one)]
     for (weights, group) in weights.as_chunks::<32>().0.iter().zip(groups) {
         for at in 0..32 {
-            sums[at] += i32::from(weights[at]) * i32::from(group.quants[at]);
+            sums[at % SUMS] += i32::from(weights[at]) * i32::from(group.quants[at]);
         }
     }
     sums.iter().sum()
