@@ -165,6 +165,13 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         _ => F::SUB_LEN / 4,
     };
 
+    /// Whether a byte of two 4-bit quants is multiplied whole for the tile's second half. Less the first
+    /// half's sum, that gives 16 times the second's, which stays under 2^29. It saves 16 operations for 32
+    /// columns, and costs each token up to three.
+    pub const fn shares_bytes(tokens: usize) -> bool {
+        matches!(I::MULTIPLIER, ByteFours) && F::BITS == 4 && !F::HAS_TABLE && tokens <= 3
+    }
+
     #[inline(always)]
     pub fn times_zero_point(sums: Register<I>) -> Register<I> {
         if const { Self::ZERO_POINT == 0 } {

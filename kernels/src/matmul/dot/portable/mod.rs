@@ -175,7 +175,11 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                 update!(mins, |_, token, _| Integers::broadcast(
                     prepared[token].add(offset_of!(Group, minus_sum))
                 ));
-                update!(sums, |_, token, _| Self::start(mins[token][0]));
+                update!(sums, |_, token, half| match Self::start(mins[token][0]) {
+                    start if Self::shares_bytes(TOKENS) && half == 1 =>
+                        start.add_bits(start.shift_left(4)),
+                    start => start,
+                });
                 self.add_group(&mut sums, quants, prepared, &[[zero.all_i16(1); 2]; 2]);
             }
 
@@ -191,6 +195,9 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                     Vector::load_f16(from.cast())
                 }
             });
+            if const { Self::shares_bytes(TOKENS) } {
+                floats[0][1] = floats[0][1].mul(zero.all(1.0 / 16.0));
+            }
             update!(totals, |total, token, half| {
                 let mut term = Self::finish(sums[token][half]).mul(floats[0][half]);
                 if const { F::HAS_MIN } {
@@ -266,9 +273,16 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
             // SAFETY: passed on from the caller.
             unsafe {
-                let weights = self.unpack::<{ STEP % 4 }>(bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE));
+                let bundle = bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE);
+                let mut weights = self.unpack::<{ STEP % 4 }>(bundle);
+                if const { Self::shares_bytes(TOKENS) } {
+                    weights[1][0] = I::Register::read(bundle.add(STEP % 4 * I::Register::BYTES));
+                }
                 let into = if const { Self::STEPS == 0 } { &mut *sums } else { &mut accumulators };
                 self.steps(into, &weights, &scales[STEP / 4], groups, GROUP_QUANTS + 4 * STEP);
+                if const { Self::shares_bytes(TOKENS) && STEP == 7 } {
+                    for [first, second] in into { *second = second.sub_i32(*first); }
+                }
             }
             if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
                 self.empty(sums, &mut accumulators, &scales[STEP / 4]);
