@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use lowbit::Kernel;
-use lowbit_vectors::{Input, Rng, Weights};
+use lowbit_vectors::{Rng, Weights};
 use proptest::prelude::*;
 
 use crate::problem::Problem;
@@ -20,16 +20,18 @@ fn the_stated_errors_are_those_of_the_contract() {
 }
 
 /// The bound is on a mean. Rows share the rounding of the activations, so it takes many tokens as well
-/// as many rows for a sample to come near it.
+/// as many rows for a sample to come near it. `tq2_0.lut` is closest to its bound of 2.5e-4: with 64
+/// of each, its samples have a mean of 2.06e-4 and a standard deviation of 0.09e-4.
 #[test]
 fn the_references_are_within_their_stated_error() {
     // The references have the same bits everywhere, so a short run makes do with some of them.
     for kernel in some_kernels() {
         for weights in [Weights::Random, Weights::Quantized] {
             for_all(2, (1..=3usize, -20..=20, any::<u64>()), |(width, exponent, seed)| {
-                let mut problem =
-                    Problem::new(kernel, [32, 256 * width, 32], (weights, Input::Saw), seed);
-                let rng = &mut Rng::new(!seed);
+                let mut problem = Problem::plain(kernel, 64, 256 * width, 64);
+                let rng = &mut Rng::new(seed);
+                // `Problem::new` would repeat a few quantized blocks, which is too small a sample.
+                weights.fill(kernel.format(), rng, &mut problem.weights);
                 problem.input.fill_with(|| (normal(rng) * 2f64.powi(exponent)) as f32);
                 let error = problem.error_of(&problem.reference());
                 println!("{kernel}, {weights:?} weights: {error:.1e}");
