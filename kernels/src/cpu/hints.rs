@@ -66,7 +66,7 @@ impl Cpu {
     }
 }
 
-#[allow(dead_code, reason = "the scalar loops never prefetch")]
+#[allow(dead_code, reason = "the scalar loops prefetch only raw rows")]
 impl Cpu {
     /// How far ahead of its reads a loop over packed weights prefetches, if it is best at `bytes`.
     /// At zero it asks only for the lines that it is reading, so it needs no branch.

@@ -40,7 +40,6 @@ impl Lookahead {
     }
 
     /// The address for this block.
-    #[allow(dead_code, reason = "ARMv7 moves on in its assembly")]
     #[inline(always)]
     pub(crate) fn take(&mut self) -> *const u8 {
         let next = self.next.wrapping_add(self.step);

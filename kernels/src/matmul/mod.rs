@@ -16,6 +16,7 @@ pub(crate) mod dot;
 pub(crate) mod driver;
 mod kernel;
 mod layout;
+mod lookahead;
 pub(crate) mod lut;
 mod matrix;
 mod outliers;
@@ -27,7 +28,6 @@ mod stream;
 pub(crate) mod ternary;
 pub(crate) mod tokens;
 crate::simd::arch::on_portable! { mod gather; }
-crate::simd::arch::with_vectors! { mod lookahead; }
 
 pub use activations::Activations;
 pub use kernel::Kernel;

@@ -18,8 +18,9 @@ use super::rounding::{self, GROUP_LEN, Group, LongGroup, WideGroup};
 use super::shape::{Bits, DotFormat, Field, LEAST_F32_SCALE, Place, RUN, ones};
 use super::widened::{self, ROWS, Widen};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
+use crate::matmul::lookahead::Lookahead;
 use crate::simd::arch::VECTORIZES_WORDS;
-use crate::simd::{Scalar, Vector, f16_to_f32, unroll};
+use crate::simd::{Scalar, Vector, f16_to_f32, prefetch, unroll};
 
 /// The bytes in a `usize`, which are the quants of as many columns.
 const BYTES: usize = size_of::<usize>();
@@ -119,14 +120,16 @@ impl<F: DotFormat> Widen for F {
 }
 
 unsafe fn raw<F: DotFormat>(task: &Task<RowPointers>) {
+    let mut ahead = Lookahead::new(task, ROWS, ROWS, F::BLOCK_BYTES);
+    let fetch = || prefetch(ahead.take(), ROWS * F::BLOCK_BYTES);
     // SAFETY: each of the task's rows has `blocks` blocks.
-    unsafe { multiply::<F, _>(task, |row| task.weights[row], F::BLOCK_BYTES) }
+    unsafe { multiply::<F, _>(task, |row| task.weights[row], F::BLOCK_BYTES, fetch) }
 }
 
 unsafe fn packed<F: DotFormat>(task: &Task<*const u8>) {
     let start = |row| task.weights.wrapping_add(row * F::BLOCK_BYTES);
     // SAFETY: the tile has `blocks` blocks of each row, that far apart.
-    unsafe { multiply::<F, _>(task, start, ROWS * F::BLOCK_BYTES) }
+    unsafe { multiply::<F, _>(task, start, ROWS * F::BLOCK_BYTES, || ()) }
 }
 
 /// The rows take turns, so that none waits for its own last addition.
@@ -139,12 +142,14 @@ unsafe fn multiply<F: DotFormat, W>(
     task: &Task<W>,
     start: impl Fn(usize) -> *const u8,
     stride: usize,
+    mut before_each_block: impl FnMut(),
 ) {
     let output = task.output.cast::<[f32; ROWS]>();
     // SAFETY: the caller vouches for the blocks and the output, and `prepare` wrote a group for each block.
     unsafe {
         let mut totals = if task.resume { output.read() } else { [0.0; ROWS] };
         for index in 0..task.blocks {
+            before_each_block();
             for (row, total) in totals.iter_mut().enumerate() {
                 let block = slice::from_raw_parts(start(row).add(index * stride), F::BLOCK_BYTES);
                 *total += if F::SUB_SCALED {
