@@ -150,8 +150,13 @@ unsafe fn multiply<F: DotFormat, W>(
         let mut totals = if task.resume { output.read() } else { [0.0; ROWS] };
         for index in 0..task.blocks {
             before_each_block();
+            let block = |row| slice::from_raw_parts(start(row).add(index * stride), F::BLOCK_BYTES);
+            let of_all_rows = const { VECTORIZES_WORDS && F::BITS == 8 }.then(|| {
+                let quants = |row| &block(row)[F::BLOCK_BYTES - GROUP_LEN..].as_chunks().0[0];
+                dots::<ROWS>(array::from_fn(quants), &*task.token::<WideGroup>(0).add(index))
+            });
             for (row, total) in totals.iter_mut().enumerate() {
-                let block = slice::from_raw_parts(start(row).add(index * stride), F::BLOCK_BYTES);
+                let block = block(row);
                 *total += if F::SUB_SCALED {
                     let long = &*task.token::<LongGroup<FieldGroup>>(0).add(index);
                     let (sum, mins) = sub_block_sums::<F>(block, long);
@@ -159,7 +164,8 @@ unsafe fn multiply<F: DotFormat, W>(
                 } else {
                     let group = &*task.token::<FieldGroup>(0).add(index);
                     let sum = F::SHAPE.quants.zero_point() * group.minus_sum
-                        + products::<F, 0>(block, group);
+                        + of_all_rows
+                            .map_or_else(|| products::<F, 0>(block, group), |all| all[row]);
                     term::<F>(block, sum, group.minus_sum) * group.scale
                 };
             }
@@ -219,7 +225,7 @@ fn products<F: DotFormat, const SUB: usize>(block: &[u8], group: &FieldGroup) ->
                 &(*group.cast::<PairGroup>()).pairs
             }),
             // SAFETY: as above.
-            false => dot(&bytes.as_chunks().0[0], unsafe { &*group.cast() }),
+            false => dots([&bytes.as_chunks().0[0]], unsafe { &*group.cast() })[0],
         };
     }
     let sum = in_fields::<F>(block, places[first], &group.fields[first % 2 * RUN / BYTES..]);
@@ -264,14 +270,15 @@ fn in_fields<F: DotFormat>(
 }
 
 /// The function stands alone, so that the compiler finds whatever multiply-add of pairs the target has.
+/// With vector registers to hold the activations, it takes all the rows at once.
 #[inline(never)]
-fn dot(weights: &[u8; GROUP_LEN], group: &WideGroup) -> i32 {
+fn dots<const N: usize>(rows: [&[u8; GROUP_LEN]; N], group: &WideGroup) -> [i32; N] {
     // SSE2 widens unsigned bytes in half the operations, so there each weight gains 128.
     let widen =
         |byte: u8| if VECTORIZES_WORDS { i32::from(byte ^ 128) } else { byte.cast_signed().into() };
-    let products =
-        weights.iter().zip(&group.quants).map(|(&weight, &quant)| widen(weight) * i32::from(quant));
-    products.sum::<i32>() + widen(0) * group.minus_sum
+    let product = |(&weight, &quant): (&u8, &i16)| widen(weight) * i32::from(quant);
+    let dot = |row: usize| rows[row].iter().zip(&group.quants).map(product).sum::<i32>();
+    array::from_fn(|row| dot(row) + widen(0) * group.minus_sum)
 }
 
 /// One lookup gives the values of a byte's two nibbles, in two fields.
