@@ -56,12 +56,12 @@ impl Work {
         self.kernel().map(Kernel::format)
     }
 
-    /// The decode and the prefill that are timed. A head has no prefill: it takes one token at a time.
+    /// The decode, the prefill and the long prefill that are timed. A head has no prefill: it takes one token at a time.
     pub fn timed(self) -> Vec<Case> {
         self.cases(match self {
-            Self::Packed(_) | Self::Raw(_) => &[(2048, 2048, 1), (2048, 2048, 32)],
-            Self::Attention(_) => &[(1024, 128, 1), (1024, 128, 32)],
-            Self::DeltaNet => &[(16, 128, 1), (16, 128, 32)],
+            Self::Packed(_) | Self::Raw(_) => &[(2048, 2048, 1), (2048, 2048, 32), (2048, 2048, 512)],
+            Self::Attention(_) => &[(1024, 128, 1), (1024, 128, 32), (1024, 128, 512)],
+            Self::DeltaNet => &[(16, 128, 1), (16, 128, 32), (16, 128, 512)],
             Self::Head(_) => &[(49_152, 2048, 1)],
         })
     }

@@ -56,7 +56,7 @@ pub struct Side {
     pub engine: String,
     /// In the unit of the report's [`Method`].
     pub speed: f64,
-    /// Timed: `speed`, which is the median round's, as a share of the best round's.
+    /// Timed: `speed`, which is that of the round with the median ratio, as a share of the best round's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steadiness: Option<f64>,
     /// Modelled: instructions per multiply-add.

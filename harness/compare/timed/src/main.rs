@@ -30,7 +30,7 @@ enum Command {
         /// Rows x columns, or for attention keys x head size
         #[arg(long, value_name = "RxC", value_parser = parse_shape)]
         shape: Option<(usize, usize)>,
-        /// Tokens at a time; may be repeated [default: 1 and 32]
+        /// Tokens at a time; may be repeated [default: 1, 32 and 512]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
         batch: Vec<u16>,
         /// Threads for each side

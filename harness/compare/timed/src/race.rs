@@ -82,10 +82,15 @@ impl Track {
             .collect())
     }
 
-    fn outcome(&self, (case, threads): Entry, mut runners: Vec<Runner<'_>>) -> Outcome {
-        let mut sides = runners.iter_mut().map(|runner| runner.side(&case));
-        let lowbit = sides.next().expect("lowbit runs first");
-        let ggml = sides.max_by(|a, b| a.speed.total_cmp(&b.speed)).expect("ggml runs too");
+    /// The round in which the sides' ratio is the median counts, against the fastest of ggml's ways.
+    fn outcome(&self, (case, threads): Entry, runners: Vec<Runner<'_>>) -> Outcome {
+        let (ours, ways) = runners.split_first().expect("lowbit runs first");
+        let pairs = ways.iter().map(|theirs| {
+            let round = median_round(&ours.rounds, &theirs.rounds);
+            [ours, theirs].map(|runner| runner.side(&case, round))
+        });
+        let ratio = |[lowbit, ggml]: &[Side; 2]| lowbit.speed / ggml.speed;
+        let [lowbit, ggml] = pairs.min_by(|a, b| ratio(a).total_cmp(&ratio(b))).expect("ggml runs");
         let Case { work, rows, cols, batch } = case;
         let (core, kernel) = (self.core.clone(), work.to_string());
         Outcome {
@@ -129,14 +134,32 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// The median round counts, as in `lowbit bench`.
-    fn side(&mut self, case: &Case) -> Side {
-        let median = timing::median(&mut self.rounds);
+    fn side(&self, case: &Case, round: usize) -> Side {
+        let (seconds, least) = (self.rounds[round], self.rounds.iter().copied().reduce(f64::min));
         Side {
             engine: self.engine.into(),
-            speed: case.multiply_adds() / median / 1e9,
-            steadiness: Some(self.rounds[0] / median),
+            speed: case.multiply_adds() / seconds / 1e9,
+            steadiness: least.map(|least| least / seconds),
             instructions: None,
         }
+    }
+}
+
+/// The round in which the ratio of the two times is the median. A neighbour that slows some rounds
+/// then slows both of the times that count, or neither.
+fn median_round(ours: &[f64], theirs: &[f64]) -> usize {
+    let mut rounds = Vec::from_iter(0..ours.len());
+    rounds.sort_by(|&a, &b| (theirs[a] / ours[a]).total_cmp(&(theirs[b] / ours[b])));
+    rounds[(rounds.len() - 1) / 2]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn both_times_come_from_one_round() {
+        // The machine slows down between the two turns of round 2. The sides' own medians would be 1 and 6.
+        let (ours, theirs) = ([1.0, 1.0, 1.0, 3.0, 3.0], [2.0, 2.0, 6.0, 6.0, 6.0]);
+        let round = super::median_round(&ours, &theirs);
+        assert_eq!(theirs[round] / ours[round], 2.0);
     }
 }

@@ -50,7 +50,7 @@ pub fn sweep(track: &Track, work: Work, limit: f64, printer: &mut Printer) -> Re
         examine(printer, || track.race(&entries), dearer_batches)?;
     }
 
-    if let [_, prefill] = work.timed()[..] {
+    if let [_, prefill, ..] = work.timed()[..] {
         let (rows, batch) = (10 * prefill.rows, 10 * prefill.batch);
         for large in [Case { rows, ..prefill }, Case { batch, ..prefill }] {
             let race = || {

@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use anyhow::{Result, ensure};
 use compare_cases::Step;
 use compare_cases::measure::buffer::Aligned;
-use llama_cpp_sys_2::*;
+
+use super::bindings::*;
 
 pub type Tensor = *mut ggml_tensor;
 

@@ -1,5 +1,6 @@
 //! ggml's side. Where it has two ways to do some work, both are loaded and the faster one counts.
 
+mod bindings;
 mod context;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -9,9 +10,9 @@ use anyhow::{Context as _, Result};
 use compare_cases::measure::buffer::filled;
 use compare_cases::measure::inputs::{Blocks, fill_caches};
 use compare_cases::{Case, Engine, HEADS, KV_HEADS, Step, Work};
-use llama_cpp_sys_2::*;
 use lowbit::Format;
 
+use bindings::*;
 use context::{Context, Graph, Tensor};
 
 /// Loads the data of `case` in every way that ggml offers.
