@@ -422,7 +422,7 @@ const char *lowbit_status_message(lowbit_status status);
 // is for people and may change. It lasts until the thread's next failure or its end.
 const char *lowbit_last_error(void);
 
-// Finds the best tier. It can take microseconds, so keep the answer.
+// Finds the best tier. It can take a millisecond, so keep the answer.
 lowbit_status lowbit_cpu_detect(struct lowbit_cpu *cpu);
 
 // Lowers `cpu` to exactly this tier; LOWBIT_ERROR_UNSUPPORTED if it does not include it.
@@ -434,6 +434,10 @@ lowbit_status lowbit_cpu_cap(struct lowbit_cpu *cpu, const char *tier);
 // Turns the matmul loops' software prefetch of weights off (0) or on, for layouts made from
 // `cpu` afterwards. The default follows the tier. Results keep their bits.
 lowbit_status lowbit_cpu_set_prefetch(struct lowbit_cpu *cpu, int prefetch);
+
+// States whether the cores issue in order (not 0), as a Cortex-A53 or A55 does, for layouts made
+// from `cpu` afterwards. It is detected where the system tells. Results keep their bits.
+lowbit_status lowbit_cpu_set_in_order(struct lowbit_cpu *cpu, int in_order);
 
 // States the size of a core's L1 data cache and a thread's share of the next level, for layouts
 // made from `cpu` afterwards. Zero means unknown. Results keep their bits.

@@ -22,7 +22,7 @@ impl Handle for lowbit_cpu {
     const TAG: [u8; 8] = *b"lb.cpu..";
 }
 
-/// Finds the best tier. It can take microseconds, so keep the answer.
+/// Finds the best tier. It can take a millisecond, so keep the answer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_cpu_detect(cpu: *mut lowbit_cpu) -> lowbit_status {
     // SAFETY: the header's rules.
@@ -58,6 +58,17 @@ pub unsafe extern "C" fn lowbit_cpu_set_prefetch(
 ) -> lowbit_status {
     // SAFETY: the header's rules.
     guard(|| unsafe { Slot::new(cpu)?.store(load(cpu)?.with_prefetch(prefetch != 0)) })
+}
+
+/// States whether the cores issue in order (not 0), as a Cortex-A53 or A55 does, for layouts made
+/// from `cpu` afterwards. It is detected where the system tells. Results keep their bits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lowbit_cpu_set_in_order(
+    cpu: *mut lowbit_cpu,
+    in_order: c_int,
+) -> lowbit_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { Slot::new(cpu)?.store(load(cpu)?.with_in_order(in_order != 0)) })
 }
 
 /// States the size of a core's L1 data cache and a thread's share of the next level, for layouts

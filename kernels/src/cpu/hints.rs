@@ -1,17 +1,18 @@
-//! What a caller knows of the memory system. It changes speed, and never a result.
+//! What is known of the cores and the memory system. It changes speed, and never a result.
 
 use super::{Cpu, Tier};
 
-/// Each is unset until the caller states it, so that the defaults follow the tier.
+/// Each is unset until it is stated or detected, so that the defaults follow the tier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Hints {
     prefetch: Option<bool>,
+    in_order: Option<bool>,
     l1_kib: u16,
     l2_kib: u16,
 }
 
 impl Hints {
-    pub const NONE: Self = Self { prefetch: None, l1_kib: 0, l2_kib: 0 };
+    pub const NONE: Self = Self { prefetch: None, in_order: None, l1_kib: 0, l2_kib: 0 };
 }
 
 impl Cpu {
@@ -21,6 +22,16 @@ impl Cpu {
     #[must_use]
     pub fn with_prefetch(self, prefetch: bool) -> Self {
         Self { hints: Hints { prefetch: Some(prefetch), ..self.hints }, ..self }
+    }
+
+    /// States whether the cores issue their instructions in order, as a Cortex-A53, A55 or A510 does.
+    /// That chooses between two schedules of a loop. Results keep their bits.
+    ///
+    /// A phone has both kinds of core, and counts as out of order. State this if the threads are kept on
+    /// its little ones.
+    #[must_use]
+    pub fn with_in_order(self, in_order: bool) -> Self {
+        Self { hints: Hints { in_order: Some(in_order), ..self.hints }, ..self }
     }
 
     /// States the bytes of a core's L1 data cache, and a thread's share of the next level. Products
@@ -46,6 +57,16 @@ impl Cpu {
     pub fn prefetches(self) -> bool {
         let by_tier = matches!(self.tier, Tier::Armv7 | Tier::Neon) || self.is_x86();
         self.hints.prefetch.unwrap_or(by_tier)
+    }
+
+    /// Whether the loops are those for in-order cores. On AArch64, [`Cpu::detect`] asks the operating
+    /// system. Where that does not tell, the ARM tiers count as in order, since such cores lose the most
+    /// by the other's loops.
+    #[must_use]
+    #[inline]
+    pub fn is_in_order(self) -> bool {
+        let by_tier = matches!(self.tier, Tier::Armv7 | Tier::Neon | Tier::Dotprod | Tier::I8mm);
+        self.hints.in_order.unwrap_or(by_tier)
     }
 
     /// The size of the L1 data cache: 32 KiB unless stated.
@@ -99,5 +120,7 @@ mod tests {
         assert!(!stated.prefetches() && !stated.prefetches_rows());
         assert_eq!((stated.l1_bytes(), stated.l2_bytes()), (1 << 10, 65_535 << 10));
         assert_eq!(dotprod.with_caches(0, 0), dotprod);
+        assert!(dotprod.is_in_order() && !Cpu::unhinted(Tier::Avx2).is_in_order());
+        assert!(!dotprod.with_in_order(false).capped(Tier::Neon).is_in_order());
     }
 }

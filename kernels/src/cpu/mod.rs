@@ -2,7 +2,7 @@
 
 mod hints;
 mod tier;
-arch::on_aarch64! { mod aarch64; }
+arch::on_aarch64! { mod aarch64; mod cores; }
 arch::on_armv7! { mod arm; }
 arch::on_arm! {
     #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -37,8 +37,8 @@ fn detect() -> Features {
 /// A tier, with the proof that this CPU runs it.
 ///
 /// Every kernel takes its instruction set from a `Cpu`; there is no global switch. The value also
-/// carries what the caller knows of the memory system: see [`Cpu::with_prefetch`] and
-/// [`Cpu::with_caches`].
+/// carries hints about the cores and the memory system: see [`Cpu::with_in_order`],
+/// [`Cpu::with_prefetch`] and [`Cpu::with_caches`].
 ///
 /// ```
 /// use lowbit::{Cpu, Tier};
@@ -67,13 +67,22 @@ impl Cpu {
 
     /// The best tier that the CPU and the operating system support.
     ///
-    /// Nothing is cached and the question can take microseconds, so keep the answer. On ARM without
+    /// Nothing is cached and the question can take a millisecond, so keep the answer. On ARM without
     /// an operating system to ask, this is the tier that the build's target guarantees; see
     /// [`Cpu::assume`].
     #[must_use]
     pub fn detect() -> Self {
         // Miri runs neither `cpuid` nor assembly.
-        if cfg!(miri) { Self::SCALAR } else { Self::with_features(detect()) }
+        if cfg!(miri) {
+            return Self::SCALAR;
+        }
+        let cpu = Self::with_features(detect());
+        arch::on_aarch64! {
+            if let Some(in_order) = cores::are_in_order() {
+                return cpu.with_in_order(in_order);
+            }
+        }
+        cpu
     }
 
     fn with_features(features: Features) -> Self {

@@ -1,4 +1,4 @@
-//! Hints about the memory system change no bit.
+//! Hints about the cores and the memory system change no bit.
 
 use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
 
@@ -16,7 +16,7 @@ fn any_hints_give_the_same_bits_and_take_each_others_activations() {
     let hinted = [
         plain.with_prefetch(true).with_caches(1, 1),
         plain.with_prefetch(false).with_caches(8 << 10, 16 << 10),
-        plain.with_caches(usize::MAX, usize::MAX),
+        plain.with_caches(usize::MAX, usize::MAX).with_in_order(!plain.is_in_order()),
     ];
     for &kernel in Kernel::ALL {
         let layout = |cpu| Layout::new(cpu, kernel, ROWS, COLS).unwrap();

@@ -34,9 +34,14 @@ pub fn cpus() -> Vec<Cpu> {
 }
 
 /// As [`cpus`], but only `LOWBIT_TEST_TIER` if that is set: each emulated tier has a run of its own.
+/// `dotprod` comes twice, as it has loops for in-order cores and for the rest.
 pub fn cpus_for_large_cases() -> Vec<Cpu> {
     let only = variable::<Tier>("LOWBIT_TEST_TIER");
-    cpus().into_iter().filter(|cpu| only.is_none_or(|tier| cpu.tier() == tier)).collect()
+    let mut cpus = cpus();
+    cpus.retain(|cpu| only.is_none_or(|tier| cpu.tier() == tier));
+    let dotprod = cpus.iter().find(|cpu| cpu.tier() == Tier::Dotprod).copied();
+    cpus.extend(dotprod.map(|cpu| cpu.with_in_order(!cpu.is_in_order())));
+    cpus
 }
 
 fn effort() -> u32 {

@@ -70,6 +70,9 @@ pub struct Args {
         conflicts_with = "model"
     )]
     prefetch: Vec<Switch>,
+    /// Whether to run the loops for in-order cores [default: as detected]
+    #[arg(long, value_name = "O", ignore_case = true, conflicts_with = "model")]
+    in_order: Option<Switch>,
     /// The L1 data cache that products are cut to fit, in KiB [default: 32]
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u16).range(1..), conflicts_with = "model")]
     l1: Option<u16>,
@@ -106,7 +109,10 @@ impl Args {
     /// Each chosen tier, with each choice of hints.
     fn cpus(&self) -> Result<Vec<Cpu>> {
         let [l1, l2] = [self.l1, self.l2].map(|kib| usize::from(kib.unwrap_or(0)) << 10);
-        let cpus = self.selection.cpus()?.into_iter().map(|cpu| cpu.with_caches(l1, l2));
+        let cpus = self.selection.cpus()?.into_iter().map(|cpu| {
+            let in_order = self.in_order.map_or(cpu.is_in_order(), |to| to == Switch::On);
+            cpu.with_caches(l1, l2).with_in_order(in_order)
+        });
         if self.prefetch.is_empty() {
             return Ok(cpus.collect());
         }

@@ -49,6 +49,7 @@ static void dispatch(void) {
     OK(lowbit_cpu_cap(&lower, "neon"));
     REFUSED(UNSUPPORTED, "neon", lowbit_cpu_select(&lower, "neon"));
     OK(lowbit_cpu_set_prefetch(&lower, 0));
+    OK(lowbit_cpu_set_in_order(&lower, 1));
     OK(lowbit_cpu_set_caches(&lower, 16 << 10, 0));
     REFUSED(POINTER, "lowbit_cpu", lowbit_cpu_set_caches(NULL, 0, 0));
     CHECK(strcmp(lowbit_cpu_tier(&lower), "scalar") == 0);

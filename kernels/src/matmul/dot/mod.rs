@@ -51,8 +51,8 @@ fn backend<F: DotFormat>(cpu: Cpu) -> &'static Backend {
         Scalar => const { &scalar::backend::<F>() },
         Portable | Avxvnni => portable::backend::<F, _>(_isa),
         Armv7 => const { &armv7::backend::<F>() },
-        Neon => const { &aarch64::neon::<F>() },
-        Dotprod => const { &aarch64::dotprod::<F>() },
+        Neon => const { &aarch64::neon::backend::<F>() },
+        Dotprod => aarch64::dotprod::backend::<F>(cpu),
         I8mm => const { &aarch64::i8mm::backend::<F>() },
     })
 }

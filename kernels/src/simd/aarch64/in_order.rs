@@ -269,6 +269,40 @@ loads! {
     fn load_to_all "ld1r {{{0:v}.4s}}, [{1}]";
 }
 
+/// Eight bytes at an offset that is kept in a register. Unlike one that is a constant, the cycle model
+/// issues this load beside a multiply, as a Cortex-A55 does both.
+#[inline(always)]
+pub(crate) unsafe fn load_low(from: *const u8, offset: isize) -> Register {
+    let vector;
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        asm!("ldr {0:d}, [{1}, {2}]", lateout(vreg) vector, in(reg) from, in(reg) offset,
+            options(readonly, nostack, preserves_flags));
+    }
+    vector
+}
+
+/// Replaces a vector's high half with eight bytes.
+#[inline(always)]
+pub(crate) unsafe fn load_high(mut vector: Register, from: *const u8) -> Register {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        asm!("ld1 {{{0:v}.d}}[1], [{1}]", inlateout(vreg) vector, in(reg) from,
+            options(readonly, nostack, preserves_flags));
+    }
+    vector
+}
+
+/// [`load!`] from an address that is a constant offset from a register only once this is inlined.
+#[inline(always)]
+pub(crate) unsafe fn load_whole(from: *const u8) -> Register {
+    #[derive(Clone, Copy)]
+    #[repr(C, packed)]
+    struct Unaligned(Register);
+    // SAFETY: the caller vouches for the bytes. Being volatile keeps the load in its place, and single.
+    unsafe { from.cast::<Unaligned>().read_volatile().0 }
+}
+
 /// The `N` vectors that make up `from`, by a load each.
 #[inline(always)]
 pub(crate) fn load_all<T, const N: usize>(from: &T) -> [Register; N] {
@@ -315,6 +349,15 @@ macro_rules! advanced {
     }};
 }
 pub(crate) use advanced;
+
+/// The same pointer, which the compiler has to work out here, and not just before its use.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is not read through")]
+pub(crate) fn pinned(mut pointer: *const u8) -> *const u8 {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {0} */", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
 
 #[inline(always)]
 pub(crate) fn advance<const BYTES: usize>(pointers: &mut [*const u8]) {

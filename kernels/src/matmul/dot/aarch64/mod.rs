@@ -5,7 +5,7 @@
 //!     for each 32 columns:
 //!         for each step of four columns:
 //!             quants = the step's vectors, as signed bytes                     `unpack`, shared by the tokens
-//!             for each token: accumulator += quants · four activations         `schedule`
+//!             for each token: accumulator += quants · four activations
 //!         sum += accumulator × sub-block scale                                 `sums`
 //!     for each token: total += (sum × block scale − mins × block min) × activation scale
 //! ```
@@ -17,26 +17,21 @@
 //! One *pass* runs this loop for `WIDTH` vectors of rows and `TOKENS` tokens. The registers hold the whole
 //! tile for a token or two. With more tokens, each strip takes a pass of its own.
 
-mod activations;
+pub(super) mod dotprod;
 pub(crate) mod i8mm;
+pub(super) mod neon;
 mod raw;
 pub(crate) mod rounding;
-mod schedule;
 mod sums;
 mod unpack;
 
-use core::array;
-use core::mem::MaybeUninit;
+use core::{array, ops::Range};
 
-use super::rounding::{Group, LongGroup, backend as reading};
 use super::shape::DotFormat;
-use super::tile::{Pairs, STRIPS, TileMap};
-use crate::matmul::backend::{Backend, Task};
-use crate::simd::aarch64::Neon;
+use super::tile::STRIPS;
+use crate::matmul::backend::Task;
 use crate::simd::aarch64::in_order::*;
-use crate::simd::{Isa, enter, inlining};
-use schedule::{Quads, Schedule};
-use sums::{Sums, unpack_sub_scales};
+use crate::simd::inlining;
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 640;
@@ -44,41 +39,12 @@ pub(crate) const PREFETCH_BYTES: usize = 640;
 /// A vector for each four rows of each token.
 pub(crate) type Grid<const WIDTH: usize, const TOKENS: usize> = [[Register; WIDTH]; TOKENS];
 
-pub(super) const fn neon<F: DotFormat>() -> Backend {
-    // Quants that fill a byte need 32-bit accumulators beside the 16-bit ones, so fewer tokens fit.
-    let tiles = TileMap::<F, Pairs>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
-        (true, false) => {
-            &[packed::<F, Pairs, 4, 1>, packed::<F, Pairs, 4, 2>, packed::<F, Pairs, 2, 3>]
-        }
-        (true, true) => {
-            &[packed::<F, Pairs, 4, 1>, packed::<F, Pairs, 2, 2>, packed::<F, Pairs, 2, 3>]
-        }
-        (false, _) => &[
-            packed::<F, Pairs, 4, 1>,
-            packed::<F, Pairs, 2, 2>,
-            packed::<F, Pairs, 2, 3>,
-            packed::<F, Pairs, 2, 4>,
-        ],
-    });
-    reading::<F, Neon, Group>(tiles, raw::NEON)
-}
-
-pub(super) const fn dotprod<F: DotFormat>() -> Backend {
-    let tiles = TileMap::<F, Quads>::with(&[
-        packed::<F, Quads, 4, 1>,
-        packed::<F, Quads, 2, 2>,
-        packed::<F, Quads, 2, 3>,
-        packed::<F, Quads, 2, 4>,
-    ]);
-    reading::<F, Neon, Group>(tiles, raw::DOTPROD)
-}
-
-/// Runs `add_block(totals, first, block, groups)` over the blocks of a tile, for the `4 × WIDTH` rows
-/// from `first` on and then for any others. It has to advance the pointers.
+/// Runs `pass(totals, first, groups)` for the `4 × WIDTH` rows of a tile from `first` on, and then for any
+/// others.
 #[inline(always)]
-pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
+unsafe fn over_strips<const WIDTH: usize, const TOKENS: usize>(
     task: &Task<*const u8>,
-    add_block: impl Fn(&mut Grid<WIDTH, TOKENS>, usize, &mut [*const u8; 1], &mut [*const u8; TOKENS]),
+    pass: impl Fn(&mut Grid<WIDTH, TOKENS>, usize, [*const u8; TOKENS]),
 ) {
     for first in (0..8 * STRIPS).step_by(4 * WIDTH) {
         let output = |token| task.output(token).wrapping_add(first).cast::<[Register; WIDTH]>();
@@ -87,10 +53,7 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
             // SAFETY: the task's output has 16 values for each token.
             totals = array::from_fn(|token| unsafe { output(token).read_unaligned() });
         }
-        let (mut block, mut groups) = ([task.weights], array::from_fn(|token| task.token(token)));
-        for _ in 0..task.blocks {
-            add_block(&mut totals, first, &mut block, &mut groups);
-        }
+        pass(&mut totals, first, array::from_fn(|token| task.token(token)));
         for (token, totals) in totals.into_iter().enumerate() {
             // SAFETY: as above.
             unsafe { output(token).write_unaligned(totals) };
@@ -98,7 +61,74 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// The first eight bytes of each token's [`Group`]: its scale, and minus the sum of its quants. Each token
+/// [`over_strips`] with `add_block(totals, first, block, groups)` for each block. That has to advance the
+/// pointers.
+#[inline(always)]
+pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
+    task: &Task<*const u8>,
+    add_block: impl Fn(&mut Grid<WIDTH, TOKENS>, usize, &mut [*const u8; 1], &mut [*const u8; TOKENS]),
+) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        inlining!(over_strips::<WIDTH, TOKENS>(task), |totals, first, mut groups| {
+            let mut block = [task.weights];
+            for _ in 0..task.blocks {
+                add_block(totals, first, &mut block, &mut groups);
+            }
+        });
+    }
+}
+
+/// [`over_tile`] for `terms(first, block, groups)`, which are added to the totals. It has to advance the
+/// groups.
+///
+/// Beside a block with sub-blocks there are registers for only four totals. More stay in the output.
+#[inline(always)]
+unsafe fn over_blocks<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
+    task: &Task<*const u8>,
+    terms: impl Fn(usize, *const u8, &mut [*const u8; TOKENS]) -> Grid<WIDTH, TOKENS>,
+) {
+    let bytes = 8 * STRIPS * F::BLOCK_BYTES;
+    // SAFETY: passed on from the caller. The task's output has 16 values for each token.
+    unsafe {
+        if const { !F::SUB_SCALED || WIDTH * TOKENS <= 4 } {
+            return inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
+                add_terms(totals, terms(first, *block, groups));
+                *block = block.add(bytes);
+            });
+        }
+        if !task.resume {
+            (0..TOKENS).for_each(|token| task.output(token).write_bytes(0, 8 * STRIPS));
+        }
+        for first in (0..8 * STRIPS).step_by(4 * WIDTH) {
+            let mut groups = array::from_fn(|token| task.token(token));
+            for index in 0..task.blocks {
+                let terms = terms(first, task.weights.add(index * bytes), &mut groups);
+                let (mut totals, place) = (terms, |token, v| task.output(token).add(first + 4 * v));
+                update(&mut totals, |_, token, v| load_whole(place(token, v).cast()));
+                add_terms(&mut totals, terms);
+                for (at, &total) in totals.as_flattened().iter().enumerate() {
+                    place(at / WIDTH, at % WIDTH).cast::<Register>().write_unaligned(total);
+                }
+            }
+        }
+    }
+}
+
+/// Prefetches those of the cache lines of 32 columns whose numbers are in `lines`. The bundles of the two
+/// strips alternate, so a pass over one strip skips the lines that hold only the other's.
+#[inline]
+fn prefetch_lines<F: DotFormat, const WIDTH: usize>(bundles: *const u8, lines: Range<usize>) {
+    unroll!(LINE in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
+        if const { LINE < F::BITS + !F::SUB_SCALED as usize && (WIDTH == 4 || (LINE * 4 / F::BITS).is_multiple_of(2)) }
+            && lines.contains(&LINE)
+        {
+            prefetch::<{ 64 * LINE }>(bundles);
+        }
+    });
+}
+
+/// The first eight bytes of each token's group: its scale, and minus the sum of its quants. Each token
 /// has a vector of its own, unless they are `paired`, when two share one.
 #[derive(Clone, Copy)]
 pub(crate) struct Headers<const TOKENS: usize> {
@@ -166,59 +196,4 @@ pub(crate) unsafe fn load_halves<const AT: usize, const WIDTH: usize>(
         }
     });
     halves
-}
-
-unsafe fn packed<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS: usize>(
-    task: &Task<*const u8>,
-) {
-    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
-    // SAFETY: the driver vouches for the tier, for `blocks` blocks of a tile and for as many groups of
-    // each token.
-    unsafe {
-        enter!(*E::Isa::of(task.cpu), {
-            inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
-                add_block::<F, E, WIDTH, TOKENS>(totals, first, *block, groups, ahead);
-                *block = block.add(TileMap::<F, E>::BYTES);
-            });
-        });
-    }
-}
-
-#[inline(always)]
-unsafe fn add_block<F: DotFormat, E: Schedule, const WIDTH: usize, const TOKENS: usize>(
-    totals: &mut Grid<WIDTH, TOKENS>,
-    first: usize,
-    block: *const u8,
-    groups: &mut [*const u8; TOKENS],
-    ahead: usize,
-) {
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes every
-    // byte of `unpacked` that is then read.
-    unsafe {
-        let (strip, head) = (first / 8, block.add(first * TileMap::<F, E>::SCALE_BYTES));
-        let mut bundles = block.add(TileMap::<F, E>::QUANTS_AT + strip * TileMap::<F, E>::BUNDLE);
-        let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
-        let mut sub_scales =
-            block.add(TileMap::<F, E>::SUB_SCALES_AT + strip * TileMap::<F, E>::SUB_SCALE_BYTES);
-        if const { F::SHAPE.sub_scales.bits() == 6 } {
-            unpack_sub_scales::<F, WIDTH>(sub_scales, unpacked.as_mut_ptr().cast());
-            sub_scales = unpacked.as_ptr().cast();
-        }
-        let mut sums = Sums::<F, WIDTH, TOKENS>::new(head, sub_scales);
-        if F::SUB_SCALED && (E::PREFETCHES || ahead != 0) {
-            unroll!(LINE in [0, 1, 2, 3, 4] {
-                if const { 64 * LINE < TileMap::<F, E>::QUANTS_AT } {
-                    prefetch::<{ 64 * LINE }>(block.wrapping_add(ahead));
-                }
-            });
-        }
-        for _ in 0..F::SHAPE.block_len / 32 {
-            E::multiply(bundles, ahead, groups, &mut sums);
-            bundles = bundles.wrapping_add(2 * STRIPS * TileMap::<F, E>::BUNDLE);
-        }
-        sums.end(totals, groups);
-        if F::SUB_SCALED {
-            *groups = groups.map(|group| group.add(size_of::<LongGroup<()>>()));
-        }
-    }
 }

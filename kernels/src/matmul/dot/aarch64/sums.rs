@@ -2,15 +2,52 @@
 //! at the end of a block turns the sums into floats.
 
 use core::marker::PhantomData;
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 
-use super::{Grid, Headers, add_terms, load_halves, terms};
+use super::{Grid, Headers, load_halves, terms};
 use crate::matmul::dot::rounding::{Group, LongGroup};
 use crate::matmul::dot::shape::{DotFormat, LEAST_F32_SCALE};
-use crate::matmul::dot::tile::{Pairs, TileMap};
+use crate::matmul::dot::tile::{Pairs, STRIPS, TileMap};
 use crate::simd::aarch64::in_order::*;
 
-/// The unsafe methods need the pointers of [`Sums::new`], and a group for each token.
+/// Room for the sub-block scales and mins of a tile's block, a byte for each.
+pub(super) struct SubScales(MaybeUninit<[u8; STRIPS * 8 * 16]>);
+
+impl SubScales {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    /// Those of the strips from row `first` on, unpacked if they have six bits. It prefetches any scales
+    /// that lie `ahead`. Every order of a bundle has them in the same place.
+    #[inline(always)]
+    pub unsafe fn read<F: DotFormat, const WIDTH: usize>(
+        &mut self,
+        block: *const u8,
+        first: usize,
+        ahead: Option<usize>,
+    ) -> *const u8 {
+        let at = TileMap::<F, Pairs>::SUB_SCALES_AT + first / 8 * TileMap::<F, Pairs>::SUB_SCALE_BYTES;
+        let mut sub_scales = block.wrapping_add(at);
+        if const { F::SHAPE.sub_scales.bits() == 6 } {
+            // SAFETY: the caller vouches for the block, and this has room for both strips.
+            unsafe { unpack_sub_scales::<F, WIDTH>(sub_scales, self.0.as_mut_ptr().cast()) };
+            sub_scales = self.0.as_ptr().cast();
+        }
+        if let (true, Some(ahead)) = (F::SUB_SCALED, ahead) {
+            unroll!(LINE in [0, 1, 2, 3, 4] {
+                if const { 64 * LINE < TileMap::<F, Pairs>::QUANTS_AT } {
+                    prefetch::<{ 64 * LINE }>(block.wrapping_add(ahead));
+                }
+            });
+        }
+        sub_scales
+    }
+}
+
+/// The state of `neon`'s loop in a block. The unsafe methods need the pointers of [`Sums::new`], and a
+/// group for each token.
 pub(super) struct Sums<F, const WIDTH: usize, const TOKENS: usize> {
     sums: Grid<WIDTH, TOKENS>,
     /// Each token's scale, and minus the sum of its 32 activations.
@@ -25,11 +62,10 @@ pub(super) struct Sums<F, const WIDTH: usize, const TOKENS: usize> {
 }
 
 impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKENS> {
-    /// The zero points of a strip's two vectors of rows, as they are multiplied. `Quads` has the same as
-    /// `Pairs`.
+    /// The zero points of a strip's two vectors of rows, as they are multiplied.
     const ZERO_POINTS: [i32; 2] =
         [TileMap::<F, Pairs>::zero_point(0), TileMap::<F, Pairs>::zero_point(1)];
-    pub const CORRECTED: bool = Self::ZERO_POINTS[0] | Self::ZERO_POINTS[1] != 0;
+    const CORRECTED: bool = Self::ZERO_POINTS[0] | Self::ZERO_POINTS[1] != 0;
 
     /// `head` points to the rows' block scales, and `sub_scales` to their sub-block scales, a byte for each.
     #[inline(always)]
@@ -39,41 +75,19 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         Self { sums, headers, block_scales: [none; 2], head, sub_scales, scales: none, format }
     }
 
-    /// Loads what the first step of 32 columns needs. If `early`, the zero point is taken off by starting
-    /// the accumulators from [`Sums::start`], and otherwise by [`Sums::add`].
+    /// Loads what the first step of 32 columns needs.
     #[inline]
-    pub unsafe fn begin(&mut self, groups: &[*const u8; TOKENS], early: bool) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if early && Self::CORRECTED {
-                self.headers = each(|token| load!(d, groups[token], 0));
-            }
-            if const { F::SUB_SCALED } {
-                self.next_scales();
-            }
-        }
-    }
-
-    /// What an accumulator starts from: the zero point times minus the sum of the activations. Where bytes
-    /// of two quants are multiplied whole, the second accumulator will lose 16 times the first, and so
-    /// starts that much higher.
-    #[inline]
-    pub fn start(&self, token: usize, v: usize) -> Register {
-        let [first, second] = Self::ZERO_POINTS;
-        let second = second + 16 * first * i32::from(F::BITS == 4);
-        match [first, second][v % 2] {
-            0 if v % 2 == 1 => load_zero(),
-            0 => zero(),
-            zero_point => {
-                multiply_by_second(constant(zero_point.cast_unsigned()), self.headers[token])
-            }
+    pub unsafe fn begin(&mut self) {
+        if const { F::SUB_SCALED } {
+            // SAFETY: passed on from the caller.
+            unsafe { self.next_scales() };
         }
     }
 
     /// The work for the gap in the middle of a step. Over the last three steps of a sub-block, its scales
     /// are widened from 8 bits to 32. The last step of all loads what [`Sums::end`] needs.
     #[inline]
-    pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS], early: bool) {
+    pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS]) {
         if const { F::SUB_SCALED } {
             let (left, before) = ((F::SUB_LEN - 4 - STEP * 4 % F::SUB_LEN) / 4, self.scales);
             self.scales = each(|v| match (left, v % 2) {
@@ -88,7 +102,7 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
             if const { F::SUB_LEN == 16 && STEP == 4 } {
                 self.next_scales();
             }
-            if STEP == 7 && (if Self::CORRECTED { !early } else { !F::SUB_SCALED }) {
+            if STEP == 7 && (Self::CORRECTED || !F::SUB_SCALED) {
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
             if const { STEP == 7 && !F::SUB_SCALED } {
@@ -104,12 +118,11 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         self.sub_scales = self.sub_scales.wrapping_add(8);
     }
 
-    /// Adds a sub-block's accumulators times its scales, after taking off the zero point unless they started
-    /// `early`.
+    /// Adds a sub-block's accumulators times its scales, after taking off the zero point.
     #[inline]
-    pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>, early: bool) {
+    pub fn add(&mut self, mut sub: Grid<WIDTH, TOKENS>) {
         update(&mut sub, |sum, token, v| match Self::ZERO_POINTS[v % 2].cast_unsigned() {
-            zero_point if zero_point == 0 || early => sum,
+            0 => sum,
             zero_point => multiply_add_by_second(sum, constant(zero_point), self.headers[token]),
         });
         update(&mut self.sums, |sum, token, v| match F::SUB_SCALED {
@@ -118,32 +131,45 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         });
     }
 
-    /// Adds the block's terms. Each token's pointer is just past the last group of 32.
+    /// The block's terms. Each token's pointer is just past the last group of 32, and moves on to the
+    /// next block.
     #[inline(always)]
-    pub unsafe fn end(mut self, totals: &mut Grid<WIDTH, TOKENS>, groups: &[*const u8; TOKENS]) {
-        const { assert!(offset_of!(LongGroup, sums_of_32) == 8 * size_of::<Group>()) };
-        let mut mins = self.sums;
-        // SAFETY: passed on from the caller. The mins follow the scales.
-        unsafe {
-            if const { F::SUB_SCALED && F::HAS_MIN } {
-                let sums = each(|token| load!(q, groups[token], 0));
-                mins = times_sums::<F, WIDTH, TOKENS>(self.sub_scales, sums);
-            }
-            if const { F::SUB_SCALED } {
-                self.headers =
-                    each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
-                self.block_scales = load_block_scales::<F, WIDTH>(self.head);
-            }
+    pub unsafe fn end(self, groups: &mut [*const u8; TOKENS]) -> Grid<WIDTH, TOKENS> {
+        let Self { sums, block_scales, headers, head, sub_scales, .. } = self;
+        if const { F::SUB_SCALED } {
+            // SAFETY: passed on from the caller. The mins follow the scales.
+            unsafe { long_block_terms::<F, _, _>(sums, head, sub_scales, groups) }
+        } else {
+            let headers = Headers::apart(headers);
+            block_terms::<F, _, _>(sums, from_i32, block_scales, sums, headers)
         }
-        let Self { sums, block_scales, headers, .. } = self;
-        add_block_terms::<F, _, _>(
-            totals,
-            sums,
-            from_i32,
-            block_scales,
-            mins,
-            Headers::apart(headers),
-        );
+    }
+}
+
+/// The terms of a block with sub-blocks. It moves each token on to its next block.
+///
+/// # Safety
+///
+/// `head` points to the rows' block scales, and `sub_mins` to any sub-block mins. Each token's pointer is just
+/// past the block's last group of 32.
+#[inline(always)]
+pub(super) unsafe fn long_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
+    sums: Grid<WIDTH, TOKENS>,
+    head: *const u8,
+    sub_mins: *const u8,
+    groups: &mut [*const u8; TOKENS],
+) -> Grid<WIDTH, TOKENS> {
+    const { assert!(offset_of!(LongGroup, sums_of_32) == 8 * size_of::<Group>()) };
+    let mut mins = sums;
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if const { F::HAS_MIN } {
+            mins = times_sums::<F, WIDTH, TOKENS>(sub_mins, each(|token| load!(q, groups[token], 0)));
+        }
+        let headers = each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
+        let block_scales = load_block_scales::<F, WIDTH>(head);
+        *groups = groups.map(|group| group.add(size_of::<LongGroup<()>>()));
+        block_terms::<F, _, _>(sums, from_i32, block_scales, mins, Headers::apart(headers))
     }
 }
 
@@ -166,17 +192,16 @@ pub(super) unsafe fn load_block_scales<F: DotFormat, const WIDTH: usize>(
     block_scales
 }
 
-/// Adds a block's terms to the totals. `mins` comes from [`times_sums`], and is read only if the format has
+/// A block's [`terms`]. `mins` comes from [`times_sums`], and is read only if the format has
 /// sub-block mins.
 #[inline(always)]
-pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
-    totals: &mut Grid<WIDTH, TOKENS>,
+pub(super) fn block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     sums: Grid<WIDTH, TOKENS>,
     to_float: impl Fn(Register) -> Register,
     block_scales: Grid<WIDTH, 2>,
     mut mins: Grid<WIDTH, TOKENS>,
     headers: Headers<TOKENS>,
-) {
+) -> Grid<WIDTH, TOKENS> {
     let [mut block_scales, block_mins] = block_scales;
     if F::F32_SCALE {
         let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_SCALE.to_bits()), block_scales[v]));
@@ -194,22 +219,7 @@ pub(super) fn add_block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: us
             update(&mut mins, |_, token, v| minus_sums.times(block_mins[v], token, 1));
         }
     }
-    let terms = terms(sums, to_float, block_scales, F::HAS_MIN.then_some(mins), headers);
-    if const { F::SUB_SCALED && WIDTH * TOKENS > 4 } {
-        // These totals live on the stack. The compiler would load each just before its add, which would then
-        // wait.
-        let (from, mut loaded) = (totals.as_ptr(), terms);
-        unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if let Some(total) = loaded.as_flattened_mut().get_mut(AT) {
-                // SAFETY: the grid has this vector.
-                *total = unsafe { load!(q, from, 16 * AT) };
-            }
-        });
-        add_terms(&mut loaded, terms);
-        *totals = loaded;
-    } else {
-        add_terms(totals, terms);
-    }
+    terms(sums, to_float, block_scales, F::HAS_MIN.then_some(mins), headers)
 }
 
 /// The eight scales or mins that each strip has for a sub-block, as bytes, at the index of the strip's first
@@ -236,23 +246,25 @@ pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: 
     sums: [Register; TOKENS],
 ) -> Grid<WIDTH, TOKENS> {
     let (mut totals, mut mins) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; 8]);
-    // SAFETY: the caller vouches for the sub-block scales.
-    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] { mins[SUB] = unsafe { sub_scales_bytes::<F, SUB, WIDTH>(sub_scales) } });
-    let widen = |bytes: [Register; WIDTH]| {
-        each::<WIDTH>(|v| if v % 2 == 0 { widen_i8(bytes[v]) } else { bytes[v] })
-    };
-    mins[0] = widen(mins[0]);
-    update(&mut totals, |_, _, _| zero());
-    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] {
-        if let Some(next) = mins.get_mut(SUB + 1) {
-            *next = widen(*next);
+    // Each load issues beside the widening of an earlier one.
+    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11] {
+        if let Some(bytes) = SUB.checked_sub(4).map(|sub| &mut mins[sub]) {
+            *bytes = each(|v| if v % 2 == 0 { widen_i8(bytes[v]) } else { bytes[v] });
         }
+        if let Some(bytes) = mins.get_mut(SUB) {
+            // SAFETY: the caller vouches for the sub-block scales.
+            *bytes = unsafe { sub_scales_bytes::<F, SUB, WIDTH>(sub_scales) };
+        }
+    });
+    unroll!(SUB in [0, 1, 2, 3, 4, 5, 6, 7] {
         update(&mut totals, |mut total, token, v| {
             let four = mins[SUB][v & !1];
             // SAFETY: ARMv8.0 instructions that touch only these registers.
             unsafe {
-                match v % 2 {
-                    0 => by_word!("smlal {:v}.4s, {:v}.4h", inlateout(vreg) total, in(vreg) four; sums[token], SUB),
+                match (SUB, v % 2) {
+                    (0, 0) => by_word!("smull {:v}.4s, {:v}.4h", lateout(vreg) total, in(vreg) four; sums[token], SUB),
+                    (0, _) => by_word!("smull2 {:v}.4s, {:v}.8h", lateout(vreg) total, in(vreg) four; sums[token], SUB),
+                    (_, 0) => by_word!("smlal {:v}.4s, {:v}.4h", inlateout(vreg) total, in(vreg) four; sums[token], SUB),
                     _ => by_word!("smlal2 {:v}.4s, {:v}.8h", inlateout(vreg) total, in(vreg) four; sums[token], SUB),
                 }
             }
@@ -265,7 +277,7 @@ pub(super) unsafe fn times_sums<F: DotFormat, const WIDTH: usize, const TOKENS: 
 /// `tile::split_quarters` for the strips of `WIDTH` vectors of rows: their 6-bit scales and mins become
 /// signed bytes. That takes six operations for four vectors, and four more with a zero point.
 #[inline]
-pub(super) unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
+unsafe fn unpack_sub_scales<F: DotFormat, const WIDTH: usize>(
     stored: *const u8,
     sub_scales: *mut Register,
 ) {

@@ -31,13 +31,13 @@ pub(super) struct Unpacker<F, const WIDTH: usize> {
 
 /// One instruction for each strip.
 #[derive(Clone, Copy)]
-struct Op {
-    kind: u8,
+pub(super) struct Op {
+    pub kind: u8,
     /// The quant vector that it works on.
     quant: usize,
     /// The stored vector that it reads.
-    vector: usize,
-    shift: usize,
+    pub vector: usize,
+    pub shift: usize,
 }
 
 // The kinds of instruction. They are integers because the compiler drops the dead arms of a match on a
@@ -45,47 +45,71 @@ struct Op {
 const NONE: u8 = 0;
 const LOAD: u8 = 1;
 /// The stored vector as it is.
-const WHOLE: u8 = 2;
+pub(super) const WHOLE: u8 = 2;
 /// A stored vector's top bits, with their sign.
-const TOP: u8 = 3;
-/// A quant's first piece, to its place at the top of a byte.
-const RAISE: u8 = 4;
-const INSERT: u8 = 5;
+pub(super) const TOP: u8 = 3;
 /// The quant that is now at the top, with its sign.
-const LOWER: u8 = 6;
-const HIGH_NIBBLE: u8 = 7;
-const LOW_NIBBLE: u8 = 8;
-const LOOK_UP: u8 = 9;
+pub(super) const LOWER: u8 = 4;
+/// A quant's first piece, to its place at the top of a byte.
+pub(super) const RAISE: u8 = 5;
+pub(super) const HIGH_NIBBLE: u8 = 6;
+pub(super) const LOW_NIBBLE: u8 = 7;
+pub(super) const INSERT: u8 = 8;
+pub(super) const LOOK_UP: u8 = 9;
+
+const NOTHING: Op = Op { kind: NONE, quant: 0, vector: 0, shift: 1 };
+
+/// Whether a byte of two 4-bit quants is multiplied whole, which saves a mask. The byte is `16 × high +
+/// low`, so the sum for the low quants is the sum for the bytes less 16 times the sum for the high ones.
+/// That is exact even where a lane wraps.
+pub(super) const fn shares_bytes<F: DotFormat>() -> bool {
+    F::BITS == 4 && !F::HAS_TABLE
+}
+
+/// The bytes from the first strip's first bundle to one of the stored vectors of a strip's two.
+pub(super) const fn offset(bits: usize, strip: usize, vector: usize) -> usize {
+    16 * ((vector / bits * STRIPS + strip) * bits + vector % bits)
+}
+
+/// The instructions that make one of a strip's 16 vectors of quants, and their number.
+pub(super) const fn chain(bits: usize, table: bool, quant: usize) -> ([Op; 4], usize) {
+    let pieces = pieces(bits, quant % 8);
+    let kinds: &[u8] = match pieces {
+        _ if table && quant.is_multiple_of(2) => &[HIGH_NIBBLE, LOOK_UP],
+        _ if table => &[LOW_NIBBLE, LOOK_UP],
+        _ if bits == 8 || bits == 4 && quant % 2 == 1 => &[WHOLE],
+        [_, _, third] if third.width != 0 => &[RAISE, INSERT, INSERT, LOWER],
+        [_, second, _] if second.width != 0 => &[RAISE, INSERT, LOWER],
+        [only, ..] if only.shift + only.width != 8 => &[RAISE, LOWER],
+        _ => &[TOP],
+    };
+    let (mut ops, mut at) = ([NOTHING; 4], 0);
+    while at < kinds.len() {
+        let piece = pieces[if matches!(kinds[at], INSERT) { at } else { 0 }];
+        let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
+        ops[at] = Op { kind: kinds[at], quant, vector: quant / 8 * bits + piece.vector, shift };
+        at += 1;
+    }
+    (ops, kinds.len())
+}
 
 /// What is done in each gap.
 const fn schedule(bits: usize, table: bool, width: usize) -> [[Op; 9]; START + 16] {
-    let mut gaps = [[Op { kind: NONE, quant: 0, vector: 0, shift: 1 }; 9]; START + 16];
+    let mut gaps = [[NOTHING; 9]; START + 16];
     let (mut filled, mut loaded, mut quant) = ([0; START + 16], 0, 0);
     while quant < 16 {
-        let pieces = pieces(bits, quant % 8);
-        let chain: &[u8] = match pieces {
-            _ if table && quant % 2 == 0 => &[HIGH_NIBBLE, LOOK_UP],
-            _ if table => &[LOW_NIBBLE, LOOK_UP],
-            _ if bits == 8 || bits == 4 && quant % 2 == 1 => &[WHOLE],
-            [_, _, third] if third.width != 0 => &[RAISE, INSERT, INSERT, LOWER],
-            [_, second, _] if second.width != 0 => &[RAISE, INSERT, LOWER],
-            [only, ..] if only.shift + only.width != 8 => &[RAISE, LOWER],
-            _ => &[TOP],
-        };
+        let (chain, len) = chain(bits, table, quant);
         let mut at = 0;
-        while at < chain.len() {
+        while at < len {
             // A byte's two nibbles are parted in the same gap, because a quick `and` would wait behind a
             // slow `tbl`.
-            let early = (chain[at] == LOW_NIBBLE) as usize;
-            let (piece, time) = (pieces[at % 3], quant + 4 + at - chain.len() - early);
-            let vector = quant / 8 * bits + piece.vector;
-            let shift = (16 - bits + piece.position as usize - piece.shift as usize) % 8;
-            let op = Op { kind: chain[at], quant, vector, shift };
+            let op = chain[at];
+            let time = quant + 4 + at - len - (op.kind == LOW_NIBBLE) as usize;
             // A load among arithmetic stalls an in-order core. So where the registers allow, all the loads
             // of a bundle come together, one gap before the first of them is needed.
             let together =
                 if !table && matches!((bits, width), (3, 4) | (4, 2) | (5, _)) { bits } else { 1 };
-            while piece.width != 0 && loaded < (vector + 1).next_multiple_of(together) {
+            while loaded < (op.vector + 1).next_multiple_of(together) {
                 let time = time - (bits != 8) as usize;
                 gaps[time][filled[time]] = Op { kind: LOAD, vector: loaded, ..op };
                 (filled[time], loaded) = (filled[time] + 1, loaded + 1);
@@ -141,10 +165,7 @@ impl<F: DotFormat, const WIDTH: usize> Unpacker<F, WIDTH> {
                 // table and of the bundles that the caller of `start` vouched for.
                 unsafe {
                     match const { Self::GAPS[TIME][AT].kind } {
-                        LOAD => *stored = load!(q, self.bundles, {
-                            let vector = Self::GAPS[TIME][AT].vector;
-                            16 * ((vector / F::BITS * STRIPS + STRIP) * F::BITS + vector % F::BITS)
-                        }),
+                        LOAD => *stored = load!(q, self.bundles, offset(F::BITS, STRIP, Self::GAPS[TIME][AT].vector)),
                         WHOLE => *quant = *stored,
                         TOP => *quant = shift!(sshr, *stored, 8 - F::BITS % 8),
                         RAISE => *quant = shift!(shl, *stored, Self::GAPS[TIME][AT].shift),

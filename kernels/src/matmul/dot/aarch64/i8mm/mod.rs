@@ -16,10 +16,10 @@
 pub(crate) mod squares;
 mod unpack;
 
-use core::mem::{MaybeUninit, offset_of};
+use core::mem::offset_of;
 
-use super::sums::{add_block_terms, load_block_scales, times_sums, unpack_sub_scales};
-use super::{Grid, PREFETCH_BYTES, add_terms, over_tile, raw, terms};
+use super::sums::{SubScales, block_terms, load_block_scales, times_sums};
+use super::{Grid, PREFETCH_BYTES, add_terms, over_blocks, raw, terms};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
 use crate::matmul::dot::aarch64::rounding::{pair_groups, pair_long_groups};
 use crate::matmul::dot::rounding::{self, Group, LongGroup};
@@ -65,7 +65,7 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
     unsafe {
-        inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
+        inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |first, block, groups| {
             if ahead != 0 {
                 // Each pass asks for its share of a later block.
                 let share = block.wrapping_add(ahead + first * F::BLOCK_BYTES);
@@ -74,25 +74,23 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
             let head = block.add(first * Map::<F>::SCALE_BYTES);
             let bundles = block.add(Map::<F>::QUANTS_AT + first / 4 * Map::<F>::BUNDLE);
             if const { F::SUB_SCALED } {
-                let sub_scales =
-                    block.add(Map::<F>::SUB_SCALES_AT + first / 8 * Map::<F>::SUB_SCALE_BYTES);
-                add_scaled::<F, _, _>(totals, head, (sub_scales, first % 8), bundles, groups);
+                let mut room = SubScales::new();
+                let sub_scales = room.read::<F, WIDTH>(block, first, None).add(first % 8);
+                scaled_terms::<F, _, _>(head, sub_scales, bundles, groups)
             } else {
-                add_plain::<F, _, _>(totals, head, bundles, groups);
+                plain_terms::<F, _, _>(head, bundles, groups)
             }
-            *block = block.add(Map::<F>::BYTES);
         });
     }
 }
 
-/// Adds a block of 32 columns.
+/// The terms of a block of 32 columns.
 #[inline(always)]
-unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
-    totals: &mut Grid<WIDTH, TOKENS>,
+unsafe fn plain_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     head: *const u8,
     bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
-) {
+) -> Grid<WIDTH, TOKENS> {
     // A lone token's sum is made of two lanes, each of which starts from half of the offset.
     let start = const { &[offset_bits(left_shift::<F>()) / (1 + 1 / TOKENS as u32); 4] };
     let offset = constant(const { offset_bits(left_shift::<F>()) });
@@ -104,30 +102,22 @@ unsafe fn add_plain<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
         let headers = Squares::<WIDTH, TOKENS>::headers(groups);
         Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
         let (sums, to_float) = (squares.parted(), |sum| subtract(sum, offset));
-        add_block_terms::<F, _, _>(totals, sums, to_float, block_scales, sums, headers);
+        block_terms::<F, _, _>(sums, to_float, block_scales, sums, headers)
     }
 }
 
-/// Adds a block of 256 columns. The pass's first row is row `lane` of the strip whose scales are at
-/// `sub_scales`. Scaling costs one operation for each square and sub-block. Even with the [`left_shift`] of
+/// The terms of a block of 256 columns. `sub_scales` points to the first scale of the pass's first row.
+/// Scaling costs one operation for each square and sub-block. Even with the [`left_shift`] of
 /// the quants, a sum is at most 256 × 128 × 127 × 128.
 #[inline(always)]
-unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
-    totals: &mut Grid<WIDTH, TOKENS>,
+unsafe fn scaled_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     head: *const u8,
-    (mut sub_scales, lane): (*const u8, usize),
+    mut sub_scales: *const u8,
     mut bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
-) {
-    let mut unpacked = MaybeUninit::<[u8; STRIPS * 8 * 16]>::uninit();
-    // SAFETY: the caller vouches for the tier, the block and the groups. `unpack_sub_scales` writes every
-    // byte of `unpacked` that is then used.
+) -> Grid<WIDTH, TOKENS> {
+    // SAFETY: the caller vouches for the tier, the block and the groups.
     unsafe {
-        if const { F::SHAPE.sub_scales.bits() == 6 } {
-            unpack_sub_scales::<F, WIDTH>(sub_scales, unpacked.as_mut_ptr().cast());
-            sub_scales = unpacked.as_ptr().cast();
-        }
-        let mut sub_scales = sub_scales.add(lane);
         let mut scaled = Scaled::<WIDTH, TOKENS>::new();
         for _ in 0..8 {
             let (source, start) = (&mut Bundles::<F, WIDTH>::new(bundles), (&[0; 4], F::SUB_LEN));
@@ -163,7 +153,7 @@ unsafe fn add_scaled<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
             4 => from_fixed::<4>(sum),
             _ => from_fixed::<5>(sum),
         };
-        add_block_terms::<F, _, _>(totals, sums, to_float, block_scales, mins, headers);
+        block_terms::<F, _, _>(sums, to_float, block_scales, mins, headers)
     }
 }
 
