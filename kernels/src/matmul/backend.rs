@@ -137,6 +137,21 @@ pub(crate) struct Tiles {
     pub write_tile: Option<WriteTile>,
     /// `mul[n - 1]` multiplies one tile by `n` tokens. Where tokens are paired, `mul[n]` takes `n` pairs.
     pub mul: &'static [unsafe fn(&Task<*const u8>)],
+    pub expanded: Option<Expanded>,
+}
+
+/// A faster way to multiply a tile by many tokens, which [unpacks it once](super::expanded) for all of them.
+pub(crate) struct Expanded {
+    /// The bytes that one block of a tile grows to; a multiple of a vector's.
+    pub block_bytes: usize,
+    /// `(cpu, tile, blocks, to)`: expands that many blocks of a tile, to an address aligned to [`ALIGN`].
+    pub expand: unsafe fn(Cpu, *const u8, usize, *mut u8),
+    /// `(task, earlier)`: multiplies expanded blocks by `tokens` tokens. A task that resumes starts from
+    /// `earlier`, which is a tile's rows for each token in turn, and not from its output.
+    pub mul: unsafe fn(&Task<*const u8>, *const f32),
+    pub tokens: usize,
+    /// The least batch that repays the expansion.
+    pub least_tokens: usize,
 }
 
 /// `(cpu, raw, tile)`: does what `write_row` does for each of a tile's raw rows. The slices are of

@@ -8,14 +8,16 @@
 //!                 for each tile of the panel:      inner loop
 //! ```
 //!
-//! A partial tile goes through a buffer on the stack, so there is no scalar tail.
+//! Where a tier can, most tokens of a long batch go [another way](expanded). A partial tile goes through a buffer on the
+//! stack, so there is no scalar tail.
 
 use core::{array, mem::MaybeUninit, ops::Range, ptr};
 
 use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
-use super::outliers;
 use super::pieces::{even_pieces, pieces};
 use super::tokens::Output;
+use super::{expanded, outliers};
+use crate::simd::{arch::IS_X86, prefetch};
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
 /// The least tokens in a band, however large their activations are. Each band reads all the weights again,
@@ -71,8 +73,17 @@ unsafe fn multiply_tiles(
     let tile_block_bytes = tiles.rows * layout.kernel().0.format.block_bytes;
     let paired = usize::from(layout.pairs_tokens());
 
+    let done = expanded::loops(layout, activations.batch()).map_or(0, |loops| {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            expanded::multiply(layout, (tiles, loops), bytes, wanted.clone(), activations, output)
+        }
+    });
+
     for (band, panel) in bands_and_panels(layout, activations, wanted.end, tiles.rows) {
-        for (tokens, inner) in token_groups(band.clone(), paired, tiles.mul) {
+        for (tokens, inner) in
+            token_groups(band.start.max(done).min(band.end)..band.end, paired, tiles.mul)
+        {
             let block_step = tokens.len().min(1 + paired) * prepared_bytes;
             let prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             let output = output.at(tokens.start, 0);
@@ -81,24 +92,47 @@ unsafe fn multiply_tiles(
             // With one tile, a span would be read only once, and whole rows are faster.
             let span_blocks = span_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
             for span in even_pieces(0..blocks, span_blocks) {
-                for Range { start: first, end } in pieces(panel.clone(), tiles.rows) {
-                    let rows = first.max(wanted.start)..end;
-                    let output = output.at(0, rows.start - wanted.start);
-                    let task = Task {
-                        blocks: span.len(),
-                        prepared: prepared.wrapping_add(span.start * block_step),
-                        prepared_stride,
-                        output: output.token(0),
-                        output_stride: output.stride,
-                        resume: span.start > 0,
-                        cpu: layout.cpu(),
-                        weights: bytes[first * row_bytes + span.start * tile_block_bytes..]
-                            .as_ptr(),
-                    };
-                    let lanes = rows.start - first..rows.end - first;
-                    // SAFETY: the tile, the span and the tokens are in bounds, and the output has
-                    // room for `rows`.
-                    unsafe { run(inner, tokens.len(), &task, tiles.rows, lanes, output) };
+                let mut task = Task {
+                    blocks: span.len(),
+                    prepared: prepared.wrapping_add(span.start * block_step),
+                    prepared_stride,
+                    output: output.token(0).wrapping_add(panel.start).wrapping_sub(wanted.start),
+                    output_stride: output.stride,
+                    resume: span.start > 0,
+                    cpu: layout.cpu(),
+                    weights: bytes[panel.start * row_bytes + span.start * tile_block_bytes..]
+                        .as_ptr(),
+                };
+                // A short row takes an in-order core only a few thousand cycles, so this loop does little.
+                let whole = match output.listed.is_none() || tokens.len() == 1 {
+                    true => wanted.start..wanted.end.saturating_sub(tiles.rows - 1),
+                    false => 0..0,
+                };
+                let (step, mut first) = (tiles.rows, panel.start);
+                while first < panel.end {
+                    // SAFETY: the tile, the span and the tokens are in bounds, and the output has room
+                    // for the tile's wanted rows.
+                    unsafe {
+                        if whole.contains(&first) {
+                            // A long batch's outputs are not in the cache, and a store that misses holds up the later ones.
+                            for token in
+                                (0..tokens.len()).filter(|_| IS_X86 && band.len() > MAX_TOKENS)
+                            {
+                                prefetch(task.output(token).cast(), step * size_of::<f32>());
+                            }
+                            inner(&task);
+                        } else {
+                            let rows = first.max(wanted.start)..panel.end.min(first + step);
+                            let (lanes, kept) = (
+                                rows.start - first..rows.end - first,
+                                output.at(0, rows.start - wanted.start),
+                            );
+                            run_buffered(inner, tokens.len(), &task, step, lanes, kept);
+                        }
+                    }
+                    first += step;
+                    task.weights = task.weights.wrapping_add(step * row_bytes);
+                    task.output = task.output.wrapping_add(step);
                 }
             }
         }
@@ -172,7 +206,13 @@ pub(crate) unsafe fn multiply_rows(
                 }
                 // SAFETY: every pointer is to one of the caller's rows, the tokens are in bounds,
                 // and the output has room for `rows`.
-                unsafe { run(inner, tokens.len(), &task, raw.rows, 0..rows.len(), output) };
+                unsafe {
+                    if rows.len() == raw.rows && (output.listed.is_none() || tokens.len() == 1) {
+                        inner(&task);
+                    } else {
+                        run_buffered(inner, tokens.len(), &task, raw.rows, 0..rows.len(), output);
+                    }
+                }
             }
         }
     }
@@ -191,33 +231,12 @@ fn token_groups<F: Copy>(
     groups.chain((band.end & paired != 0).then(|| (band.end - 1..band.end, lone[0])))
 }
 
-/// Runs a loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`.
+/// Runs a loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`. It goes by way
+/// of a buffer on the stack, so that a partial tile and listed outputs stay on the vector path.
 ///
 /// # Safety
 ///
-/// The task is valid for that loop, except that its results go to `output`, which has only
-/// `lanes.len()` rows. The task's own output is the first token's place there, with the same stride.
-#[inline(always)]
-unsafe fn run<W: Copy>(
-    inner: unsafe fn(&Task<W>),
-    tokens: usize,
-    task: &Task<W>,
-    width: usize,
-    lanes: Range<usize>,
-    output: Output,
-) {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if lanes.len() == width && (output.listed.is_none() || tokens == 1) {
-            inner(task);
-        } else {
-            run_buffered(inner, tokens, task, width, lanes, output);
-        }
-    }
-}
-
-/// [`run`] by way of a buffer on the stack, so that a partial tile and listed outputs stay on the
-/// vector path.
+/// The task is valid for that loop, except that its results go to `kept`, which has only `lanes.len()` rows.
 #[inline(never)]
 unsafe fn run_buffered<W: Copy>(
     inner: unsafe fn(&Task<W>),
@@ -231,24 +250,23 @@ unsafe fn run_buffered<W: Copy>(
     let buffer = &mut buffer[..tokens * width];
     buffer.fill(MaybeUninit::new(0.0));
     let whole = Output::strided(buffer.as_mut_ptr().cast(), width);
-    let copy = |from: Output, to: Output| {
-        for token in 0..tokens {
-            // SAFETY: the buffer and the output each have `lanes.len()` values there.
-            unsafe { ptr::copy_nonoverlapping(from.token(token), to.token(token), lanes.len()) };
-        }
-    };
-    if task.resume {
-        copy(kept, whole.at(0, lanes.start));
-    }
     // SAFETY: the buffer has `width` rows for each token, and the caller vouches for the rest.
-    unsafe { inner(&Task { output: whole.start, output_stride: width, ..*task }) };
-    copy(whole.at(0, lanes.start), kept);
+    unsafe {
+        if task.resume {
+            kept.copy_to(whole.at(0, lanes.start), tokens, lanes.len());
+        }
+        inner(&Task { output: whole.start, output_stride: width, ..*task });
+        whole.at(0, lanes.start).copy_to(kept, tokens, lanes.len());
+    }
 }
 
 /// The most tokens of a batch that go in one band, which takes half of the L2 cache.
 pub(super) fn band_tokens(layout: Layout, batch: usize) -> usize {
     if batch < 2 * BAND_TOKENS {
         return batch.max(1);
+    }
+    if expanded::loops(layout, batch).is_some() {
+        return batch.min(expanded::BAND_TOKENS);
     }
     let tokens = (layout.cpu().l2_bytes() / 2 / layout.prepared_stride()).max(BAND_TOKENS);
     // A few tokens over do not get a band of their own.

@@ -14,6 +14,7 @@ pub(crate) mod addsub;
 pub(crate) mod backend;
 pub(crate) mod dot;
 pub(crate) mod driver;
+mod expanded;
 mod kernel;
 mod layout;
 mod lookahead;

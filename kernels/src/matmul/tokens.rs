@@ -144,6 +144,16 @@ impl Output<'_> {
         let place = self.listed.map_or(token, |listed| listed[token] as usize);
         self.start.wrapping_add(place * self.stride)
     }
+
+    /// # Safety
+    ///
+    /// Both have `rows` values for each of that many tokens, and do not overlap.
+    pub unsafe fn copy_to(self, to: Output, tokens: usize, rows: usize) {
+        for token in 0..tokens {
+            // SAFETY: passed on from the caller.
+            unsafe { self.token(token).copy_to_nonoverlapping(to.token(token), rows) };
+        }
+    }
 }
 
 /// Refuses a listed row whose `len` values end beyond the `total` that there are.

@@ -10,6 +10,7 @@ use crate::problem::Problem;
 use crate::support::guarded::{Guarded, TIGHT};
 use crate::support::{
     assert_refused, assert_same_bits, cpus, cpus_for_large_cases, drawn, for_all_kernels, load,
+    some_kernels,
 };
 
 /// Some rows of a matrix, and tokens that come from and go to listed rows, or else the first ones.
@@ -136,6 +137,37 @@ fn a_stream_gives_the_reference_with_any_buffer_and_parts() {
             part.run(&mut buffer(weights, case.room)).unwrap();
         }
     });
+}
+
+/// x86 expands the weights for these. There are two bands and a few tokens over, the rows start and end within
+/// a tile, and a small L2 cuts the columns into slabs.
+#[test]
+fn a_long_batch_gives_the_reference_whatever_the_cache() {
+    let shape @ [rows, cols, batch] = [75, 1536, 103];
+    for kernel in some_kernels() {
+        let mut problem = Problem::plain(kernel, 7, cols, batch);
+        problem.input.iter_mut().step_by(7001).for_each(|value| *value *= 100.0);
+        let results = problem.repeat_to(rows);
+        for cpu in cpus_for_large_cases() {
+            let listed = Vec::from_iter((0..batch as u32).map(|token| 2 * token));
+            for (l2_bytes, to) in [(0, Some(listed)), (1, None)] {
+                let case =
+                    Case { shape, first_row: 3, from: None, to, parts: 1, room: batch, seed: 0 };
+                let matrix = pack(
+                    problem.layout(cpu.with_caches(0, l2_bytes)),
+                    &problem.weights,
+                    Loading::Packed,
+                );
+                let (view, expected) =
+                    (matrix.slice(case.first_row..rows).unwrap(), case.expected(&results));
+                let mut output = Guarded::filled(UNWRITTEN, expected.len(), TIGHT);
+                problem.with_activations(cpu, |activations| {
+                    view.product_into(activations, case.outputs(&mut output)).unwrap().run();
+                });
+                assert_same_bits(&output, &expected, format!("{kernel} on {:?}", view.layout()));
+            }
+        }
+    }
 }
 
 #[test]

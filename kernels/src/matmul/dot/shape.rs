@@ -225,6 +225,14 @@ impl Field {
         if matches!(self.coding, Coding::Centred) { 1 << (self.bits() - 1) } else { 0 }
     }
 
+    /// The least and the greatest value that an integer can stand for.
+    const fn range(self) -> (i32, i32) {
+        match self.coding {
+            Coding::Signed | Coding::Table(_) => (-128, 127),
+            _ => (-self.zero_point(), (1 << self.bits()) - 1 - self.zero_point()),
+        }
+    }
+
     /// A block's `index`th sub-block scale or min.
     #[inline(always)]
     pub fn get(self, index: usize, block: &[u8]) -> i8 {
@@ -303,6 +311,12 @@ impl Shape {
             rest = later;
         }
         fit && self.scale.at + self.scale.bytes() <= bytes
+    }
+
+    /// The least and the greatest product of a sub-block scale and a quant's value.
+    pub const fn scaled_range(&self) -> (i32, i32) {
+        let ((a, b), (c, d)) = (self.sub_scales.range(), self.quants.range());
+        (if a * d < b * c { a * d } else { b * c }, if a * c > b * d { a * c } else { b * d })
     }
 
     pub const fn has_sub_scales(&self) -> bool {

@@ -33,6 +33,7 @@ pub(super) const fn tiles<W: Widen>(mul: &'static [unsafe fn(&Task<*const u8>)])
         read_row: |tile, row, raw| copy(W::BYTES, &tile[row * W::BYTES..], ROWS, raw, 1),
         write_tile: None,
         mul,
+        expanded: None,
     }
 }
 

@@ -85,7 +85,7 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
                 8 * group_bytes::<I>() + size_of::<LongGroup<()>>(),
             ]
         };
-        inlining!(over_tile::<I, TOKENS>(isa, task, sizes), |totals, mut from, prepared| {
+        inlining!(over_tile::<I, TOKENS>(isa, task, |token| task.output(token), sizes), |totals, mut from, prepared| {
             // Captured from outside, these would not be constants to the compiler.
             let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
             let mut sums = [[isa.zero(); 2]; TOKENS];

@@ -14,7 +14,8 @@
 use core::{array, marker::PhantomData};
 
 use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup};
-use crate::matmul::dot::shape::DotFormat;
+use crate::matmul::dot::shape::{DotFormat, RUN};
+use crate::matmul::dot::tile::TileMap;
 use crate::simd::Multiplier::{ByteFours, BytePairs, WordPairs};
 use crate::simd::{Integers, Isa, Portable, Vector, enter, inlining};
 
@@ -132,12 +133,27 @@ pub(crate) unsafe fn steps<I: Portable, const BYTES: u8, const TOKENS: usize>(
     });
 }
 
-pub(super) struct Engine<F, I>(pub I, pub PhantomData<F>);
+/// A format on a tier, either packed or [expanded](super::expansion).
+pub(super) struct Engine<F, I, const EXPANDED: bool = false>(pub I, pub PhantomData<F>);
 
-impl<F: DotFormat, I: Portable> Engine<F, I> {
+impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     const BYTE_PAIRS: bool = matches!(I::MULTIPLIER, BytePairs);
     pub const WORD_PAIRS: bool = matches!(I::MULTIPLIER, WordPairs);
     pub const SIGN_GROUPS: bool = Self::BYTE_PAIRS && F::BITS == 8;
+
+    /// Whether the quants have been multiplied by their sub-block scales.
+    pub const FOLDED: bool = {
+        let (least, most) = F::SHAPE.scaled_range();
+        EXPANDED && F::SUB_SCALED && matches!(I::MULTIPLIER, ByteFours) && most - least < 256
+    };
+
+    // Where things lie in one block of a tile.
+    pub const BUNDLE: usize = if EXPANDED { 8 * I::Register::BYTES } else { TileMap::<F, I>::BUNDLE };
+    pub const QUANTS_AT: usize = match EXPANDED {
+        true => (TileMap::<F, I>::SUB_SCALES_AT + TileMap::<F, I>::ROWS * F::SHAPE.sub_scale_count()).next_multiple_of(I::Register::BYTES),
+        false => TileMap::<F, I>::QUANTS_AT,
+    };
+    pub const BLOCK_BYTES: usize = Self::QUANTS_AT + F::SHAPE.block_len / RUN * Self::BUNDLE;
 
     /// The bytes of 32 prepared activations.
     pub const GROUP_BYTES: usize = match (Self::WORD_PAIRS, Self::SIGN_GROUPS) {
@@ -149,8 +165,10 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     pub const PREPARED_BYTES: usize = F::SHAPE.block_len / GROUP_LEN * Self::GROUP_BYTES
         + if F::SUB_SCALED { size_of::<LongGroup<()>>() } else { 0 };
 
-    /// The zero point of what is multiplied: zero, or a power of two.
-    pub const ZERO_POINT: i32 = if F::FULL_BYTE && matches!(I::MULTIPLIER, ByteFours) {
+    /// The zero point of what is multiplied.
+    pub const ZERO_POINT: i32 = if Self::FOLDED {
+        -F::SHAPE.scaled_range().0
+    } else if F::FULL_BYTE && matches!(I::MULTIPLIER, ByteFours) {
         128
     } else {
         F::SHAPE.quants.zero_point()
@@ -161,7 +179,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
         (true, true) => 0,
         (true, _) if 128 >> F::BITS < F::SUB_LEN / 4 => 128 >> F::BITS,
-        (false, _) if !F::SUB_SCALED => 0,
+        (false, _) if !F::SUB_SCALED || Self::FOLDED => 0,
         _ => F::SUB_LEN / 4,
     };
 
@@ -169,15 +187,17 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     /// half's sum, that gives 16 times the second's, which stays under 2^29. It saves 16 operations for 32
     /// columns, and costs each token up to three.
     pub const fn shares_bytes(tokens: usize) -> bool {
-        matches!(I::MULTIPLIER, ByteFours) && F::BITS == 4 && !F::HAS_TABLE && tokens <= 3
+        matches!(I::MULTIPLIER, ByteFours) && F::BITS == 4 && !F::HAS_TABLE && !EXPANDED && tokens <= 3
     }
 
     #[inline(always)]
     pub fn times_zero_point(sums: Register<I>) -> Register<I> {
         if const { Self::ZERO_POINT == 0 } {
             sums.all_i32(0)
-        } else {
+        } else if const { Self::ZERO_POINT.count_ones() == 1 } {
             sums.shift_left(Self::ZERO_POINT.trailing_zeros())
+        } else {
+            sums.mul_i32(sums.all_i32(Self::ZERO_POINT))
         }
     }
 
@@ -248,13 +268,19 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
     #[inline(always)]
     pub fn sub_scale(words: Register<I>, which: usize) -> Register<I> {
         if const { Self::BYTE_PAIRS } {
-            const TWICE: [u32; 4] = [0x0100_0100, 0x0504_0504, 0x0908_0908, 0x0d0c_0d0c];
-            // SAFETY: `words` proves the CPU, and the array has 16 bytes.
-            let first_twice = unsafe { Register::<I>::splat_quad(TWICE.as_ptr().cast()) };
-            words.look_up(first_twice.add_bits(words.all_u8(2 * which as u8)))
+            Self::in_both_words(words, which)
         } else {
             words.shift_left(16 - 16 * which as u32).shift_right_signed(16)
         }
+    }
+
+    /// The first or the second of each lane's two words, twice.
+    #[inline(always)]
+    pub fn in_both_words(words: Register<I>, which: usize) -> Register<I> {
+        const TWICE: [u32; 4] = [0x0100_0100, 0x0504_0504, 0x0908_0908, 0x0d0c_0d0c];
+        // SAFETY: `words` proves the CPU, and the array has 16 bytes.
+        let first_twice = unsafe { Register::<I>::splat_quad(TWICE.as_ptr().cast()) };
+        words.look_up(first_twice.add_bits(words.all_u8(2 * which as u8)))
     }
 
     /// Adds an accumulator times a sub-block scale to a block's sum. Without sub-blocks, the scale is

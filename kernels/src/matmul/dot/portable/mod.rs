@@ -12,6 +12,7 @@
 //! ```
 
 pub(crate) mod engine;
+mod expansion;
 mod raw;
 mod rounding;
 
@@ -43,7 +44,10 @@ pub(super) fn backend<F: DotFormat, I: Portable>(_: &I) -> &'static Backend {
             (_, BytePairs) => (3, 4),
             _ => (4, 4),
         };
-        let tiles = TileMap::<F, I>::with(loops!(packed<F, I>, up to tokens));
+        let mut tiles = TileMap::<F, I>::with(loops!(packed<F, I>, up to tokens));
+        if let Some(tiles) = &mut tiles {
+            tiles.expanded = expansion::loops::<F, I>();
+        }
         let raw =
             Raw { rows: I::Register::LANES, mul: loops!(raw::multiply<F, I>, up to raw_tokens) };
         &match (Engine::<F, I>::WORD_PAIRS, Engine::<F, I>::SIGN_GROUPS) {
@@ -68,8 +72,8 @@ macro_rules! update {
 }
 pub(crate) use update;
 
-/// Runs `add_block(totals, block, prepared)` over a tile. `sizes` gives the bytes of one block of the tile,
-/// and of a token's activations for it. Captured as values, those would not be constants in the loop.
+/// Runs `add_block(totals, block, prepared)` over a tile. A task that resumes starts from the totals at
+/// `earlier(token)`. `sizes` gives the bytes of one block of the tile, and of a token's activations for it. Captured as values, those would not be constants in the loop.
 ///
 /// # Safety
 ///
@@ -78,6 +82,7 @@ pub(crate) use update;
 pub(crate) unsafe fn over_tile<I: Portable, const TOKENS: usize>(
     isa: I,
     task: &Task<*const u8>,
+    earlier: impl Fn(usize) -> *const f32,
     sizes: impl Fn() -> [usize; 2],
     add_block: impl Fn(&mut Grid<I, TOKENS>, *const u8, &[*const u8; TOKENS]),
 ) {
@@ -87,7 +92,7 @@ pub(crate) unsafe fn over_tile<I: Portable, const TOKENS: usize>(
         let (mut totals, mut prepared) = ([[isa.zero(); 2]; TOKENS], [task.prepared; TOKENS]);
         if task.resume {
             update!(totals, |_, token, half| Vector::load(
-                task.output(token).add(half * I::Register::LANES)
+                earlier(token).add(half * I::Register::LANES)
             ));
         }
         for index in 0..task.blocks {
@@ -116,18 +121,31 @@ pub(crate) fn offset<const TOKENS: usize>(
 }
 
 unsafe fn packed<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
-    let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
+    // SAFETY: passed on from the driver.
+    unsafe { multiply::<F, I, false, TOKENS>(task, |token| task.output(token)) }
+}
+
+#[inline(always)]
+unsafe fn multiply<F: DotFormat, I: Portable, const EXPANDED: bool, const TOKENS: usize>(
+    task: &Task<*const u8>,
+    earlier: impl Fn(usize) -> *const f32,
+) {
+    // Expanded weights are in L1 already, and it is the next group's activations that have to be fetched.
+    let ahead = match EXPANDED {
+        true => TOKENS * task.prepared_stride,
+        false => task.cpu.prefetch_distance(PREFETCH_BYTES),
+    };
     // SAFETY: the driver vouches for the tier and the task. `prepare` wrote a group for each block.
     unsafe {
-        let engine = Engine::<F, I>(*I::of(task.cpu), PhantomData);
-        let sizes = || [TileMap::<F, I>::BYTES, Engine::<F, I>::PREPARED_BYTES];
-        inlining!(over_tile::<I, TOKENS>(engine.0, task, sizes), |totals, block, prepared| engine
+        let engine = Engine::<F, I, EXPANDED>(*I::of(task.cpu), PhantomData);
+        let sizes = || [Engine::<F, I, EXPANDED>::BLOCK_BYTES, Engine::<F, I>::PREPARED_BYTES];
+        inlining!(over_tile::<I, TOKENS>(engine.0, task, earlier, sizes), |totals, block, prepared| engine
             .add_block(totals, block, prepared, ahead));
     }
 }
 
 /// The methods need a block of a tile, and at `prepared` each token's activations for it.
-impl<F: DotFormat, I: Portable> Engine<F, I> {
+impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     #[inline(always)]
     unsafe fn add_block<const TOKENS: usize>(
         &self,
@@ -136,26 +154,33 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         prepared: &[*const u8; TOKENS],
         ahead: usize,
     ) {
-        let (zero, bundle) = (self.0.zero(), TileMap::<F, I>::BUNDLE);
+        let (zero, bundle) = (self.0.zero(), Self::BUNDLE);
         let (mut sums, mut mins) = ([[zero; 2]; TOKENS], [[zero; 2]; TOKENS]);
         // SAFETY: passed on from the caller. `unpacked` is read only where it was written.
         unsafe {
-            let quants = block.add(TileMap::<F, I>::QUANTS_AT);
+            let quants = block.add(Self::QUANTS_AT);
+            let fetch = |weights: *const u8, bytes, groups: &[*const u8; TOKENS]| match EXPANDED {
+                true => groups.iter().for_each(|group| prefetch(group.wrapping_add(ahead), 1)),
+                false => prefetch(weights.wrapping_add(ahead), bytes),
+            };
             if const { F::SUB_SCALED } {
-                prefetch(block.wrapping_add(ahead), TileMap::<F, I>::QUANTS_AT);
+                fetch(block, Self::QUANTS_AT, &offset(prepared, 8 * Self::GROUP_BYTES));
                 let mut unpacked = MaybeUninit::<[Register<I>; 8]>::uninit();
                 let mut sub_scales = block.add(TileMap::<F, I>::SUB_SCALES_AT);
-                if const { F::SHAPE.sub_scales.bits() == 6 } {
+                if const { F::SHAPE.sub_scales.bits() == 6 && !EXPANDED } {
                     Self::unpack_sub_scales(sub_scales, unpacked.as_mut_ptr().cast());
                     sub_scales = unpacked.as_ptr().cast();
                 }
-                if const { Self::ZERO_POINT != 0 } {
+                if const { Self::FOLDED } {
+                    update!(sums, |_, token, _| Self::times_zero_point(Integers::broadcast(
+                        prepared[token].add(offset_of!(LongGroup, minus_sum))
+                    )));
+                } else if const { Self::ZERO_POINT != 0 } {
                     sums = self.times_activation_sums(sub_scales, prepared);
                     update!(sums, |sum, _, _| zero.sub_i32(Self::times_zero_point(sum)));
                 }
                 for group in 0..8 {
                     let quants = quants.add(2 * group * bundle);
-                    prefetch(quants.wrapping_add(ahead), 2 * bundle);
                     let (pairs, mut scales) =
                         (Self::pairs(sub_scales, group * RUN / F::SUB_LEN), [[zero; 2]; 2]);
                     update!(scales, |_, run, half| Self::sub_scale(
@@ -163,6 +188,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                         (2 * group + run) * RUN / F::SUB_LEN % 2
                     ));
                     let groups = offset(prepared, group * Self::GROUP_BYTES);
+                    fetch(quants, 2 * bundle, &groups);
                     self.add_group(&mut sums, quants, &groups, &scales);
                 }
                 if const { F::HAS_MIN } {
@@ -171,7 +197,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                     mins = self.times_activation_sums(sub_mins, prepared);
                 }
             } else {
-                prefetch(block.wrapping_add(ahead), TileMap::<F, I>::BYTES);
+                fetch(block, Self::BLOCK_BYTES, prepared);
                 update!(mins, |_, token, _| Integers::broadcast(
                     prepared[token].add(offset_of!(Group, minus_sum))
                 ));
@@ -273,8 +299,13 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
             // SAFETY: passed on from the caller.
             unsafe {
-                let bundle = bundles.add(STEP / 4 * TileMap::<F, I>::BUNDLE);
-                let mut weights = self.unpack::<{ STEP % 4 }>(bundle);
+                let bundle = bundles.add(STEP / 4 * Self::BUNDLE);
+                let mut weights = if const { EXPANDED } {
+                    let vectors = bundle.cast::<Register<I>>().add(2 * (STEP % 4));
+                    [[vectors.read(); 2], [vectors.add(1).read(); 2]]
+                } else {
+                    self.unpack::<{ STEP % 4 }>(bundle)
+                };
                 if const { Self::shares_bytes(TOKENS) } {
                     weights[1][0] = I::Register::read(bundle.add(STEP % 4 * I::Register::BYTES));
                 }

@@ -213,6 +213,7 @@ impl<F: DotFormat, O: Order> TileMap<F, O> {
                 (Self::PLAN.write_tile)(Self::PLAN, cpu, raw, tile)
             }),
             mul,
+            expanded: None,
         })
     }
 
