@@ -59,17 +59,20 @@ impl Work {
     /// The decode, the prefill and the long prefill that are timed. A head has no prefill: it takes one token at a time.
     pub fn timed(self) -> Vec<Case> {
         self.cases(match self {
-            Self::Packed(_) | Self::Raw(_) => &[(2048, 2048, 1), (2048, 2048, 32), (2048, 2048, 512)],
+            Self::Packed(_) | Self::Raw(_) => {
+                &[(2048, 2048, 1), (2048, 2048, 32), (2048, 2048, 512)]
+            }
             Self::Attention(_) => &[(1024, 128, 1), (1024, 128, 32), (1024, 128, 512)],
             Self::DeltaNet => &[(16, 128, 1), (16, 128, 32), (16, 128, 512)],
             Self::Head(_) => &[(49_152, 2048, 1)],
         })
     }
 
-    /// Those that are modelled. They are smaller, as every instruction is logged.
+    /// Those that are modelled. They are smaller, as every instruction is logged. A batch of 5 leaves
+    /// both sides a token without partners.
     pub fn modelled(self) -> Vec<Case> {
         self.cases(match self {
-            Self::Packed(_) | Self::Raw(_) => &[(1024, 1024, 1), (512, 512, 8)],
+            Self::Packed(_) | Self::Raw(_) => &[(1024, 1024, 1), (512, 512, 8), (512, 512, 5)],
             Self::Attention(_) => &[(512, 64, 1), (128, 64, 8)],
             Self::DeltaNet => &[(4, 128, 1), (1, 128, 8)],
             Self::Head(_) => &[(1024, 576, 1)],

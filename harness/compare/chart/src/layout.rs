@@ -52,7 +52,7 @@ pub fn svg(columns: &[Column], kernels: &[&str]) -> String {
         page.text(MARGIN + 6.0, "start", "black", kernel);
         for (line, colour) in [COLD, WARM].into_iter().enumerate() {
             for (index, column) in columns.iter().enumerate() {
-                let Some(ratio) = column.pair(kernel)[line].map(|row| row.ratio()) else {
+                let Some(ratio) = column.cell(kernel).nth(line).map(|row| row.ratio()) else {
                     continue;
                 };
                 let length = (ratio.ln() * scale).round().max(-BEFORE_BARS);

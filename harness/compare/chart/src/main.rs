@@ -22,11 +22,9 @@ struct Column {
 }
 
 impl Column {
-    /// A kernel's decode and prefill.
-    fn pair(&self, kernel: &str) -> [Option<&Row>; 2] {
-        [false, true].map(|prefill| {
-            self.rows.iter().find(|row| row.kernel == kernel && (row.batch > 1) == prefill)
-        })
+    /// A kernel's decode, its prefill and any further batches.
+    fn cell(&self, kernel: &str) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| row.kernel == kernel)
     }
 }
 
@@ -63,7 +61,7 @@ fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-/// A row for each kernel and a column for each core. A cell is the decode, then the prefill.
+/// A row for each kernel and a column for each core.
 fn print_table(title: &str, columns: &[Column], kernels: &[&str], value: fn(&Row) -> f64) {
     println!("{title}\n");
     let heading = |column: &Column| format!(" `{}` {} |", column.tier, column.core);
@@ -71,7 +69,7 @@ fn print_table(title: &str, columns: &[Column], kernels: &[&str], value: fn(&Row
     println!("|---|{}", "--:|".repeat(columns.len()));
     for kernel in kernels {
         let cell = |column: &Column| {
-            let figures = column.pair(kernel).into_iter().flatten().map(value).map(figure);
+            let figures = column.cell(kernel).map(value).map(figure);
             format!(" {} |", Vec::from_iter(figures).join(" / "))
         };
         println!("| `{kernel}` |{}", String::from_iter(columns.iter().map(cell)));
