@@ -105,31 +105,31 @@ pub(super) unsafe fn multiply(
                     let to = if is_last && is_direct { output } else { totals };
                     let next =
                         if is_last { place(end, slab.start) } else { place(first, span.end) };
-                    let next = bytes.get(next..).filter(|_| cpu.prefetches()).unwrap_or_default();
-                    let mut shares = next.chunks(
-                        (span.len() * tile_block_bytes)
-                            .div_ceil(band.len())
-                            .next_multiple_of(CACHE_LINE),
-                    );
-                    for token in (0..tokens).step_by(loops.tokens) {
-                        prefetch_to_l2(shares.next().unwrap_or_default());
+                    let share = (span.len() * tile_block_bytes).div_ceil(band.len());
+                    let share =
+                        if cpu.prefetches() { share.next_multiple_of(CACHE_LINE) } else { 0 };
+                    let mut next = bytes.as_ptr().wrapping_add(next);
+                    let prepared = first_token * prepared_stride + span.start * prepared_bytes;
+                    let mut task = Task {
+                        blocks: span.len(),
+                        prepared: activations.start().wrapping_add(prepared),
+                        prepared_stride,
+                        output: to.start,
+                        output_stride: to.stride,
+                        resume: span.start > 0,
+                        cpu,
+                        weights: span_room.cast_const(),
+                    };
+                    for token in (0..band.len()).map(|group| group * loops.tokens) {
+                        prefetch_to_l2(next, share);
                         for token in (token..token + loops.tokens).filter(|_| is_last) {
-                            prefetch(output.token(token).cast(), size_of::<f32>() * rows.len());
+                            prefetch(output.token(token).cast(), size_of::<[f32; MAX_ROWS]>());
                         }
-                        let prepared =
-                            (first_token + token) * prepared_stride + span.start * prepared_bytes;
-                        let task = Task {
-                            blocks: span.len(),
-                            prepared: activations.start().wrapping_add(prepared),
-                            prepared_stride,
-                            output: to.token(token),
-                            output_stride: to.stride,
-                            resume: span.start > 0,
-                            cpu,
-                            weights: span_room.cast_const(),
-                        };
                         // SAFETY: the span has just been expanded, and the tokens are in the batch.
                         unsafe { (loops.mul)(&task, totals.token(token)) };
+                        next = next.wrapping_add(share);
+                        task.prepared = task.prepared.wrapping_add(loops.tokens * prepared_stride);
+                        task.output = task.output.wrapping_add(loops.tokens * to.stride);
                     }
                 }
                 if !is_direct {

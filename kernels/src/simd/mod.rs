@@ -258,9 +258,11 @@ pub(crate) fn prefetch(start: *const u8, bytes: usize) {
 /// [`prefetch`] into the L2 cache, for bytes that are read later.
 #[inline(always)]
 #[allow(unused_variables, reason = "not every target has the hint")]
-pub(crate) fn prefetch_to_l2(bytes: &[u8]) {
-    for byte in bytes.iter().step_by(CACHE_LINE).chain(bytes.last()) {
-        arch::on_x86! { x86::prefetch_to_l2(byte); }
-        arch::on_aarch64! { aarch64::prefetch_to_l2(byte); }
+pub(crate) fn prefetch_to_l2(start: *const u8, bytes: usize) {
+    let (skipped, start) = (start.addr() % CACHE_LINE, start.map_addr(|at| at & !(CACHE_LINE - 1)));
+    for line in 0..(skipped + bytes).div_ceil(CACHE_LINE) {
+        let address = start.wrapping_add(line * CACHE_LINE);
+        arch::on_x86! { x86::prefetch_to_l2(address); }
+        arch::on_aarch64! { aarch64::prefetch_to_l2(address); }
     }
 }

@@ -5,7 +5,7 @@
 //!     for each position:   sums[query][chunk] += weight[query][position] × V[position][chunk]
 //! ```
 
-use super::{Stored, Tiling};
+use super::{Stored, Tiling, Upcoming};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::simd::{CHUNK, Vector, enter, prefetch};
@@ -21,7 +21,7 @@ pub(super) fn any<S: Tiling, E: Stored>(
 ) {
     match S::stages::<E>(weights.rows) {
         true => widened::<S, E>(isa, values, weights, sums, stage),
-        false => block::<S, E>(isa, values, weights, sums),
+        false => block::<S, E>(isa, values, weights, sums, Upcoming::NONE),
     }
 }
 
@@ -32,6 +32,7 @@ fn block<S: Tiling, E: Stored>(
     values: Block<'_>,
     mut weights: Table<'_>,
     mut sums: Table<'_>,
+    mut upcoming: Upcoming,
 ) {
     let (rows, stride, count) = (weights.rows, weights.stride, values.count);
     assert!(sums.rows == rows && values.head_size.is_multiple_of(CHUNK));
@@ -39,6 +40,7 @@ fn block<S: Tiling, E: Stored>(
         (weights.start(count), sums.stride, sums.start(values.head_size));
     let mut row = 0;
     while row < rows {
+        upcoming.fetch_some();
         // SAFETY: the weights and the sums were just sliced, and no arm takes more rows than are left.
         row += unsafe {
             let (weights, sums) = (weights.add(row * stride), sums.add(row * sums_stride));
@@ -72,9 +74,7 @@ fn widened<S: Tiling, E: Stored>(
             let width = most.min(values.head_size - column);
             let rows = stage[..count * width].as_chunks_mut().0.chunks_exact_mut(width / CHUNK);
             for (index, chunks) in (first..).zip(rows) {
-                let [start, upcoming] = [index, index + values.count]
-                    .map(|row| values.row(row).cast::<E>().wrapping_add(column));
-                prefetch(upcoming.cast(), most * size_of::<E>());
+                let start = values.row(index).cast::<E>().wrapping_add(column);
                 for (chunk, floats) in chunks.iter_mut().enumerate() {
                     // SAFETY: the row lies in the block, and has this chunk.
                     *floats = isa.floats(unsafe { E::load(isa, start.add(chunk * CHUNK)) });
@@ -82,14 +82,23 @@ fn widened<S: Tiling, E: Stored>(
             }
             let (panel, weights, sums) =
                 (Block::of_floats(stage, count, width), weights.from(first), sums.from(column));
-            staged::<S, E::Staged>(isa, panel, weights, sums);
+            let next = values.row(first + values.count).wrapping_add(column * size_of::<E>());
+            let tiles = weights.rows.div_ceil(S::BLEND_ROWS);
+            let upcoming = Upcoming::new(next, values.stride, width * size_of::<E>(), count, tiles);
+            staged::<S, E::Staged>(isa, panel, weights, sums, upcoming);
         }
     }
 }
 
 /// [`block`] on widened rows, compiled once for all the types that widen to `E`.
-fn staged<S: Tiling, E: Stored>(isa: S, panel: Block<'_>, weights: Table<'_>, sums: Table<'_>) {
-    enter!(isa, block::<S, E>(isa, panel, weights, sums));
+fn staged<S: Tiling, E: Stored>(
+    isa: S,
+    panel: Block<'_>,
+    weights: Table<'_>,
+    sums: Table<'_>,
+    upcoming: Upcoming,
+) {
+    enter!(isa, block::<S, E>(isa, panel, weights, sums, upcoming));
 }
 
 /// See [`ProductLoops::blend_listed`](crate::attention::loops::ProductLoops::blend_listed). The block must hold `E`.

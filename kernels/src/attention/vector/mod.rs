@@ -13,7 +13,7 @@ use super::cache::Block;
 use super::loops::{ProductLoops, Table};
 use super::numerics::DOT_LANES;
 use crate::math::vector::floored;
-use crate::simd::{Integers, Simd, Vector, compiled_for, intrinsics};
+use crate::simd::{Integers, Simd, Vector, compiled_for, intrinsics, prefetch_to_l2};
 use blend::Blend;
 use score::Score;
 
@@ -58,6 +58,36 @@ trait Tiling: Simd<Register: Dot> {
     ) {
         // SAFETY: passed on from the caller.
         unsafe { tile.run::<E, ROWS, CHUNKS>(column) }
+    }
+}
+
+/// Cache rows that a later stage will hold. Each tile that reads the present one prefetches a few, as all
+/// at once would stall it. They go to L2, since rows a power of two apart would evict each other from L1.
+#[derive(Clone, Copy)]
+struct Upcoming {
+    next: *const u8,
+    stride: usize,
+    bytes: usize,
+    left: usize,
+    for_each_tile: usize,
+}
+
+impl Upcoming {
+    const NONE: Self =
+        Self { next: core::ptr::null(), stride: 0, bytes: 0, left: 0, for_each_tile: 0 };
+
+    /// That many bytes of each of `count` rows from `next` on, over as many tiles.
+    #[inline(always)]
+    fn new(next: *const u8, stride: usize, bytes: usize, count: usize, tiles: usize) -> Self {
+        Self { next, stride, bytes, left: count, for_each_tile: count.div_ceil(tiles) }
+    }
+
+    #[inline(always)]
+    fn fetch_some(&mut self) {
+        for _ in 0..self.for_each_tile.min(self.left) {
+            prefetch_to_l2(self.next, self.bytes);
+            (self.next, self.left) = (self.next.wrapping_add(self.stride), self.left - 1);
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 //!     score = the 8 lanes of its sum, added pairwise in the reference's order
 //! ```
 
-use super::{Dot, Key, Tiling};
+use super::{Dot, Key, Tiling, Upcoming};
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
 use crate::attention::numerics::DOT_LANES;
@@ -44,8 +44,20 @@ pub(super) fn block<S: Tiling, E: Key>(
         // scores.
         unsafe {
             match stage {
-                Some(stage) => tile.widened(stage).finish(),
-                None => tile.finish(),
+                Some(stage) => {
+                    let (bytes, tiles) =
+                        (keys.head_size * size_of::<E>(), rows.div_ceil(S::SCORE_ROWS));
+                    let (next, stride) =
+                        stream.map_or((upcoming, keys.stride), |next| (next, bytes));
+                    tile.widened(stage).finish(Upcoming::new(
+                        next.cast(),
+                        stride,
+                        bytes,
+                        width,
+                        tiles,
+                    ));
+                }
+                None => tile.finish(Upcoming::NONE),
             }
         }
     }
@@ -80,10 +92,11 @@ pub(super) struct Queries {
 impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
     /// Scores all the queries. The contract is that of [`Score::run`].
     #[inline(always)]
-    unsafe fn finish(mut self) {
+    unsafe fn finish(mut self, mut upcoming: Upcoming) {
         // SAFETY: passed on from the caller, and no arm takes more queries than are left.
         unsafe {
             loop {
+                upcoming.fetch_some();
                 match self.left.rows {
                     4.. if const { S::SCORE_ROWS >= 4 } => self.advance::<4>(),
                     3.. if const { S::SCORE_ROWS >= 3 } => self.advance::<3>(),
@@ -106,7 +119,6 @@ impl<'a, S: Tiling, E: Key> Score<'a, S, E> {
         let copies =
             [0, 1, 2, 3].map(|key| stage.wrapping_add(key * S::Register::KEYS * keys.head_size));
         for step in 0..keys.head_size / DOT_LANES {
-            self.prefetch(self.stream, step);
             for sweep in 0..DOT_LANES.div_ceil(S::Register::LANES) {
                 let column = step * DOT_LANES + sweep * S::Register::LANES;
                 for (key, copy) in copies.iter().enumerate() {

@@ -60,6 +60,6 @@ fn add_scaled_values(weights: &[Word], factor: f32, sums: &mut [f32]) {
 pub(super) fn prefetch(cpu: Cpu, row: &[u8]) {
     dispatch!(cpu, _ {
         Armv7 => armv7::prefetch(row),
-        Scalar => prefetch_to_l2(row),
+        Scalar => prefetch_to_l2(row.as_ptr(), row.len()),
     })
 }

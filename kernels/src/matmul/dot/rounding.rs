@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Group       | scale | minus sum | 32 quants |
-//! LongGroup   | 8 groups with one scale | 8 sums of 32 quants | 16 sums of 16 | minus sum | padding |
+//! LongGroup   | 8 groups with one scale | 8 sums of 32 quants | 16 sums of 16 | minus sum | scale |
 //! ```
 
 use core::{array, slice};
@@ -53,7 +53,7 @@ pub(crate) struct LongGroup<G = Group> {
     pub sums_of_16: [i16; 16],
     /// Minus the sum of all the quants.
     pub minus_sum: i32,
-    padding: u32,
+    pub scale: f32,
 }
 
 impl<G> LongGroup<G> {
@@ -73,7 +73,7 @@ pub(crate) const fn floor(f32_scale: bool) -> u32 {
 
 /// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
 #[inline(always)]
-fn scale_and_inverse(largest: u32) -> (f32, f32) {
+pub(super) fn scale_and_inverse(largest: u32) -> (f32, f32) {
     let largest = f32::from_bits(largest);
     (if largest.is_finite() { largest / 127.0 } else { f32::NAN }, 127.0 / largest)
 }
@@ -155,16 +155,18 @@ pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
                     long.sums_of_16[2 * at..][..2].copy_from_slice(&sums);
                     all += sum;
                 }
-                long.minus_sum = -all;
+                (long.minus_sum, long.scale) = (-all, scale);
             }
         });
     }
 }
 
+pub(super) const LONG: Form = Form::coarse("int8");
+
 /// The backend of loops that read a [`LongGroup`] for each block.
 pub(crate) const fn long_backend<R: Round, G: From<Group>>(tiles: Option<Tiles>) -> Backend {
     let bytes = size_of::<LongGroup<G>>();
-    Backend { tiles, ..Backend::new(Form::coarse("int8"), bytes, prepare_long::<R, G>) }
+    Backend { tiles, ..Backend::new(LONG, bytes, prepare_long::<R, G>) }
 }
 
 /// The backend of loops that read a `G`, or if `F` has sub-blocks eight of them, for each block. Loops

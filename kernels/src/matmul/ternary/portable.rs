@@ -14,7 +14,8 @@ use super::tile::{activations_at, tiles};
 use crate::matmul::backend::{Backend, Task, loops};
 use crate::matmul::dot::portable::engine::{UNSIGNED, Weights, WordGroup, steps};
 use crate::matmul::dot::portable::{PREFETCH_BYTES, offset, over_tile, update};
-use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
+use crate::matmul::dot::rounding::{Group, LongGroup};
+use crate::matmul::dot::portable::rounding::long_backend;
 use crate::simd::Multiplier::{BytePairs, WordPairs};
 use crate::simd::{Integers, Portable, Vector, inlining, prefetch, unroll};
 
@@ -25,10 +26,7 @@ pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
             8 => tiles::<16, 4>(loops!(packed<I>, up to 4)),
             _ => tiles::<32, 4>(loops!(packed<I>, up to 6)),
         };
-        &match I::MULTIPLIER {
-            WordPairs => long_backend::<I::Narrow, WordGroup>(tiles),
-            _ => long_backend::<I::Narrow, Group>(tiles),
-        }
+        &long_backend::<I>(tiles)
     }
 }
 
@@ -107,10 +105,10 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
                 let sum = sums[token][half];
                 let sum =
                     if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
-                let minus_sum = (*prepared[token].add(8 * group).cast::<LongGroup<()>>()).minus_sum;
+                let long = &*prepared[token].add(8 * group).cast::<LongGroup<()>>();
                 let scales = Vector::load_f16(from.add(half * vector / 2).cast());
-                let sum = sum.add_bits(sum.all_i32(minus_sum)).to_f32();
-                total.add(sum.mul(scales).mul(Integers::broadcast(prepared[token])))
+                let sum = sum.add_bits(sum.all_i32(long.minus_sum)).to_f32();
+                total.add(sum.mul(scales).mul(sum.all(long.scale)))
             });
         });
     }

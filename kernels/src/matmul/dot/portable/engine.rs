@@ -4,14 +4,14 @@
 //! | Multiplier | Quants | Operations in a step | Accumulator |
 //! |---|---|---|---|
 //! | `ByteFours` | Any; a full byte gets a zero point of 128 | 1 | A lane |
-//! | `BytePairs` | Of 3 to 6 bits | 2 | Two words, widened after `128 >> BITS` steps at most |
+//! | `BytePairs` | Of 3 to 6 bits | 2 | Two words, widened after `128 >> BITS` steps at most, or twice as many if centred |
 //! | | Full bytes | 4 | A lane, to which each step widens its two words |
 //! | `WordPairs` | Any, as even and odd words | 4 | A lane |
 //!
 //! A word holds `2 × steps × (2^BITS − 1) × 127`, which is below 2^15, or `2 × 128 × 127` of full bytes.
 //! A lane holds a whole block: at most 256 × 128 × 127 × 128.
 
-use core::{array, marker::PhantomData};
+use core::{array, marker::PhantomData, mem::offset_of};
 
 use crate::matmul::dot::rounding::{GROUP_LEN, Group, LongGroup};
 use crate::matmul::dot::shape::{DotFormat, RUN};
@@ -165,6 +165,9 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     pub const PREPARED_BYTES: usize = F::SHAPE.block_len / GROUP_LEN * Self::GROUP_BYTES
         + if F::SUB_SCALED { size_of::<LongGroup<()>>() } else { 0 };
 
+    /// Where their scale lies in those.
+    pub const SCALE_AT: usize = if F::SUB_SCALED { 8 * Self::GROUP_BYTES + offset_of!(LongGroup<()>, scale) } else { 0 };
+
     /// The zero point of what is multiplied.
     pub const ZERO_POINT: i32 = if Self::FOLDED {
         -F::SHAPE.scaled_range().0
@@ -174,10 +177,17 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         F::SHAPE.quants.zero_point()
     };
 
+    /// Whether a sub-block's accumulators start from the zero point times minus the sum of its activations.
+    /// That takes no multiply, and halves what a word has to hold, since only its last value matters.
+    pub const STARTS_CENTRED: bool = F::SUB_SCALED && Self::ZERO_POINT != 0 && !Self::FOLDED && !Self::WORD_PAIRS;
+
     /// The steps after which an accumulator goes to [`Engine::add_scaled`], or zero if the block's sum
     /// is the accumulator.
     pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
         (true, true) => 0,
+        (true, _) if Self::STARTS_CENTRED => {
+ assert!(F::SUB_LEN == RUN && F::BITS <= 6);
+ F::SUB_LEN / 4 }
         (true, _) if 128 >> F::BITS < F::SUB_LEN / 4 => 128 >> F::BITS,
         (false, _) if !F::SUB_SCALED || Self::FOLDED => 0,
         _ => F::SUB_LEN / 4,
@@ -205,6 +215,22 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     #[inline(always)]
     pub fn start(minus_sum: Register<I>) -> Register<I> {
         if Self::SIGN_GROUPS { minus_sum } else { Self::times_zero_point(minus_sum) }
+    }
+
+    /// What the accumulator of the sub-block that begins with that run of a group starts from.
+    ///
+    /// # Safety
+    ///
+    /// The CPU runs the tier, and `group` is a [`RunGroup`](super::rounding::RunGroup).
+    #[inline(always)]
+    pub unsafe fn centred_start(group: *const u8, run: usize) -> Register<I> {
+        // SAFETY: passed on from the caller.
+        let [start, second] = unsafe { [Register::<I>::broadcast(group.add(4 * run)), Integers::broadcast(group.add(4))] };
+        match (Self::BYTE_PAIRS, F::SUB_LEN) {
+            (true, _) => start.shift_words_left(Self::ZERO_POINT.trailing_zeros()),
+            (_, RUN) => Self::times_zero_point(start),
+            _ => Self::times_zero_point(start.add_bits(second)),
+        }
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@
 pub(crate) mod engine;
 mod expansion;
 mod raw;
-mod rounding;
+pub(crate) mod rounding;
 
 use core::marker::PhantomData;
 use core::mem::{MaybeUninit, offset_of};
@@ -51,6 +51,7 @@ pub(super) fn backend<F: DotFormat, I: Portable>(_: &I) -> &'static Backend {
         let raw =
             Raw { rows: I::Register::LANES, mul: loops!(raw::multiply<F, I>, up to raw_tokens) };
         &match (Engine::<F, I>::WORD_PAIRS, Engine::<F, I>::SIGN_GROUPS) {
+            _ if F::SUB_SCALED => rounding::long_backend::<I>(tiles),
             (true, _) => reading::<F, I::Narrow, WordGroup>(tiles, raw),
             (_, true) => reading::<F, I::Narrow, SignGroup>(tiles, raw),
             _ => reading::<F, I::Narrow, Group>(tiles, raw),
@@ -175,7 +176,7 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
                     update!(sums, |_, token, _| Self::times_zero_point(Integers::broadcast(
                         prepared[token].add(offset_of!(LongGroup, minus_sum))
                     )));
-                } else if const { Self::ZERO_POINT != 0 } {
+                } else if const { Self::ZERO_POINT != 0 && !Self::STARTS_CENTRED } {
                     sums = self.times_activation_sums(sub_scales, prepared);
                     update!(sums, |sum, _, _| zero.sub_i32(Self::times_zero_point(sum)));
                 }
@@ -229,7 +230,7 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
                 if const { F::HAS_MIN } {
                     term = term.sub(mins[token][half].to_f32().mul(floats[1][half]));
                 }
-                total.add(term.mul(Integers::broadcast(prepared[token])))
+                total.add(term.mul(Integers::broadcast(prepared[token].add(Self::SCALE_AT))))
             });
         }
     }
@@ -308,6 +309,9 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
                 };
                 if const { Self::shares_bytes(TOKENS) } {
                     weights[1][0] = I::Register::read(bundle.add(STEP % 4 * I::Register::BYTES));
+                }
+                if const { Self::STARTS_CENTRED && (4 * STEP).is_multiple_of(F::SUB_LEN) } {
+                    update!(accumulators, |_, token, _| Self::centred_start(groups[token], STEP / 4));
                 }
                 let into = if const { Self::STEPS == 0 } { &mut *sums } else { &mut accumulators };
                 self.steps(into, &weights, &scales[STEP / 4], groups, GROUP_QUANTS + 4 * STEP);
