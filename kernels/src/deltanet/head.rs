@@ -60,14 +60,30 @@ impl<'a> Head<'a> {
             for band in 0..shape.value_size / CHUNK {
                 let rows = &mut self.state[band * CHUNK * width..][..CHUNK * width];
                 let column = self.index * shape.value_size + band * CHUNK;
+                let (mut before, mut deltas) = (None, [0.0; CHUNK]);
                 for (slot, token) in tokens.clone().enumerate() {
                     let value = &inputs.values[token * strides[2] + column..].as_chunks().0[0];
                     let beta = inputs.betas[token * shape.heads + self.index];
                     let channels = &channels[slot * width..][..width];
-                    let output = step(tier, rows, channels, value, beta, overlaps[slot]);
+                    let [recalled, read] =
+                        read(tier, rows, before.replace(channels), &deltas, channels);
+                    deltas = value.sub(recalled).mul([beta; CHUNK]);
+                    for delta in &mut deltas {
+                        *delta = if delta.to_bits() & LARGE_ENOUGH == 0 { 0.0 } else { *delta };
+                    }
+                    // The output is that of the rows with the key added, which they do not have yet.
+                    let output = read.add(deltas.mul([overlaps[slot]; CHUNK]));
                     let start = token * shape.heads * shape.value_size + column;
                     // SAFETY: this is a chunk of the head's part of a token's output.
                     unsafe { self.output.add(start).cast::<Chunk>().write(output) };
+                }
+                for (tile, deltas) in deltas.as_chunks().0.iter().enumerate() {
+                    let last = &channels[(tokens.len() - 1) * width..][..width];
+                    tier.write(
+                        &mut rows[tile * TILE_ROWS * width..][..TILE_ROWS * width],
+                        last,
+                        deltas,
+                    );
                 }
             }
         }
@@ -136,28 +152,23 @@ impl<'a> Head<'a> {
     }
 }
 
-/// Takes a band of 16 rows through one token, and returns their outputs. Those are read from the rows
-/// before the key is added, so that both dot products share their loads.
+/// Adds the key of any token `before` to a band of 16 rows, times their deltas, and decays them. It returns
+/// their dot products with the key and with the query of `token`.
 #[inline(always)]
-fn step<T: StateLoops>(
+fn read<T: StateLoops>(
     tier: T,
     rows: &mut [Chunk],
+    before: Option<&[Channels]>,
+    deltas: &Chunk,
     token: &[Channels],
-    value: &Chunk,
-    beta: f32,
-    overlap: f32,
-) -> Chunk {
+) -> [Chunk; 2] {
     let (len, mut recalled, mut read) = (TILE_ROWS * token.len(), [0.0; CHUNK], [0.0; CHUNK]);
-    for tile in 0..CHUNK / TILE_ROWS {
-        [recalled.as_chunks_mut().0[tile], read.as_chunks_mut().0[tile]] =
-            tier.decay_and_read(&mut rows[tile * len..][..len], token);
-    }
-    let mut deltas = value.sub(recalled).mul([beta; CHUNK]);
-    for delta in &mut deltas {
-        *delta = if delta.to_bits() & LARGE_ENOUGH == 0 { 0.0 } else { *delta };
-    }
     for (tile, deltas) in deltas.as_chunks().0.iter().enumerate() {
-        tier.write(&mut rows[tile * len..][..len], token, deltas);
+        let rows = &mut rows[tile * len..][..len];
+        [recalled.as_chunks_mut().0[tile], read.as_chunks_mut().0[tile]] = match before {
+            Some(before) => tier.write_and_read(rows, before, deltas, token),
+            None => tier.decay_and_read(rows, token),
+        };
     }
-    read.add(deltas.mul([overlap; CHUNK]))
+    [recalled, read]
 }

@@ -25,4 +25,18 @@ pub(super) trait StateLoops: Isa {
     fn decay_and_read(self, rows: &mut [Chunk], token: &[Channels]) -> [[f32; TILE_ROWS]; 2];
     /// Adds the key to each row, times the row's delta.
     fn write(self, rows: &mut [Chunk], token: &[Channels], deltas: &[f32; TILE_ROWS]);
+
+    /// [`StateLoops::write`] for one token, then [`StateLoops::decay_and_read`] for the `next`. A tier can
+    /// do both in one pass, which loads and stores the rows half as often.
+    #[inline(always)]
+    fn write_and_read(
+        self,
+        rows: &mut [Chunk],
+        token: &[Channels],
+        deltas: &[f32; TILE_ROWS],
+        next: &[Channels],
+    ) -> [[f32; TILE_ROWS]; 2] {
+        self.write(rows, token, deltas);
+        self.decay_and_read(rows, next)
+    }
 }

@@ -25,6 +25,7 @@
 //! # Ok::<(), lowbit::Error>(())
 //! ```
 
+crate::simd::arch::on_aarch64! { mod aarch64; }
 crate::simd::arch::on_armv7! { mod armv7; }
 mod head;
 mod inputs;

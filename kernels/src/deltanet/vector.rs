@@ -1,10 +1,16 @@
-//! The loops over the state, written once for every tier that has intrinsics.
+//! The loops over the state, written once for the portable tiers and `scalar`.
 
 use super::loops::{Channels, LARGE_ENOUGH, StateLoops, TILE_ROWS};
-use crate::simd::{CHUNK, Chunk, Integers, Simd, Vector, prefetch};
+use crate::simd::{CHUNK, Chunk, Integers, Scalar, Simd, Vector, prefetch};
+
+/// A tier whose loops the compiler schedules.
+trait Compiled: Simd {}
+
+impl Compiled for Scalar {}
+crate::simd::arch::on_portable! { impl<S: crate::simd::Portable + Simd> Compiled for S {} }
 
 /// A vector of the state costs 7 operations here and 2 in `write`. No product is exact, so none is fused.
-impl<S: Simd> StateLoops for S {
+impl<S: Compiled> StateLoops for S {
     type Floats = S::Wide;
 
     #[inline(always)]
