@@ -202,17 +202,19 @@ impl<'a> Block<'a> {
         Self { bytes: &self.bytes[offset..], head_size, next_share, ..self }
     }
 
-    /// Fills `scales` with those of the Q8_0 blocks at `column` of these rows.
+    /// Fills `scales` with those of the Q8_0 blocks at `column` of the listed rows, or else of the first ones.
     #[inline(always)]
-    pub fn scales(&self, column: usize, rows: impl Iterator<Item = usize>, scales: &mut [u16]) {
-        let bytes = &self.bytes[Element::Q8_0.bytes(column)..];
-        let starts = bytes.len().saturating_sub(1);
-        for (scale, row) in scales.iter_mut().zip(rows) {
-            let start = row.wrapping_mul(self.stride);
-            assert!(start < starts);
-            // SAFETY: two bytes lie there.
-            *scale =
-                u16::from_le_bytes(unsafe { bytes.as_ptr().add(start).cast::<[u8; 2]>().read() });
+    pub fn scales(&self, column: usize, list: Option<&[u32]>, scales: &mut [u16]) {
+        let (list, start) = (list.map(|list| &list[..scales.len()]), Element::Q8_0.bytes(column));
+        let last =
+            list.map_or(scales.len() - 1, |list| list.iter().copied().fold(0, u32::max) as usize);
+        assert!(self.element == Element::Q8_0 && column < self.head_size && last < self.count);
+        // SAFETY: no row is past `last`, and each has a block at that column.
+        let read =
+            |row| u16::from_le_bytes(unsafe { self.row(row).add(start).cast::<[u8; 2]>().read() });
+        match list {
+            Some(list) => fill_by_eights(scales, |index| read(list[index] as usize)),
+            None => fill_by_eights(scales, read),
         }
     }
 
@@ -231,6 +233,18 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub fn row(&self, index: usize) -> *const u8 {
         self.bytes.as_ptr().wrapping_add(index.wrapping_mul(self.stride))
+    }
+}
+
+/// Eight loads go before their stores, so that an in-order core does not wait for each.
+#[inline(always)]
+fn fill_by_eights(cells: &mut [u16], read: impl Fn(usize) -> u16) {
+    let (eights, rest) = cells.as_chunks_mut::<8>();
+    for (turn, eight) in eights.iter_mut().enumerate() {
+        *eight = core::array::from_fn(|at| read(8 * turn + at));
+    }
+    for (index, cell) in (8 * eights.len()..).zip(rest) {
+        *cell = read(index);
     }
 }
 

@@ -30,13 +30,22 @@ pub(super) trait RowLoops {
     fn mask(&self, scores: &mut [Chunk], biases: &[Chunk]) -> usize;
     /// The highest score, or NaN or +∞ if any score is one of those.
     fn best(&self, scores: &[Chunk]) -> f32;
-    /// Writes a quick estimate of `exp(gap)` for each key whose gap is below `limit`, and zero for the rest.
-    /// Returns their sum.
-    fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32;
+    /// Writes a quick estimate of `exp(gap)` for each key, and returns their sum.
+    fn estimate(&self, scores: &[Chunk], best: f32, estimates: &mut [Chunk]) -> f32;
+    /// Sets a bit for each key whose gap is at least `least`, and returns the sum of the others' estimates.
+    /// `room` may be overwritten.
+    fn pick_by_gap(
+        &self,
+        scores: &[Chunk],
+        best: f32,
+        least: f32,
+        bits: &mut [u16],
+        room: &mut [Chunk],
+    ) -> f32;
     /// The sum of the values below `limit`.
     fn sum_below(&self, values: &[Chunk], limit: f32) -> f32;
-    /// Sets a bit for each value that is at least `least` once `offset` is subtracted.
-    fn pick(&self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]);
+    /// Sets a bit for each value that is at least `least`.
+    fn pick(&self, values: &[Chunk], least: f32, bits: &mut [u16]);
     /// Moves the picked values to the front, in order, lists where they stood, and counts them. Both
     /// slices have a chunk for each element of `bits`, and past the count may be overwritten.
     fn gather(&self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize;
@@ -53,6 +62,11 @@ pub(super) trait RowLoops {
 /// The two matrix products. Rows of scores or weights are `stride` apart, and start at the block's
 /// first position.
 pub(super) trait ProductLoops {
+    /// Whether [`ProductLoops::blend`] is the faster for this many queries, which have kept `kept` of `keys`
+    /// keys each in all. It reads every V row, but only once for all of them.
+    fn blends_together(&self, queries: usize, keys: usize, kept: usize) -> bool {
+        2 * kept > queries * keys
+    }
     /// Scores queries, padded with zeros to whole chunks, against f16 or f32 keys of at least a chunk.
     /// Up to 15 scores after the block's may be overwritten.
     fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]);

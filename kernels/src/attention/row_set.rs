@@ -30,8 +30,11 @@ use super::{Attention, Cache, Element, Stats, q8_0};
 use crate::simd::{CHUNK, in_chunks};
 
 /// Where the heads are interleaved in memory: how many positions of one head are read before the next
-/// head's.
-const SHORT_BLOCK: usize = 32;
+/// head's. Q8_0 rows are about half as long as the others.
+fn short_block(cache: &Cache<'_>) -> usize {
+    if cache.element == Element::Q8_0 { 64 } else { 32 }
+}
+
 /// The positions whose kept V rows stay in L2 while every row of a strip reads some of them.
 const SPARSE_BLOCK: usize = 512;
 
@@ -224,7 +227,7 @@ impl<'a> RowSet<'a> {
         let interleaved = self.strip_count > 1 && cache.position_major();
         let block = match shape.head_size {
             ..CHUNK => Padded::ROWS,
-            _ if interleaved => SHORT_BLOCK,
+            _ if interleaved => short_block(cache),
             _ => Attention::MAX_POSITIONS,
         };
         let source = self.source(cache, self.strip_count, shape.head_size, &scratch.selection);
@@ -282,10 +285,9 @@ impl<'a> RowSet<'a> {
                 kept += row_weights.gathered.unwrap_or(0);
                 stats.merge(row_stats);
             }
-            // A tile shares each V row among its queries, which beats skipping once most are kept.
-            let mostly_kept =
-                strip.rows.len() > 1 && 2 * kept > strip.rows.len() * strip.span.len();
-            let sparse = rule != Rule::KeepAll && !mostly_kept;
+            let (queries, keys) = (strip.rows.len(), strip.span.len());
+            let sparse = rule != Rule::KeepAll
+                && (queries == 1 || !self.loops.blends_together(queries, keys, kept));
             for row in strip.rows.clone().filter(|_| !sparse) {
                 if weights[row].gathered.is_some() || self.seen[row] != strip.span {
                     self.softmax(scratch, strip, row).spread(weights[row].gathered);
@@ -304,7 +306,7 @@ impl<'a> RowSet<'a> {
         }
         let sums = &mut scratch.sums;
         let interleaved = self.strip_count > 1 && cache.position_major();
-        let block = if interleaved { SHORT_BLOCK } else { BLEND_BLOCK };
+        let block = if interleaved { short_block(cache) } else { BLEND_BLOCK };
         // For the first row of each strip, the position at which the next run of any of its rows starts.
         let mut due = [0; SET_ROWS];
         let source = self.source(cache, self.strip_count, size, &scratch.selection);

@@ -81,7 +81,7 @@ impl<'a> Softmax<'a> {
         // Hidden keys are taken out first, so that where they stood changes no bit of any sum.
         let has_holes = visible < self.len;
         if has_holes {
-            loops.pick(self.estimates, 0.0, f32::MIN, &mut self.bits[..self.scores.len()]);
+            loops.pick(self.estimates, f32::MIN, &mut self.bits[..self.scores.len()]);
             self.gather(self.scores.len());
         }
         let chunks = visible.div_ceil(CHUNK);
@@ -93,12 +93,12 @@ impl<'a> Softmax<'a> {
                 return (weights, Stats::row(visible, visible, 0.0));
             }
             Rule::Gap(least) => {
-                loops.pick(&self.scores[..chunks], best, least, &mut self.bits[..chunks]);
-                loops.estimate(&self.scores[..chunks], best, least, &mut self.estimates[..chunks])
+                let (bits, room) = (&mut self.bits[..chunks], &mut self.estimates[..chunks]);
+                loops.pick_by_gap(&self.scores[..chunks], best, least, bits, room)
             }
             Rule::Mass(delta) => {
                 let (scores, estimates) = (&self.scores[..chunks], &mut self.estimates[..chunks]);
-                let total = loops.estimate(scores, best, f32::INFINITY, estimates);
+                let total = loops.estimate(scores, best, estimates);
                 self.pick_by_mass(fixed::budget(delta, total + sink_weight, visible), visible)
             }
         };
@@ -180,8 +180,8 @@ impl<'a> Softmax<'a> {
 
         let (kept, doubtful) = self.bits.split_at_mut(estimates.len());
         let doubtful = &mut doubtful[..estimates.len()];
-        loops.pick(estimates, 0.0, low, kept);
-        loops.pick(estimates, 0.0, high, doubtful);
+        loops.pick(estimates, low, kept);
+        loops.pick(estimates, high, doubtful);
         doubtful.iter_mut().zip(&*kept).for_each(|(safe, kept)| *safe = kept & !*safe);
         for_each_bit(doubtful, |key| {
             let more = dropped + f64::from(estimates.as_flattened()[key]);

@@ -154,10 +154,7 @@ impl Sums<'_> {
             let list = list.map(|(list, _)| (&list[first..], count));
             let values = if list.is_some() { values } else { values.rows(first..first + count) };
             for column in (0..values.head_size).step_by(Q8_0_LEN) {
-                match list.map(|(list, _)| list.iter().map(|&key| key as usize)) {
-                    Some(keys) => values.scales(column, keys, &mut scales[..count]),
-                    None => values.scales(column, 0..count, &mut scales[..count]),
-                }
+                values.scales(column, list.map(|(list, _)| list), &mut scales[..count]);
                 let scales = &scales.as_chunks().0[..count.div_ceil(CHUNK)];
                 self.loops.scale_weights(weights.from(first), scales, factors.from(0));
                 self.blend(start + column, values.quants(column), factors.from(0), list);

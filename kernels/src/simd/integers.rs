@@ -262,8 +262,9 @@ pub(crate) trait Integers: Vector {
         /// Moves the lanes whose bit is set to the front of the register, in order.
         fn compress(self, bits: u16) -> Self {
             const { assert!(Self::QUADS == 1, "a wider register has to override this") };
-            let lanes = &SET_BITS[usize::from(bits % 16)];
-            self.look_up(build(self, |at| 0x0302_0100 + 0x0404_0404 * u32::from(lanes[at])))
+            let indices = &SET_LANES[usize::from(bits % 16)];
+            // SAFETY: `self` proves the CPU, and the indices fill a quad.
+            self.look_up(unsafe { Self::read(indices.as_ptr().cast()) })
         }
 
         /// [`Vector::load`] from bytes.
@@ -315,6 +316,16 @@ pub(super) static SET_BITS: [[u8; 8]; 256] = {
             (rest, count) = (rest & (rest - 1), count + 1);
         }
         byte += 1;
+    }
+    table
+};
+
+/// For each four bits, the indices of the bytes of the lanes whose bit is set, in order.
+static SET_LANES: [[u32; 4]; 16] = {
+    let (mut table, mut at) = ([[0; 4]; 16], 0);
+    while at < 16 * 4 {
+        table[at / 4][at % 4] = 0x0302_0100 + 0x0404_0404 * SET_BITS[at / 4][at % 4] as u32;
+        at += 1;
     }
     table
 };

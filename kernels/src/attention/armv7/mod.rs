@@ -46,6 +46,26 @@ impl Armv7 {
         // SAFETY: the routine changes nothing.
         f32::from_bits(unsafe { self.run(routine, nothing, values, floats(first, 0.0)) })
     }
+
+    /// [`RowLoops::estimate`], with zero for each key whose gap is not below `limit`.
+    fn estimate_below(
+        self,
+        scores: &[Chunk],
+        best: f32,
+        limit: f32,
+        estimates: &mut [Chunk],
+    ) -> f32 {
+        // SAFETY: the routine writes a chunk at a time.
+        unsafe { self.run(row_loop!("estimate"), estimates, scores, floats(best, limit)) };
+        self.sum_below(estimates, f32::INFINITY)
+    }
+
+    /// [`RowLoops::pick`] on each value minus `offset`.
+    fn pick_less_offset(self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]) {
+        let words = [offset.to_bits(), least.to_bits(), 0x0804_0201];
+        // SAFETY: the routine writes 16 bits at a time.
+        unsafe { self.run(row_loop!("pick"), bits, values, words) };
+    }
 }
 
 impl RowLoops for Armv7 {
@@ -81,10 +101,20 @@ impl RowLoops for Armv7 {
         unsafe { self.reduce(row_loop!("best"), scores, HIDDEN) }
     }
 
-    fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32 {
-        // SAFETY: the routine writes a chunk at a time.
-        unsafe { self.run(row_loop!("estimate"), estimates, scores, floats(best, limit)) };
-        self.sum_below(estimates, f32::INFINITY)
+    fn estimate(&self, scores: &[Chunk], best: f32, estimates: &mut [Chunk]) -> f32 {
+        self.estimate_below(scores, best, f32::INFINITY, estimates)
+    }
+
+    fn pick_by_gap(
+        &self,
+        scores: &[Chunk],
+        best: f32,
+        least: f32,
+        bits: &mut [u16],
+        room: &mut [Chunk],
+    ) -> f32 {
+        self.pick_less_offset(scores, best, least, bits);
+        self.estimate_below(scores, best, least, room)
     }
 
     fn sum_below(&self, values: &[Chunk], limit: f32) -> f32 {
@@ -92,10 +122,8 @@ impl RowLoops for Armv7 {
         unsafe { self.reduce(row_loop!("sum_below"), values, limit) }
     }
 
-    fn pick(&self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]) {
-        let words = [offset.to_bits(), least.to_bits(), 0x0804_0201];
-        // SAFETY: the routine writes 16 bits at a time.
-        unsafe { self.run(row_loop!("pick"), bits, values, words) };
+    fn pick(&self, values: &[Chunk], least: f32, bits: &mut [u16]) {
+        self.pick_less_offset(values, 0.0, least, bits);
     }
 
     fn gather(&self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {

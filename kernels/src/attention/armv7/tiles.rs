@@ -4,6 +4,8 @@
 //! costs more than a multiply-add, so a few rows are widened once into the stage for all their queries.
 //! That widening is right only for normal numbers. Where it meets others, the routine `mend` corrects them.
 
+use core::mem::MaybeUninit;
+
 use super::row_loop;
 use crate::attention::Element;
 use crate::attention::cache::Block;
@@ -18,6 +20,12 @@ const QUAD: usize = 4;
 const NEAR: usize = AHEAD / 4;
 
 impl ProductLoops for Armv7 {
+    /// [`ProductLoops::blend`] passes over zero weights here. So it is the faster once it widens fewer rows
+    /// than the queries would one by one, with a margin for finding the zeros.
+    fn blends_together(&self, queries: usize, keys: usize, kept: usize) -> bool {
+        kept > keys + queries * keys / 7
+    }
+
     fn score(&self, keys: Block, mut queries: Table, mut scores: Table, stage: &mut [f32]) {
         let (rows, pitch) = (scores.rows, keys.head_size.next_multiple_of(CHUNK));
         assert!(queries.rows == rows && keys.head_size >= CHUNK);
@@ -55,14 +63,16 @@ impl ProductLoops for Armv7 {
         for first in (0..values.count).step_by(STAGE_ROWS) {
             let count = STAGE_ROWS.min(values.count - first);
             self.stage(values, count, |index| first + index, stage);
-            for row in (0..weights.rows).step_by(2) {
-                let of = |row: usize| &weights.cells[row * stride + first..][..count];
+            let of = |row: usize| &weights.cells[row * stride + first..][..count];
+            // The first query's weights are a sample of all. Two queries that take every row share its loads.
+            let zeros = of(0).iter().filter(|weight| weight.to_bits() == 0).count();
+            let paired = if 4 * zeros < count { weights.rows & !1 } else { 0 };
+            for row in (0..paired).step_by(2) {
                 let pair = &mut sums.cells[row * sums.stride..];
-                if row + 1 < weights.rows {
-                    self.add_staged(stage, head_size, [of(row), of(row + 1)], pair, sums.stride);
-                } else {
-                    self.add_staged(stage, head_size, [of(row)], pair, 0);
-                }
+                self.add_to_pair(stage, head_size, [of(row), of(row + 1)], pair, sums.stride);
+            }
+            for row in paired..weights.rows {
+                self.add_weighted(stage, head_size, of(row), &mut sums.cells[row * sums.stride..]);
             }
         }
     }
@@ -78,7 +88,7 @@ impl ProductLoops for Armv7 {
         for (turn, weights) in weights.chunks(STAGE_ROWS).enumerate() {
             let positions = &positions[turn * STAGE_ROWS..];
             self.stage(values, weights.len(), |index| positions[index] as usize, stage);
-            self.add_staged(stage, values.head_size, [weights], sums, 0);
+            self.add_weighted(stage, values.head_size, weights, sums);
         }
     }
 }
@@ -120,32 +130,58 @@ impl Armv7 {
         }
     }
 
-    /// Adds the staged rows, one for each weight, to `ROWS` rows of sums.
-    fn add_staged<const ROWS: usize>(
+    /// Adds the staged rows, one for each weight, to the sums of two queries.
+    fn add_to_pair(
         self,
         stage: &[f32],
         head_size: usize,
-        weights: [&[f32]; ROWS],
+        weights: [&[f32]; 2],
         sums: &mut [f32],
         stride: usize,
     ) {
         let count = weights[0].len();
-        assert!(count > 0 && weights[ROWS - 1].len() == count);
+        assert!(count > 0 && weights[1].len() == count && head_size.is_multiple_of(CHUNK));
         let stage = stage[..count * head_size].as_ptr();
-        let sums = sums[..(ROWS - 1) * stride + head_size].as_mut_ptr();
+        let sums = sums[..stride + head_size].as_mut_ptr();
+        for column in (0..head_size).step_by(CHUNK) {
+            // SAFETY: `self` proves the CPU, everything was just sliced, and the chunk lies in a row.
+            unsafe { pair_tile(stage.add(column), head_size, weights, sums.add(column), stride) };
+        }
+    }
+
+    /// Adds to one query's sums the staged rows whose weight is not zero.
+    fn add_weighted(self, stage: &[f32], head_size: usize, weights: &[f32], sums: &mut [f32]) {
+        assert!(weights.len() <= STAGE_ROWS && head_size.is_multiple_of(CHUNK));
+        let (stage, sums) =
+            (stage[..weights.len() * head_size].as_ptr(), sums[..head_size].as_mut_ptr());
+        let (mut terms, mut count) = ([MaybeUninit::uninit(); STAGE_ROWS], 0);
+        for (index, weight) in weights.iter().map(|weight| weight.to_bits()).enumerate() {
+            // A term is written in any case and kept by counting it, which needs no branch.
+            terms[count % STAGE_ROWS]
+                .write(Term { row: stage.wrapping_add(index * head_size), weight });
+            count += usize::from(weight != 0);
+        }
         let mut column = 0;
-        while column < head_size {
-            // SAFETY: `self` proves the CPU, everything was just sliced, and the chunks fit in a row.
+        while count > 0 && column < head_size {
+            // SAFETY: `self` proves the CPU. The terms are written, and name rows of the stage. Those and the
+            // sums were just sliced, and the chunks fit in a row.
             column += unsafe {
-                let (stage, sums) = (stage.add(column), sums.add(column));
-                if ROWS == 1 && column + 2 * CHUNK <= head_size {
-                    add_tile::<ROWS, 2>(stage, head_size, weights, sums, stride)
-                } else {
-                    add_tile::<ROWS, 1>(stage, head_size, weights, sums, stride)
+                let (terms, sums) = (terms.as_ptr().cast(), sums.add(column));
+                match column + 2 * CHUNK <= head_size {
+                    true => lone_tile::<2>(terms, count, column, sums),
+                    false => lone_tile::<1>(terms, count, column, sums),
                 }
             };
         }
     }
+}
+
+/// A staged row and the bits of its weight.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Term {
+    row: *const f32,
+    weight: u32,
 }
 
 /// Widens rows of any type. The contract and the result are those of [`widen_normal`].
@@ -335,63 +371,93 @@ unsafe fn dots<const ROWS: usize, const SWEEP: usize>(
     }
 }
 
-/// Adds staged rows to two chunks of sums, of one query or of two, or else to a lone chunk. Returns the
-/// columns covered.
+/// Adds staged rows to a chunk of the sums of each of two queries.
 ///
 /// # Safety
 ///
-/// The CPU must have NEON. Each query must have the same number of weights, at least one. For each of
-/// them `stage` must have `CHUNKS` chunks, `head_size` apart, and `sums` for each query, `stride` apart.
-unsafe fn add_tile<const ROWS: usize, const CHUNKS: usize>(
+/// The CPU must have NEON. Both queries must have the same number of weights, at least one. For each of
+/// them `stage` must have a chunk, `head_size` apart, and `sums` one for each query, `stride` apart.
+unsafe fn pair_tile(
     stage: *const f32,
     head_size: usize,
-    weights: [&[f32]; ROWS],
+    weights: [&[f32]; 2],
     sums: *mut f32,
     stride: usize,
-) -> usize {
+) {
     // SAFETY: the caller vouches for all that is touched.
     unsafe {
         neon!(
             [
                 "vldmia {first}, {{d16-d23}}",
-                ".if {rows} * {chunks} == 2",
                 "vldmia {second}, {{d24-d31}}",
-                ".endif",
                 "2:",
                 "vld1.32 {{d0[0]}}, [{weights0}]!",
                 "vld1.32 {{q2, q3}}, [{stage}]!",
-                "vld1.32 {{q4, q5}}, [{stage}]!",
-                ".if {rows} == 2",
+                "vld1.32 {{q4, q5}}, [{stage}], {rest}",
                 "vld1.32 {{d1[0]}}, [{weights1}]!",
-                ".endif",
                 "subs {count}, {count}, #1",
                 "vmla.f32 q8, q2, d0[0]", "vmla.f32 q9, q3, d0[0]",
                 "vmla.f32 q10, q4, d0[0]", "vmla.f32 q11, q5, d0[0]",
-                ".if {chunks} == 2",
-                "vld1.32 {{q6, q7}}, [{stage}]!",
-                "vld1.32 {{q2, q3}}, [{stage}]!",
-                "vmla.f32 q12, q6, d0[0]", "vmla.f32 q13, q7, d0[0]",
-                "vmla.f32 q14, q2, d0[0]", "vmla.f32 q15, q3, d0[0]",
-                ".elseif {rows} == 2",
                 "vmla.f32 q12, q2, d1[0]", "vmla.f32 q13, q3, d1[0]",
                 "vmla.f32 q14, q4, d1[0]", "vmla.f32 q15, q5, d1[0]",
-                ".endif",
-                "add {stage}, {stage}, {rest}",
                 "bne 2b",
                 "vstmia {first}, {{d16-d23}}",
-                ".if {rows} * {chunks} == 2",
                 "vstmia {second}, {{d24-d31}}",
-                ".endif",
             ],
-            rows = const ROWS,
-            chunks = const CHUNKS,
             stage = inout(reg) stage => _,
-            rest = in(reg) (head_size - CHUNKS * CHUNK) * size_of::<f32>(),
+            rest = in(reg) (head_size - CHUNK / 2) * size_of::<f32>(),
             count = inout(reg) weights[0].len() => _,
             weights0 = inout(reg) weights[0].as_ptr() => _,
-            weights1 = inout(reg) weights[ROWS - 1].as_ptr() => _,
+            weights1 = inout(reg) weights[1].as_ptr() => _,
             first = in(reg) sums,
-            second = in(reg) sums.wrapping_add(if ROWS == 2 { stride } else { CHUNK }),
+            second = in(reg) sums.add(stride),
+        );
+    }
+}
+
+/// Adds `count` terms, from `column` of their rows on, to one or two chunks of sums. Returns the columns
+/// covered.
+///
+/// # Safety
+///
+/// The CPU must have NEON. There must be that many terms, at least one. Their rows and `sums` must have
+/// the chunks.
+unsafe fn lone_tile<const CHUNKS: usize>(
+    terms: *const Term,
+    count: usize,
+    column: usize,
+    sums: *mut f32,
+) -> usize {
+    // SAFETY: the caller vouches for all that is touched.
+    unsafe {
+        neon!(
+            [
+                "vldmia {sums}, {{d16-d{last}}}",
+                "2:",
+                "ldr {row}, [{terms}], #4",
+                "vld1.32 {{d0[0]}}, [{terms}]!",
+                "subs {count}, {count}, #1",
+                "add {row}, {row}, {column}, lsl #2",
+                "vld1.32 {{q2, q3}}, [{row}]!",
+                "vld1.32 {{q4, q5}}, [{row}]!",
+                "vmla.f32 q8, q2, d0[0]", "vmla.f32 q9, q3, d0[0]",
+                "vmla.f32 q10, q4, d0[0]", "vmla.f32 q11, q5, d0[0]",
+                ".if {chunks} == 2",
+                "vld1.32 {{q6, q7}}, [{row}]!",
+                "vld1.32 {{q2, q3}}, [{row}]",
+                "vmla.f32 q12, q6, d0[0]", "vmla.f32 q13, q7, d0[0]",
+                "vmla.f32 q14, q2, d0[0]", "vmla.f32 q15, q3, d0[0]",
+                ".endif",
+                "bne 2b",
+                "vstmia {sums}, {{d16-d{last}}}",
+            ],
+            chunks = const CHUNKS,
+            last = const 15 + 8 * CHUNKS,
+            terms = inout(reg) terms => _,
+            count = inout(reg) count => _,
+            column = in(reg) column,
+            sums = in(reg) sums,
+            row = out(reg) _,
         );
     }
     CHUNKS * CHUNK

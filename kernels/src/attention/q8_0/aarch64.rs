@@ -1,66 +1,89 @@
-//! Integer sums on AArch64, for eight keys at a time so that an in-order core has chains to interleave.
+//! Scores on AArch64, in tiles of four keys and two queries. The tiles are assembly, because an in-order core
+//! would spend half of its time waiting in the order that the compiler chooses.
 
-use core::arch::aarch64::*;
+use core::arch::aarch64::float32x4_t;
 use core::arch::asm;
+use core::mem::offset_of;
 
-use super::{Rounded, Sums};
-use crate::simd::aarch64::{Dotprod, Neon};
+use super::Rounded;
+use crate::Tier;
+use crate::attention::cache::Block;
+use crate::attention::loops::{AHEAD, Table};
+use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::simd::{Isa, Vector};
 
-type Quants = [int8x16_t; 2];
-
-/// Implements [`Sums`] from an expression for four partial sums of a key and a query.
-macro_rules! sums {
-    ($token:ty, |$key:ident, $query:ident| $partial:expr) => {
-        impl Sums for $token {
-            type Floats = [float32x4_t; 2];
-            type Keys = [Quants; 8];
-
-            #[inline(always)]
-            unsafe fn keys(self, start: impl Fn(usize) -> *const u8) -> Self::Keys {
-                // SAFETY: the caller vouches for the bytes.
-                core::array::from_fn(|key| unsafe { start(key).cast::<Quants>().read_unaligned() })
-            }
-
-            #[inline(always)]
-            fn sums(self, keys: &Self::Keys, query: &Rounded) -> Self::Floats {
-                // SAFETY: `self` proves the CPU, and the query has 32 quants.
-                unsafe {
-                    let $query = query.quants.as_ptr().cast::<Quants>().read_unaligned();
-                    let mut sums = [vdupq_n_s32(0); 8];
-                    for (sums, $key) in sums.iter_mut().zip(keys) {
-                        *sums = $partial;
-                    }
-                    let [a, b, c, d, e, f, g, h] = sums;
-                    [
-                        vcvtq_f32_s32(vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d))),
-                        vcvtq_f32_s32(vpaddq_s32(vpaddq_s32(e, f), vpaddq_s32(g, h))),
-                    ]
+/// See [`super::score`]. It must be inlined into code that is compiled for the tier.
+#[inline(always)]
+pub(super) fn score<I: Isa>(
+    isa: I,
+    keys: Block<'_>,
+    mut queries: Table<'_>,
+    mut scores: Table<'_>,
+) {
+    let (rows, stride, query_stride) = (scores.rows, scores.stride, queries.stride);
+    assert!(queries.rows == rows && keys.head_size >= Q8_0_LEN);
+    let queries = queries.start(keys.head_size).cast_const();
+    let scores = scores.start(keys.count.next_multiple_of(4));
+    let last = keys.row(keys.count - 1);
+    for first in (0..keys.count).step_by(4) {
+        let mut starts = [0, 1, 2, 3].map(|key| keys.row(first + key));
+        if first + 4 > keys.count {
+            // The last key stands in for any that the block lacks.
+            starts[keys.count - first..].fill(last);
+        }
+        for row in (0..rows).step_by(2) {
+            // SAFETY: each start is a row of the block, and the queries and the scores were just sliced.
+            unsafe {
+                let (query, home) =
+                    (queries.add(row * query_stride), scores.add(row * stride + first));
+                if row + 1 < rows {
+                    let [upper, lower] =
+                        tile::<I, 2>(isa, keys, starts, [query, query.add(query_stride)]);
+                    upper.store(home);
+                    lower.store(home.add(stride));
+                } else {
+                    tile::<I, 1>(isa, keys, starts, [query; 2])[0].store(home);
                 }
             }
         }
-    };
-}
-
-/// Sums of two products, which are at most 2 × 128 × 127.
-#[inline(always)]
-fn pairs(key: int8x16_t, query: int8x16_t) -> int16x8_t {
-    // SAFETY: the target has NEON.
-    unsafe { vmlal_high_s8(vmull_s8(vget_low_s8(key), vget_low_s8(query)), key, query) }
-}
-
-/// The intrinsic is not stable.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn add_dots(mut sums: int32x4_t, key: int8x16_t, query: int8x16_t) -> int32x4_t {
-    // SAFETY: it touches only these registers.
-    unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) key, in(vreg) query,
-            options(pure, nomem, nostack, preserves_flags));
     }
-    sums
 }
 
-sums!(Neon, |key, query| {
-    vpadalq_s16(vpaddlq_s16(pairs(key[0], query[0])), pairs(key[1], query[1]))
-});
-sums!(Dotprod, |key, query| add_dots(add_dots(vdupq_n_s32(0), key[0], query[0]), key[1], query[1]));
+/// Runs `aarch64.s`, and returns the four scores of each of the first `ROWS` queries.
+///
+/// # Safety
+///
+/// `starts` must be rows of `keys`, which are at least a block long. Both queries must have as many blocks.
+#[inline(always)]
+unsafe fn tile<I: Isa, const ROWS: usize>(
+    _: I,
+    keys: Block<'_>,
+    starts: [*const u8; 4],
+    queries: [*const f32; 2],
+) -> [float32x4_t; 2] {
+    let (upper, lower);
+    // SAFETY: the token proves the CPU, and the loop reads only those blocks.
+    unsafe {
+        asm!(
+            include_str!("aarch64.s"),
+            rows = const ROWS,
+            dotprod = const matches!(I::TIER, Tier::Dotprod) as u8,
+            block_bytes = const Q8_0_BYTES,
+            rounded_bytes = const size_of::<Rounded>(),
+            scale = const offset_of!(Rounded, scale),
+            key0 = inout(reg) starts[0] => _, key1 = inout(reg) starts[1] => _,
+            key2 = inout(reg) starts[2] => _, key3 = inout(reg) starts[3] => _,
+            query0 = inout(reg) queries[0] => _, query1 = inout(reg) queries[1] => _,
+            blocks = inout(reg) keys.head_size / Q8_0_LEN => _,
+            ahead = in(reg) keys.stride.wrapping_mul(AHEAD),
+            out("v12") upper, out("v13") lower,
+            out("v0") _, out("v1") _, out("v2") _, out("v3") _, out("v4") _, out("v5") _,
+            out("v6") _, out("v7") _, out("v8") _, out("v9") _, out("v10") _, out("v11") _,
+            out("v14") _, out("v16") _, out("v17") _, out("v18") _, out("v19") _, out("v20") _,
+            out("v21") _, out("v22") _, out("v23") _, out("v24") _, out("v25") _, out("v26") _,
+            out("v27") _, out("v28") _, out("v29") _, out("v30") _, out("v31") _,
+            options(readonly, nostack),
+        );
+    }
+    [upper, lower]
+}

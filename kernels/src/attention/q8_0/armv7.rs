@@ -21,7 +21,7 @@ pub(super) fn score(isa: Armv7, keys: Block<'_>, mut queries: Table<'_>, mut sco
     for first in (0..keys.count).step_by(CHUNK) {
         let count = CHUNK.min(keys.count - first);
         for (block, halves) in halves[..blocks].iter_mut().enumerate() {
-            keys.scales(block * Q8_0_LEN, first..first + count, &mut halves[..count]);
+            keys.rows(first..first + count).scales(block * Q8_0_LEN, None, &mut halves[..count]);
         }
         isa.widen(&mut scales[..blocks], &halves[..blocks]);
         for row in 0..rows {

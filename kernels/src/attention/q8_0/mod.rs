@@ -46,7 +46,8 @@ pub(super) fn round_in_place(query: &mut [f32]) {
 pub(super) fn score(cpu: Cpu, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>) {
     dispatch!(cpu, isa {
         Armv7 => armv7::score(*isa, keys, queries, scores),
-        Portable | Avxvnni | Dotprod | Neon | Scalar => enter!(*isa, in_tiles(*isa, keys, queries, scores)),
+        Dotprod | Neon => enter!(*isa, aarch64::score(*isa, keys, queries, scores)),
+        Portable | Avxvnni | Scalar => enter!(*isa, in_tiles(*isa, keys, queries, scores)),
     });
 }
 

@@ -1,6 +1,6 @@
-// Adds weighted f16 rows to up to four chunks of sums: four of one query, two each of two, or one each
-// of four. Two chunks of a row are widened into v4 to v11, its weights are in v12 to v15, and the sums
-// start at v16.
+// Adds weighted rows to up to four chunks of sums: four of one query, two each of two, or one each of four.
+// The rows are f16, or if `quants` is set up to two chunks of int8. Two chunks of a row are widened into
+// v4 to v11, its weights are in v12 to v15, and the sums start at v16.
 
 // Calls `action` on each chunk of sums that the tile has, with its query, its place in that query's
 // row, the register of its weight, and those of its values and of itself.
@@ -31,16 +31,47 @@
   .endif
 .endm
 
-.macro lowbit_widen
-    fcvtl v4.4s, v0.4h
-    fcvtl2 v5.4s, v0.8h
-    fcvtl v6.4s, v1.4h
-    fcvtl2 v7.4s, v1.8h
+// Calls `action` on each eight values of a row. It gets their place, which is also the register that they are
+// loaded into, and the two registers that they are widened into.
+.macro lowbit_eights action
+    \action 0, 4, 5
+    \action 1, 6, 7
   .if {chunks} > 1
-    fcvtl v8.4s, v2.4h
-    fcvtl2 v9.4s, v2.8h
-    fcvtl v10.4s, v3.4h
-    fcvtl2 v11.4s, v3.8h
+    \action 2, 8, 9
+    \action 3, 10, 11
+  .endif
+.endm
+
+.macro lowbit_read place, low, high
+  .if {quants}
+    ldr d\place, [{next}, #8 * \place]
+  .else
+    ldr q\place, [{next}, #16 * \place]
+  .endif
+.endm
+
+.macro lowbit_from_f16 place, low, high
+    fcvtl v\low\().4s, v\place\().4h
+    fcvtl2 v\high\().4s, v\place\().8h
+.endm
+
+// A lookup puts each quant at the top of a lane, and the conversion divides by 2²⁴.
+.macro lowbit_to_i32 place, low, high
+    tbl v\low\().16b, {{v\place\().16b}}, lowbit_first_four.16b
+    tbl v\high\().16b, {{v\place\().16b}}, lowbit_last_four.16b
+.endm
+
+.macro lowbit_to_f32 place, low, high
+    scvtf v\low\().4s, v\low\().4s, #24
+    scvtf v\high\().4s, v\high\().4s, #24
+.endm
+
+.macro lowbit_widen
+  .if {quants}
+    lowbit_eights lowbit_to_i32
+    lowbit_eights lowbit_to_f32
+  .else
+    lowbit_eights lowbit_from_f16
   .endif
 .endm
 
@@ -69,6 +100,18 @@
     fmla v\s3\().4s, v\v3\().4s, v\weight\().s[0]
 .endm
 
+// The indices of the lookups take two registers that the tile leaves free.
+.if {rows} <= 2
+lowbit_first_four .req v14
+lowbit_last_four .req v15
+.else
+lowbit_first_four .req v8
+lowbit_last_four .req v9
+.endif
+.if {quants}
+    ld1 {{lowbit_first_four.16b, lowbit_last_four.16b}}, [{indices}]
+.endif
+
     lowbit_chunks lowbit_load
     lowbit_later_chunks lowbit_load
 .if {listed}
@@ -85,13 +128,8 @@
 .if {chunks} == 4
     mov {row}, {next}
 .endif
-    ldr q0, [{next}]
     subs {count}, {count}, #1
-    ldr q1, [{next}, #16]
-.if {chunks} > 1
-    ldr q2, [{next}, #32]
-    ldr q3, [{next}, #48]
-.endif
+    lowbit_eights lowbit_read
 .if {listed}
     prfm pldl1keep, [{upcoming}]
     ldr {next:w}, [{list}, #4]
@@ -138,6 +176,8 @@
 
     lowbit_chunks lowbit_store
     lowbit_later_chunks lowbit_store
-.irp name, chunks, later_chunks, widen, move, load, store, add
+.unreq lowbit_first_four
+.unreq lowbit_last_four
+.irp name, chunks, later_chunks, eights, read, from_f16, to_i32, to_f32, widen, move, load, store, add
     .purgem lowbit_\name
 .endr

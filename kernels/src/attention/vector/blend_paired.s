@@ -46,11 +46,11 @@
   .if .Llowbit_chore == 0
     ldr s12, [{weights}]
   .elseif .Llowbit_chore == 1 && {listed}
-    ldr {next:w}, [{list}, #4]!
+    ldr {next:w}, [{list}, #4]
   .elseif .Llowbit_chore == 1
     add {next}, {row}, {stride}
   .elseif .Llowbit_chore == 2 && {listed}
-    ldr {upcoming:w}, [{list}, #4 * {ahead} - 4]
+    ldr {upcoming:w}, [{list}, #4 * {ahead}]
   .elseif .Llowbit_chore == 2 && {rows} > 1
     ldr s13, [{weights}, {weights1}]
   .elseif .Llowbit_chore == 3
@@ -63,6 +63,8 @@
     madd {upcoming}, {upcoming}, {stride}, {first}
   .elseif .Llowbit_chore == 5
     add {upcoming}, {row}, {distance}
+  .elseif .Llowbit_chore == 6 && {listed}
+    add {list}, {list}, #4
   .elseif .Llowbit_chore == 6 && {rows} > 3
     ldr s15, [{weights}, {weights3}]
   .elseif .Llowbit_chore == 7

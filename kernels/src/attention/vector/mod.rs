@@ -13,7 +13,7 @@ use super::cache::Block;
 use super::loops::{ProductLoops, Table};
 use super::numerics::DOT_LANES;
 use crate::math::vector::floored;
-use crate::simd::{Integers, Simd, Vector, compiled_for, intrinsics, prefetch_to_l2};
+use crate::simd::{CHUNK, Integers, Simd, Vector, compiled_for, intrinsics, prefetch_to_l2};
 use blend::Blend;
 use score::Score;
 
@@ -40,7 +40,30 @@ trait Tiling: Simd<Register: Dot> {
     /// See [`RowLoops::gather`](super::loops::RowLoops::gather).
     #[inline(always)]
     fn compress(self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
-        super::picks::gather(values, bits, positions)
+        const COUNTING: [u32; CHUNK] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+        let (len, lanes, mut count) = (bits.len() * CHUNK, Self::Register::LANES, 0);
+        let (values, positions) = (values[..len].as_mut_ptr(), positions[..len].as_mut_ptr());
+        // SAFETY: `self` proves the CPU. Each load is of a part of a chunk within `len`, and `count` never
+        // passes the start of the part that is stored.
+        unsafe {
+            let mut places = Self::Register::load(COUNTING.as_ptr().cast());
+            for (chunk, &bits) in bits.iter().enumerate() {
+                // A chunk's loads all come before its stores, so that they do not wait for each other.
+                let mut parts = [(places, places, 0); CHUNK / 4];
+                for (part, lane) in parts.iter_mut().zip((0..CHUNK).step_by(lanes)) {
+                    let bits = bits >> lane & u16::MAX >> (CHUNK - lanes);
+                    let loaded = Self::Register::load(values.add(chunk * CHUNK + lane));
+                    *part = (loaded.compress(bits), places.compress(bits), count_bits(bits, lanes));
+                    places = places.add_bits(places.all_bits(lanes as u32));
+                }
+                for &(picked, places, picks) in &parts[..CHUNK / lanes] {
+                    picked.store(values.add(count));
+                    places.store(positions.add(count).cast());
+                    count += picks;
+                }
+            }
+        }
+        count
     }
 
     /// [`Score::run`], which a tier may replace. The contract is the same.
@@ -59,6 +82,13 @@ trait Tiling: Simd<Register: Dot> {
         // SAFETY: passed on from the caller.
         unsafe { tile.run::<E, ROWS, CHUNKS>(column) }
     }
+}
+
+/// How many of the `lanes` bits are set. The tiers with four lanes have no integer instruction for that.
+#[inline(always)]
+fn count_bits(bits: u16, lanes: usize) -> usize {
+    const OF_NIBBLE: [u8; 16] = [0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4];
+    if lanes == 4 { OF_NIBBLE[usize::from(bits % 16)].into() } else { bits.count_ones() as usize }
 }
 
 /// Cache rows that a later stage will hold. Each tile that reads the present one prefetches a few, as all

@@ -1,4 +1,4 @@
-//! Tiles for AArch64. Those for f16 are assembly. An in-order core needs each result kept away from its use,
+//! Tiles for AArch64. Those for f16, and for blending Q8_0, are assembly. An in-order core needs each result kept away from its use,
 //! and the compiler cannot arrange that: stable Rust has no intrinsic for the conversion, so it does not
 //! know that instruction's latency.
 
@@ -33,12 +33,16 @@ macro_rules! tiling {
                 tile: &Blend<'_, Self>,
                 column: usize,
             ) {
-                // SAFETY: passed on from the caller. The assembly runs only on f16.
+                // SAFETY: passed on from the caller. The assembly runs only on the types that it knows.
                 unsafe {
-                    match (size_of::<E>(), tile.list) {
-                        (2, Some(_)) => blend::<Self, ROWS, CHUNKS, 1, $paired>(tile, column),
-                        (2, None) => blend::<Self, ROWS, CHUNKS, 0, $paired>(tile, column),
-                        _ => tile.run::<E, ROWS, CHUNKS>(column),
+                    match tile.list {
+                        _ if size_of::<E>() == size_of::<f32>()
+                            || (size_of::<E>(), CHUNKS) == (1, 4) =>
+                        {
+                            tile.run::<E, ROWS, CHUNKS>(column)
+                        }
+                        Some(_) => blend::<Self, E, ROWS, CHUNKS, 1, $paired>(tile, column),
+                        None => blend::<Self, E, ROWS, CHUNKS, 0, $paired>(tile, column),
                     }
                 }
             }
@@ -165,22 +169,39 @@ unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [flo
 
 /// # Safety
 ///
-/// As for [`Blend::run`], with values of f16. `LIST` is 1 if the tile has a list, and otherwise 0.
+/// As for [`Blend::run`], with values of f16 or up to two chunks of quants. `LIST` is 1 if the tile has a list, and otherwise 0.
 #[inline(always)]
-unsafe fn blend<S, const ROWS: usize, const CHUNKS: usize, const LIST: u8, const PAIRED: bool>(
+unsafe fn blend<
+    S,
+    E,
+    const ROWS: usize,
+    const CHUNKS: usize,
+    const LIST: u8,
+    const PAIRED: bool,
+>(
     tile: &Blend<'_, S>,
     column: usize,
 ) {
+    /// Moves eight bytes to the tops of eight lanes. An index of 255 gives zero.
+    static TO_TOPS: [[u8; 4]; 8] = {
+        let (mut lanes, mut at) = ([[255; 4]; 8], 0);
+        while at < lanes.len() {
+            lanes[at][3] = at as u8;
+            at += 1;
+        }
+        lanes
+    };
     assert!(ROWS * CHUNKS <= 4);
     macro_rules! run {
-        ($file:literal) => {
+        ($file:literal, $($operands:tt)*) => {
             tile_asm!(
                 $file,
+                $($operands)*
                 rows = const ROWS,
                 chunks = const CHUNKS,
                 listed = const LIST,
                 ahead = const AHEAD,
-                first = in(reg) tile.values.row(0).cast::<u16>().add(column),
+                first = in(reg) tile.values.row(0).cast::<E>().add(column),
                 stride = in(reg) tile.values.stride,
                 list = inout(reg) tile.list.unwrap_or(core::ptr::null()) => _,
                 count = inout(reg) tile.count => _,
@@ -200,5 +221,12 @@ unsafe fn blend<S, const ROWS: usize, const CHUNKS: usize, const LIST: u8, const
         };
     }
     // SAFETY: the loops read and write what `Blend::run` does.
-    unsafe { if PAIRED { run!("blend_paired.s") } else { run!("blend_neon.s") } }
+    unsafe {
+        match PAIRED && size_of::<E>() == size_of::<u16>() {
+            true => run!("blend_paired.s",),
+            false => {
+                run!("blend_neon.s", quants = const (size_of::<E>() == 1) as u8, indices = in(reg) &TO_TOPS,)
+            }
+        }
+    }
 }

@@ -10,10 +10,15 @@ impl Tiling for Scalar {
     const SCORE_ROWS: usize = 2;
     const BLEND_ROWS: usize = 2;
     const BLEND_CHUNKS: usize = 2;
+
+    #[inline(always)]
+    fn compress(self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
+        crate::attention::picks::gather(values, bits, positions)
+    }
 }
 
 arch::on_portable! {
-    use crate::simd::{CHUNK, Integers, Portable, Quad, Simd, Vector};
+    use crate::simd::{Portable, Quad, Simd, Vector};
 
     impl Dot for Quad {}
 
@@ -24,27 +29,6 @@ arch::on_portable! {
         const BLEND_ROWS: usize = match I::Register::LANES { 16 => 4, 8 => 6, _ => 2 };
         const BLEND_CHUNKS: usize = match I::Register::LANES { 16 => 16, 8 => 4, _ => 2 };
         const UNROLL_EXP: bool = I::Register::LANES > 4;
-
-        #[inline(always)]
-        fn compress(self, values: &mut [f32], bits: &[u16], positions: &mut [u32]) -> usize {
-            const COUNTING: [u32; CHUNK] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-            let (len, lanes, mut count) = (bits.len() * CHUNK, I::Register::LANES, 0);
-            let (values, positions) = (values[..len].as_mut_ptr(), positions[..len].as_mut_ptr());
-            for (chunk, &bits) in bits.iter().enumerate() {
-                for lane in (0..CHUNK).step_by(lanes) {
-                    let (first, bits) = (chunk * CHUNK + lane, bits >> lane & u16::MAX >> (CHUNK - lanes));
-                    // SAFETY: `self` proves the CPU. `count` never passes `first`, and a register of
-                    // values from there lies within `len`.
-                    unsafe {
-                        let picked = I::Register::load(COUNTING.as_ptr().cast()).compress(bits);
-                        I::Register::load(values.add(first)).compress(bits).store(values.add(count));
-                        picked.add_bits(picked.all_bits(first as u32)).store(positions.add(count).cast());
-                    }
-                    count += bits.count_ones() as usize;
-                }
-            }
-            count
-        }
     }
 }
 

@@ -14,6 +14,16 @@ fn shortened<V: Vector>(x: V, spare_bits: u32) -> V {
     x.add_bits(x.all_bits(spare_bits.div_ceil(2))).and_bits(x.all_bits(!spare_bits))
 }
 
+/// `reference::estimate`, which is close to `exp(gap)`.
+#[inline(always)]
+fn estimated<V: Vector>(gap: V) -> V {
+    let steps = gap.mul(gap.all(fixed::ESTIMATE_SLOPE)).truncate_to_bits();
+    let a = steps.add_bits(gap.all_bits(fixed::ESTIMATE_BIASES[0]));
+    let b = steps.add_bits(gap.all_bits(fixed::ESTIMATE_BIASES[1]));
+    let mass = a.add(b.mul(gap.all(SQRT_2))).mul(gap.all(fixed::ESTIMATE_SCALE));
+    gap.if_less(gap.all(LOWEST_GAP), gap.all(0.0), mass)
+}
+
 /// Weighs `N` chunks at a time, and returns those that are left over.
 #[inline(always)]
 fn weigh<'a, S: Tiling, const N: usize>(
@@ -82,18 +92,22 @@ impl<S: Tiling> RowLoops for S {
             fold(self.floats(best), Vector::max)
         }
 
-        fn estimate(&self, scores: &[Chunk], best: f32, limit: f32, estimates: &mut [Chunk]) -> f32 {
-            let (mut sums, zero) = (self.splat(0.0), self.splat(0.0));
+        fn estimate(&self, scores: &[Chunk], best: f32, estimates: &mut [Chunk]) -> f32 {
+            let mut sums = self.splat(0.0);
             for (chunk, slot) in scores.iter().zip(estimates) {
-                let gap = self.load(chunk).sub(self.splat(best));
-                let steps = gap.mul(gap.all(fixed::ESTIMATE_SLOPE)).truncate_to_bits();
-                let a = steps.add_bits(gap.all_bits(fixed::ESTIMATE_BIASES[0]));
-                let b = steps.add_bits(gap.all_bits(fixed::ESTIMATE_BIASES[1]));
-                let mass = a.add(b.mul(gap.all(SQRT_2))).mul(gap.all(fixed::ESTIMATE_SCALE));
-                let mass = gap.if_less(gap.all(LOWEST_GAP), zero, mass);
-                let mass = gap.if_less(gap.all(limit), mass, zero);
+                let mass = estimated(self.load(chunk).sub(self.splat(best)));
                 *slot = self.floats(mass);
                 sums = sums.add(mass);
+            }
+            fold(self.floats(sums), |a, b| a + b)
+        }
+
+        fn pick_by_gap(&self, scores: &[Chunk], best: f32, least: f32, bits: &mut [u16], _room: &mut [Chunk]) -> f32 {
+            let (mut sums, least) = (self.splat(0.0), self.splat(least));
+            for (chunk, bits) in scores.iter().zip(bits) {
+                let gap = self.load(chunk).sub(self.splat(best));
+                *bits = !self.less_bits(gap, least);
+                sums = sums.add(gap.if_less(least, estimated(gap), gap.all(0.0)));
             }
             fold(self.floats(sums), |a, b| a + b)
         }
@@ -107,9 +121,9 @@ impl<S: Tiling> RowLoops for S {
             fold(self.floats(sums), |a, b| a + b)
         }
 
-        fn pick(&self, values: &[Chunk], offset: f32, least: f32, bits: &mut [u16]) {
+        fn pick(&self, values: &[Chunk], least: f32, bits: &mut [u16]) {
             for (chunk, bits) in values.iter().zip(bits) {
-                *bits = !self.less_bits(self.load(chunk).sub(self.splat(offset)), self.splat(least));
+                *bits = !self.less_bits(self.load(chunk), self.splat(least));
             }
         }
 
