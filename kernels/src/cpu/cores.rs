@@ -14,7 +14,8 @@ pub(super) fn are_in_order() -> Option<bool> {
     // SAFETY: both strings end in a NUL, the file is used only while it is open, and `fgets` ends what it
     // writes to `line` with a NUL.
     unsafe {
-        let file = core::ptr::NonNull::new(fopen(c"/proc/cpuinfo".as_ptr(), c"re".as_ptr()))?.as_ptr();
+        let file =
+            core::ptr::NonNull::new(fopen(c"/proc/cpuinfo".as_ptr(), c"re".as_ptr()))?.as_ptr();
         while !fgets(line.as_mut_ptr(), line.len() as c_int, file).is_null() {
             census.read(CStr::from_ptr(line.as_ptr()).to_str().unwrap_or(""));
         }
@@ -70,7 +71,9 @@ mod tests {
         let mut census = Census::default();
         census.read("model name\t: CPU part of another architecture\n");
         for (implementer, part) in cores {
-            let text = std::format!("CPU implementer\t: {implementer:#x}\nCPU variant\t: 0x2\nCPU part\t: {part:#x}\n");
+            let text = std::format!(
+                "CPU implementer\t: {implementer:#x}\nCPU variant\t: 0x2\nCPU part\t: {part:#x}\n"
+            );
             text.split_inclusive('\n').for_each(|line| census.read(line));
         }
         census.in_order

@@ -13,9 +13,9 @@ use super::block::{BLOCK_BYTES, WORDS};
 use super::tile::{activations_at, tiles};
 use crate::matmul::backend::{Backend, Task, loops};
 use crate::matmul::dot::portable::engine::{UNSIGNED, Weights, WordGroup, steps};
+use crate::matmul::dot::portable::rounding::long_backend;
 use crate::matmul::dot::portable::{PREFETCH_BYTES, offset, over_tile, update};
 use crate::matmul::dot::rounding::{Group, LongGroup};
-use crate::matmul::dot::portable::rounding::long_backend;
 use crate::simd::Multiplier::{BytePairs, WordPairs};
 use crate::simd::{Integers, Portable, Vector, inlining, prefetch, unroll};
 
@@ -83,33 +83,36 @@ unsafe fn packed<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
                 8 * group_bytes::<I>() + size_of::<LongGroup<()>>(),
             ]
         };
-        inlining!(over_tile::<I, TOKENS>(isa, task, |token| task.output(token), sizes), |totals, mut from, prepared| {
-            // Captured from outside, these would not be constants to the compiler.
-            let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
-            let mut sums = [[isa.zero(); 2]; TOKENS];
-            unroll!(PART in [0, 1, 2] {
-                for word in 0..WORDS[PART] {
-                    // The last word's prefetch takes in the scales.
-                    prefetch(from.wrapping_add(ahead), (2 + PART / 2) * vector);
-                    let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
-                    unroll!(DIGIT in [0, 1, 2, 3, 4] {
-                        if const { PART + DIGIT < 6 } {
-                            let at = activations_at(PART, DIGIT, group);
-                            steps::<I, UNSIGNED, TOKENS>(isa, &mut sums, &[both[0][DIGIT], both[1][DIGIT]], &[isa.zero(); 2], &offset(prepared, 4 * word), at);
-                        }
-                    });
-                    from = from.add(2 * vector);
-                }
-            });
-            update!(totals, |total, token, half| {
-                let sum = sums[token][half];
-                let sum =
-                    if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
-                let long = &*prepared[token].add(8 * group).cast::<LongGroup<()>>();
-                let scales = Vector::load_f16(from.add(half * vector / 2).cast());
-                let sum = sum.add_bits(sum.all_i32(long.minus_sum)).to_f32();
-                total.add(sum.mul(scales).mul(sum.all(long.scale)))
-            });
-        });
+        inlining!(
+            over_tile::<I, TOKENS>(isa, task, |token| task.output(token), sizes),
+            |totals, mut from, prepared| {
+                // Captured from outside, these would not be constants to the compiler.
+                let (vector, group) = (I::Register::BYTES, group_bytes::<I>());
+                let mut sums = [[isa.zero(); 2]; TOKENS];
+                unroll!(PART in [0, 1, 2] {
+                    for word in 0..WORDS[PART] {
+                        // The last word's prefetch takes in the scales.
+                        prefetch(from.wrapping_add(ahead), (2 + PART / 2) * vector);
+                        let both = [digits::<I>(Integers::read(from)), digits::<I>(Integers::read(from.add(vector)))];
+                        unroll!(DIGIT in [0, 1, 2, 3, 4] {
+                            if const { PART + DIGIT < 6 } {
+                                let at = activations_at(PART, DIGIT, group);
+                                steps::<I, UNSIGNED, TOKENS>(isa, &mut sums, &[both[0][DIGIT], both[1][DIGIT]], &[isa.zero(); 2], &offset(prepared, 4 * word), at);
+                            }
+                        });
+                        from = from.add(2 * vector);
+                    }
+                });
+                update!(totals, |total, token, half| {
+                    let sum = sums[token][half];
+                    let sum =
+                        if matches!(I::MULTIPLIER, BytePairs) { sum.sum_word_pairs() } else { sum };
+                    let long = &*prepared[token].add(8 * group).cast::<LongGroup<()>>();
+                    let scales = Vector::load_f16(from.add(half * vector / 2).cast());
+                    let sum = sum.add_bits(sum.all_i32(long.minus_sum)).to_f32();
+                    total.add(sum.mul(scales).mul(sum.all(long.scale)))
+                });
+            }
+        );
     }
 }

@@ -92,10 +92,13 @@ unsafe fn over_blocks<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     // SAFETY: passed on from the caller. The task's output has 16 values for each token.
     unsafe {
         if const { !F::SUB_SCALED || WIDTH * TOKENS <= 4 } {
-            return inlining!(over_tile::<WIDTH, TOKENS>(task), |totals, first, [block], groups| {
-                add_terms(totals, terms(first, *block, groups));
-                *block = block.add(bytes);
-            });
+            return inlining!(
+                over_tile::<WIDTH, TOKENS>(task),
+                |totals, first, [block], groups| {
+                    add_terms(totals, terms(first, *block, groups));
+                    *block = block.add(bytes);
+                }
+            );
         }
         if !task.resume {
             (0..TOKENS).for_each(|token| task.output(token).write_bytes(0, 8 * STRIPS));

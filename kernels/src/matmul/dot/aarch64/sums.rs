@@ -28,7 +28,8 @@ impl SubScales {
         first: usize,
         ahead: Option<usize>,
     ) -> *const u8 {
-        let at = TileMap::<F, Pairs>::SUB_SCALES_AT + first / 8 * TileMap::<F, Pairs>::SUB_SCALE_BYTES;
+        let at =
+            TileMap::<F, Pairs>::SUB_SCALES_AT + first / 8 * TileMap::<F, Pairs>::SUB_SCALE_BYTES;
         let mut sub_scales = block.wrapping_add(at);
         if const { F::SHAPE.sub_scales.bits() == 6 } {
             // SAFETY: the caller vouches for the block, and this has room for both strips.
@@ -164,7 +165,8 @@ pub(super) unsafe fn long_block_terms<F: DotFormat, const WIDTH: usize, const TO
     // SAFETY: passed on from the caller.
     unsafe {
         if const { F::HAS_MIN } {
-            mins = times_sums::<F, WIDTH, TOKENS>(sub_mins, each(|token| load!(q, groups[token], 0)));
+            mins =
+                times_sums::<F, WIDTH, TOKENS>(sub_mins, each(|token| load!(q, groups[token], 0)));
         }
         let headers = each(|token| load!(d, groups[token], -(size_of::<Group>() as isize)));
         let block_scales = load_block_scales::<F, WIDTH>(head);

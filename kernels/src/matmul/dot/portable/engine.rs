@@ -148,9 +148,12 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     };
 
     // Where things lie in one block of a tile.
-    pub const BUNDLE: usize = if EXPANDED { 8 * I::Register::BYTES } else { TileMap::<F, I>::BUNDLE };
+    pub const BUNDLE: usize =
+        if EXPANDED { 8 * I::Register::BYTES } else { TileMap::<F, I>::BUNDLE };
     pub const QUANTS_AT: usize = match EXPANDED {
-        true => (TileMap::<F, I>::SUB_SCALES_AT + TileMap::<F, I>::ROWS * F::SHAPE.sub_scale_count()).next_multiple_of(I::Register::BYTES),
+        true => (TileMap::<F, I>::SUB_SCALES_AT
+            + TileMap::<F, I>::ROWS * F::SHAPE.sub_scale_count())
+        .next_multiple_of(I::Register::BYTES),
         false => TileMap::<F, I>::QUANTS_AT,
     };
     pub const BLOCK_BYTES: usize = Self::QUANTS_AT + F::SHAPE.block_len / RUN * Self::BUNDLE;
@@ -166,7 +169,8 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         + if F::SUB_SCALED { size_of::<LongGroup<()>>() } else { 0 };
 
     /// Where their scale lies in those.
-    pub const SCALE_AT: usize = if F::SUB_SCALED { 8 * Self::GROUP_BYTES + offset_of!(LongGroup<()>, scale) } else { 0 };
+    pub const SCALE_AT: usize =
+        if F::SUB_SCALED { 8 * Self::GROUP_BYTES + offset_of!(LongGroup<()>, scale) } else { 0 };
 
     /// The zero point of what is multiplied.
     pub const ZERO_POINT: i32 = if Self::FOLDED {
@@ -179,15 +183,17 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
 
     /// Whether a sub-block's accumulators start from the zero point times minus the sum of its activations.
     /// That takes no multiply, and halves what a word has to hold, since only its last value matters.
-    pub const STARTS_CENTRED: bool = F::SUB_SCALED && Self::ZERO_POINT != 0 && !Self::FOLDED && !Self::WORD_PAIRS;
+    pub const STARTS_CENTRED: bool =
+        F::SUB_SCALED && Self::ZERO_POINT != 0 && !Self::FOLDED && !Self::WORD_PAIRS;
 
     /// The steps after which an accumulator goes to [`Engine::add_scaled`], or zero if the block's sum
     /// is the accumulator.
     pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
         (true, true) => 0,
         (true, _) if Self::STARTS_CENTRED => {
- assert!(F::SUB_LEN == RUN && F::BITS <= 6);
- F::SUB_LEN / 4 }
+            assert!(F::SUB_LEN == RUN && F::BITS <= 6);
+            F::SUB_LEN / 4
+        }
         (true, _) if 128 >> F::BITS < F::SUB_LEN / 4 => 128 >> F::BITS,
         (false, _) if !F::SUB_SCALED || Self::FOLDED => 0,
         _ => F::SUB_LEN / 4,
@@ -197,7 +203,11 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     /// half's sum, that gives 16 times the second's, which stays under 2^29. It saves 16 operations for 32
     /// columns, and costs each token up to three.
     pub const fn shares_bytes(tokens: usize) -> bool {
-        matches!(I::MULTIPLIER, ByteFours) && F::BITS == 4 && !F::HAS_TABLE && !EXPANDED && tokens <= 3
+        matches!(I::MULTIPLIER, ByteFours)
+            && F::BITS == 4
+            && !F::HAS_TABLE
+            && !EXPANDED
+            && tokens <= 3
     }
 
     #[inline(always)]
@@ -225,7 +235,9 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     #[inline(always)]
     pub unsafe fn centred_start(group: *const u8, run: usize) -> Register<I> {
         // SAFETY: passed on from the caller.
-        let [start, second] = unsafe { [Register::<I>::broadcast(group.add(4 * run)), Integers::broadcast(group.add(4))] };
+        let [start, second] = unsafe {
+            [Register::<I>::broadcast(group.add(4 * run)), Integers::broadcast(group.add(4))]
+        };
         match (Self::BYTE_PAIRS, F::SUB_LEN) {
             (true, _) => start.shift_words_left(Self::ZERO_POINT.trailing_zeros()),
             (_, RUN) => Self::times_zero_point(start),

@@ -34,43 +34,62 @@ pub(super) const fn loops<F: DotFormat, I: Portable>() -> Option<Expanded> {
     Some(Expanded { block_bytes, expand: expand::<F, I>, mul, tokens, least_tokens })
 }
 
-unsafe fn expanded<F: DotFormat, I: Portable, const TOKENS: usize>(task: &Task<*const u8>, earlier: *const f32) {
+unsafe fn expanded<F: DotFormat, I: Portable, const TOKENS: usize>(
+    task: &Task<*const u8>,
+    earlier: *const f32,
+) {
     // SAFETY: passed on from the driver.
-    unsafe { multiply::<F, I, true, TOKENS>(task, |token| earlier.add(token * TileMap::<F, I>::ROWS)) }
+    unsafe {
+        multiply::<F, I, true, TOKENS>(task, |token| earlier.add(token * TileMap::<F, I>::ROWS))
+    }
 }
 
 unsafe fn expand<F: DotFormat, I: Portable>(cpu: Cpu, tile: *const u8, blocks: usize, to: *mut u8) {
     // SAFETY: the driver vouches for the tier, for the blocks and for aligned room for their expansion.
     unsafe {
         let engine = Engine::<F, I>(*I::of(cpu), PhantomData);
-        enter!(engine.0, for index in 0..blocks {
-            let (block, to) = (tile.add(index * TileMap::<F, I>::BYTES), to.add(index * Engine::<F, I, true>::BLOCK_BYTES));
-            let sub_scales = to.add(TileMap::<F, I>::SUB_SCALES_AT);
-            if const { F::SHAPE.sub_scales.bits() == 6 } {
-                to.copy_from_nonoverlapping(block, TileMap::<F, I>::SUB_SCALES_AT);
-                Engine::<F, I>::unpack_sub_scales(block.add(TileMap::<F, I>::SUB_SCALES_AT), sub_scales.cast());
-            } else {
-                to.copy_from_nonoverlapping(block, TileMap::<F, I>::QUANTS_AT);
-            }
-            for run in 0..F::SHAPE.block_len / RUN {
-                let bundle = block.add(TileMap::<F, I>::QUANTS_AT + run * TileMap::<F, I>::BUNDLE);
-                let vectors = to.add(Engine::<F, I, true>::QUANTS_AT).cast::<Register<I>>().add(8 * run);
-                let mut scales = [engine.0.zero(); 2];
-                if const { Engine::<F, I, true>::FOLDED } {
-                    let sub = run * RUN / F::SUB_LEN;
-                    let pairs = Engine::<F, I>::pairs(sub_scales, sub / 2);
-                    scales = [Engine::<F, I>::in_both_words(pairs[0], sub % 2), Engine::<F, I>::in_both_words(pairs[1], sub % 2)];
+        enter!(
+            engine.0,
+            for index in 0..blocks {
+                let (block, to) = (
+                    tile.add(index * TileMap::<F, I>::BYTES),
+                    to.add(index * Engine::<F, I, true>::BLOCK_BYTES),
+                );
+                let sub_scales = to.add(TileMap::<F, I>::SUB_SCALES_AT);
+                if const { F::SHAPE.sub_scales.bits() == 6 } {
+                    to.copy_from_nonoverlapping(block, TileMap::<F, I>::SUB_SCALES_AT);
+                    Engine::<F, I>::unpack_sub_scales(
+                        block.add(TileMap::<F, I>::SUB_SCALES_AT),
+                        sub_scales.cast(),
+                    );
+                } else {
+                    to.copy_from_nonoverlapping(block, TileMap::<F, I>::QUANTS_AT);
                 }
-                unroll!(STEP in [0, 1, 2, 3] {
-                    for (half, [mut quants, _]) in engine.unpack::<STEP>(bundle).into_iter().enumerate() {
-                        if const { Engine::<F, I, true>::FOLDED } {
-                            quants = folded::<F, _>(quants, scales[half]);
-                        }
-                        vectors.add(2 * STEP + half).write(quants);
+                for run in 0..F::SHAPE.block_len / RUN {
+                    let bundle =
+                        block.add(TileMap::<F, I>::QUANTS_AT + run * TileMap::<F, I>::BUNDLE);
+                    let vectors =
+                        to.add(Engine::<F, I, true>::QUANTS_AT).cast::<Register<I>>().add(8 * run);
+                    let mut scales = [engine.0.zero(); 2];
+                    if const { Engine::<F, I, true>::FOLDED } {
+                        let sub = run * RUN / F::SUB_LEN;
+                        let pairs = Engine::<F, I>::pairs(sub_scales, sub / 2);
+                        scales = [
+                            Engine::<F, I>::in_both_words(pairs[0], sub % 2),
+                            Engine::<F, I>::in_both_words(pairs[1], sub % 2),
+                        ];
                     }
-                });
+                    unroll!(STEP in [0, 1, 2, 3] {
+                        for (half, [mut quants, _]) in engine.unpack::<STEP>(bundle).into_iter().enumerate() {
+                            if const { Engine::<F, I, true>::FOLDED } {
+                                quants = folded::<F, _>(quants, scales[half]);
+                            }
+                            vectors.add(2 * STEP + half).write(quants);
+                        }
+                    });
+                }
             }
-        });
+        );
     }
 }
 

@@ -140,8 +140,10 @@ unsafe fn multiply<F: DotFormat, I: Portable, const EXPANDED: bool, const TOKENS
     unsafe {
         let engine = Engine::<F, I, EXPANDED>(*I::of(task.cpu), PhantomData);
         let sizes = || [Engine::<F, I, EXPANDED>::BLOCK_BYTES, Engine::<F, I>::PREPARED_BYTES];
-        inlining!(over_tile::<I, TOKENS>(engine.0, task, earlier, sizes), |totals, block, prepared| engine
-            .add_block(totals, block, prepared, ahead));
+        inlining!(
+            over_tile::<I, TOKENS>(engine.0, task, earlier, sizes),
+            |totals, block, prepared| engine.add_block(totals, block, prepared, ahead)
+        );
     }
 }
 

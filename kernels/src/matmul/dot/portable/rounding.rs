@@ -2,7 +2,9 @@
 
 use crate::Cpu;
 use crate::matmul::backend::{Backend, Tiles};
-use crate::matmul::dot::rounding::{self, GROUP_LEN, LongGroup, Round, Values, floor, scale_and_inverse};
+use crate::matmul::dot::rounding::{
+    self, GROUP_LEN, LongGroup, Round, Values, floor, scale_and_inverse,
+};
 use crate::matmul::dot::shape::RUN;
 use crate::simd::Multiplier::{BytePairs, WordPairs};
 use crate::simd::{Integers, Portable, Vector, enter};
@@ -22,39 +24,58 @@ pub(super) struct RunGroup {
 pub(crate) const fn long_backend<I: Portable>(tiles: Option<Tiles>) -> Backend {
     match I::MULTIPLIER {
         WordPairs => rounding::long_backend::<I::Narrow, WordGroup>(tiles),
-        _ => Backend { tiles, ..Backend::new(rounding::LONG, size_of::<LongGroup<RunGroup>>(), prepare_runs::<I>) },
+        _ => Backend {
+            tiles,
+            ..Backend::new(rounding::LONG, size_of::<LongGroup<RunGroup>>(), prepare_runs::<I>)
+        },
     }
 }
 
 unsafe fn prepare_runs<I: Portable>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
     // SAFETY: the driver vouches for the tier, and for aligned room for each group. Any bytes are a valid one.
     unsafe {
-        enter!(*I::of(cpu), for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
-            let long = &mut *prepared.cast::<LongGroup<RunGroup>>().add(index);
-            let (scale, inverse) = scale_and_inverse(I::Narrow::largest(block).max(floor(false)));
-            let quads = Register::<I::Narrow>::QUADS;
-            // Four vectors at a time, each quad of which is a run.
-            for first in (0..256 / RUN).step_by(4 * quads) {
-                let mut words = [Register::<I::Narrow>::splat(0.0); 4];
-                for (at, words) in words.iter_mut().enumerate() {
-                    let column = RUN * (first + at * quads);
-                    let bytes: Register<I::Narrow> = rounded(&block.as_flattened()[column..], inverse);
-                    bytes.store(long.groups[column / GROUP_LEN].quants[column % GROUP_LEN..].as_mut_ptr().cast());
-                    *words = bytes.sum_byte_pairs();
+        enter!(
+            *I::of(cpu),
+            for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
+                let long = &mut *prepared.cast::<LongGroup<RunGroup>>().add(index);
+                let (scale, inverse) =
+                    scale_and_inverse(I::Narrow::largest(block).max(floor(false)));
+                let quads = Register::<I::Narrow>::QUADS;
+                // Four vectors at a time, each quad of which is a run.
+                for first in (0..256 / RUN).step_by(4 * quads) {
+                    let mut words = [Register::<I::Narrow>::splat(0.0); 4];
+                    for (at, words) in words.iter_mut().enumerate() {
+                        let column = RUN * (first + at * quads);
+                        let bytes: Register<I::Narrow> =
+                            rounded(&block.as_flattened()[column..], inverse);
+                        bytes.store(
+                            long.groups[column / GROUP_LEN].quants[column % GROUP_LEN..]
+                                .as_mut_ptr()
+                                .cast(),
+                        );
+                        *words = bytes.sum_byte_pairs();
+                    }
+                    let [a, b, c, d] = Integers::transpose(words);
+                    let (pairs, zero) = (a.add_i16(b).add_i16(c.add_i16(d)), a.all_i32(0));
+                    let sums = pairs.sum_word_pairs();
+                    let starts = if I::MULTIPLIER == BytePairs {
+                        zero.sub_i16(pairs)
+                    } else {
+                        zero.sub_i32(sums)
+                    };
+                    for lane in 0..Register::<I::Narrow>::LANES {
+                        let run = first + lane % 4 * quads + lane / 4;
+                        long.groups[run / 2].starts[run % 2] = starts.lane(lane);
+                        long.sums_of_16[run] = sums.lane(lane) as i16;
+                    }
                 }
-                let [a, b, c, d] = Integers::transpose(words);
-                let (pairs, zero) = (a.add_i16(b).add_i16(c.add_i16(d)), a.all_i32(0));
-                let sums = pairs.sum_word_pairs();
-                let starts = if I::MULTIPLIER == BytePairs { zero.sub_i16(pairs) } else { zero.sub_i32(sums) };
-                for lane in 0..Register::<I::Narrow>::LANES {
-                    let run = first + lane % 4 * quads + lane / 4;
-                    long.groups[run / 2].starts[run % 2] = starts.lane(lane);
-                    long.sums_of_16[run] = sums.lane(lane) as i16;
-                }
+                long.sums_of_32 = core::array::from_fn(|at| {
+                    long.sums_of_16[2 * at] + long.sums_of_16[2 * at + 1]
+                });
+                (long.minus_sum, long.scale) =
+                    (-long.sums_of_32.into_iter().map(i32::from).sum::<i32>(), scale);
             }
-            long.sums_of_32 = core::array::from_fn(|at| long.sums_of_16[2 * at] + long.sums_of_16[2 * at + 1]);
-            (long.minus_sum, long.scale) = (-long.sums_of_32.into_iter().map(i32::from).sum::<i32>(), scale);
-        });
+        );
     }
 }
 

@@ -82,11 +82,12 @@ impl<F: DotFormat, const IN_ORDER: bool, const WIDTH: usize, const TOKENS: usize
                 inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |first, block, groups| {
                     let mut room = SubScales::new();
                     let sub_scales = room.read::<F, WIDTH>(block, first, ahead);
-                    let ((bundles, head), mut sums) = (places(block, first), [[splat(0); WIDTH]; TOKENS]);
+                    let ((bundles, head), mut sums) =
+                        (places(block, first), [[splat(0); WIDTH]; TOKENS]);
                     Self::run(&mut sums, bundles, sub_scales, groups, 8, ahead);
                     *groups = groups.map(|group| group.add(8 * size_of::<Group>()));
                     let sub_mins = sub_scales.wrapping_add(8 * F::SHAPE.sub_scales.places.len());
-long_block_terms::<F, _, _>(sums, head, sub_mins, groups)
+                    long_block_terms::<F, _, _>(sums, head, sub_mins, groups)
                 });
             } else {
                 inlining!(over_strips::<WIDTH, TOKENS>(task), |totals, first, groups| {
@@ -113,7 +114,8 @@ long_block_terms::<F, _, _>(sums, head, sub_mins, groups)
     ) {
         let mut registers = Registers { vectors: [splat(0); _], pointers: [bundles; _] };
         let mut point = |name: Name, first: *const u8| {
-            registers.pointers[usize::from(name)] = first.wrapping_sub(Self::STRIDES[usize::from(name)]);
+            registers.pointers[usize::from(name)] =
+                first.wrapping_sub(Self::STRIDES[usize::from(name)]);
         };
         point(BUNDLES, bundles);
         point(SCALES, scales);

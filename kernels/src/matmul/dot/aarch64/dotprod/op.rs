@@ -71,7 +71,17 @@ impl Op {
     /// Whether its result is ready in one or two cycles, where the others take four.
     pub const fn is_quick(&self) -> bool {
         use Kind::*;
-        matches!(self.kind, ShiftLeft | ShiftRight | ShiftRightSigned | And | AndNot | WidenBytes | WidenLow | WidenHigh)
+        matches!(
+            self.kind,
+            ShiftLeft
+                | ShiftRight
+                | ShiftRightSigned
+                | And
+                | AndNot
+                | WidenBytes
+                | WidenLow
+                | WidenHigh
+        )
     }
 
     pub const fn reads(&self, name: Name) -> bool {

@@ -115,7 +115,8 @@ impl Placement {
     /// instructions would make the next of them wait.
     const fn is_free(&self, index: isize) -> bool {
         let (before, at) = (self.wrapped(index - 1), self.wrapped(index));
-        self.places[at][0].op.is_nothing() && !(self.program.ops[before].is_quick() && self.program.ops[at].is_quick())
+        self.places[at][0].op.is_nothing()
+            && !(self.program.ops[before].is_quick() && self.program.ops[at].is_quick())
     }
 
     /// The last free place up to `latest`. It leaves those that suit an addition if it can.
@@ -141,8 +142,12 @@ impl Placement {
     }
 
     const fn suits_addition(&self, index: isize) -> bool {
-        let (before, after) = (&self.program.ops[self.wrapped(index - 1)], &self.program.ops[self.wrapped(index)]);
-        self.is_free(index) && (before.is_quick() || after.is_quick() || matches!(after.kind, FromI32 | FromF16 | MultiplyByLane))
+        let (before, after) =
+            (&self.program.ops[self.wrapped(index - 1)], &self.program.ops[self.wrapped(index)]);
+        self.is_free(index)
+            && (before.is_quick()
+                || after.is_quick()
+                || matches!(after.kind, FromI32 | FromF16 | MultiplyByLane))
     }
 
     /// Puts a load in a cycle of its own, and outside any burst.
