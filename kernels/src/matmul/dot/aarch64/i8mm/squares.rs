@@ -132,7 +132,7 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
         // SAFETY: the caller vouches for the tier, the source and the groups.
         unsafe {
             unroll!(OCTET in [0, 1, 2, 3] {
-                if const { (OCTET * WIDTH).is_multiple_of(4) } {
+                if const { (OCTET * WIDTH).is_multiple_of(4) && (OCTET == 0 || TOKENS > 1) } {
                     source.load::<OCTET>();
                 }
                 if (8 * OCTET).is_multiple_of(sub_len) {
@@ -141,6 +141,10 @@ impl<const WIDTH: usize, const TOKENS: usize> Squares<WIDTH, TOKENS> {
                 let activations = Self::words::<{ GROUP_QUANTS + 8 * OCTET }>(groups);
                 if const { (OCTET * WIDTH).is_multiple_of(4) } {
                     quants = source.unpack::<OCTET>();
+                }
+                // A lone token leaves registers free, so its quants are loaded an octet before their use.
+                if const { ((OCTET + 1) * WIDTH).is_multiple_of(4) && OCTET < 3 && TOKENS == 1 } {
+                    source.load::<{ (OCTET + 1) % 4 }>();
                 }
                 squares.add(&quants[2 * WIDTH * OCTET % 8..], activations);
                 after(OCTET, squares);
