@@ -9,7 +9,7 @@ use super::loops::{Channels, LARGE_ENOUGH, StateLoops, TILE_ROWS};
 use crate::error::{Result, at_least};
 use crate::math;
 use crate::math::vector::floored;
-use crate::simd::{CHUNK, Chunk, Vector};
+use crate::simd::{CHUNK, Chunk, Vector, inlining};
 
 /// The tokens that are prepared together. With keys of 128 they take 12 KB, and a band 8 KB.
 const TOKENS: usize = 8;
@@ -60,13 +60,19 @@ impl<'a> Head<'a> {
             for band in 0..shape.value_size / CHUNK {
                 let rows = &mut self.state[band * CHUNK * width..][..CHUNK * width];
                 let column = self.index * shape.value_size + band * CHUNK;
-                let (mut before, mut deltas) = (None, [0.0; CHUNK]);
+                let of = |slot: usize| &channels[slot * width..][..width];
+                let mut deltas = [0.0; CHUNK];
                 for (slot, token) in tokens.clone().enumerate() {
                     let value = &inputs.values[token * strides[2] + column..].as_chunks().0[0];
                     let beta = inputs.betas[token * shape.heads + self.index];
-                    let channels = &channels[slot * width..][..width];
-                    let [recalled, read] =
-                        read(tier, rows, before.replace(channels), &deltas, channels);
+                    // A token's key is added in the pass that reads for the next one.
+                    let [recalled, read] = match slot {
+                        0 => inlining!(by_tiles(rows, width, &deltas), |rows, _| tier
+                            .decay_and_read(rows, of(0))),
+                        _ => inlining!(by_tiles(rows, width, &deltas), |rows, deltas| {
+                            tier.write_and_read(rows, of(slot - 1), deltas, of(slot))
+                        }),
+                    };
                     deltas = value.sub(recalled).mul([beta; CHUNK]);
                     for delta in &mut deltas {
                         *delta = if delta.to_bits() & LARGE_ENOUGH == 0 { 0.0 } else { *delta };
@@ -78,12 +84,8 @@ impl<'a> Head<'a> {
                     unsafe { self.output.add(start).cast::<Chunk>().write(output) };
                 }
                 for (tile, deltas) in deltas.as_chunks().0.iter().enumerate() {
-                    let last = &channels[(tokens.len() - 1) * width..][..width];
-                    tier.write(
-                        &mut rows[tile * TILE_ROWS * width..][..TILE_ROWS * width],
-                        last,
-                        deltas,
-                    );
+                    let rows = &mut rows[tile * TILE_ROWS * width..][..TILE_ROWS * width];
+                    tier.write(rows, of(tokens.len() - 1), deltas);
                 }
             }
         }
@@ -152,23 +154,19 @@ impl<'a> Head<'a> {
     }
 }
 
-/// Adds the key of any token `before` to a band of 16 rows, times their deltas, and decays them. It returns
-/// their dot products with the key and with the query of `token`.
+/// Runs a loop on each tile of a band of 16 rows, `width` chunks long, with that tile's deltas. It returns the
+/// rows' dot products with the key and with the query.
 #[inline(always)]
-fn read<T: StateLoops>(
-    tier: T,
+fn by_tiles(
     rows: &mut [Chunk],
-    before: Option<&[Channels]>,
+    width: usize,
     deltas: &Chunk,
-    token: &[Channels],
+    run: impl Fn(&mut [Chunk], &[f32; TILE_ROWS]) -> [[f32; TILE_ROWS]; 2],
 ) -> [Chunk; 2] {
-    let (len, mut recalled, mut read) = (TILE_ROWS * token.len(), [0.0; CHUNK], [0.0; CHUNK]);
+    let (len, mut recalled, mut read) = (TILE_ROWS * width, [0.0; CHUNK], [0.0; CHUNK]);
     for (tile, deltas) in deltas.as_chunks().0.iter().enumerate() {
-        let rows = &mut rows[tile * len..][..len];
-        [recalled.as_chunks_mut().0[tile], read.as_chunks_mut().0[tile]] = match before {
-            Some(before) => tier.write_and_read(rows, before, deltas, token),
-            None => tier.decay_and_read(rows, token),
-        };
+        [recalled.as_chunks_mut().0[tile], read.as_chunks_mut().0[tile]] =
+            run(&mut rows[tile * len..][..len], deltas);
     }
     [recalled, read]
 }

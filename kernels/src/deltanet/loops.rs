@@ -1,4 +1,4 @@
-//! The two loops over the state that each tier supplies.
+//! The loops over the state that each tier supplies.
 
 use crate::simd::{Chunk, Isa, Vector};
 

@@ -35,7 +35,7 @@ arch::on_portable! {
 arch::on_x86! {
     use core::arch::x86_64::*;
 
-    use crate::simd::intrinsics;
+    use crate::simd::{Integers, intrinsics};
 
     impl Dot for __m256 {}
 
