@@ -259,7 +259,7 @@ pub(crate) fn prefetch(start: *const u8, bytes: usize) {
 #[inline(always)]
 #[allow(unused_variables, reason = "not every target has the hint")]
 pub(crate) fn prefetch_to_l2(start: *const u8, bytes: usize) {
-    let (skipped, start) = (start.addr() % CACHE_LINE, start.map_addr(|at| at & !(CACHE_LINE - 1)));
+    let skipped = start.addr() % CACHE_LINE;
     for line in 0..(skipped + bytes).div_ceil(CACHE_LINE) {
         let address = start.wrapping_add(line * CACHE_LINE);
         arch::on_x86! { x86::prefetch_to_l2(address); }

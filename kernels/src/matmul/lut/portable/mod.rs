@@ -19,12 +19,17 @@ use core::mem::MaybeUninit;
 use super::tile::RowOrder;
 use super::{Scheme, TileTask, assemble, summary};
 use crate::matmul::backend::{Backend, loops};
-use crate::simd::{Integers, Isa, Portable, Vector, enter, inlining, prefetch, unroll};
+use crate::simd::{
+    Integers, Isa, Portable, Vector, enter, inlining, prefetch, prefetch_to_l2, unroll,
+};
 use tables::table_place;
 
 /// How far ahead of its reads the weights are fetched. Any further, and with a token's tables they
 /// outgrow an L1 cache of 32 KiB before they are used.
 const PREFETCH_BYTES: usize = 3072;
+/// A lone token reads that many bytes in less time than memory takes to answer. So its weights are first
+/// asked into L2, this far ahead.
+const FAR_BYTES: usize = 16_384;
 /// The most tokens that share the splitting of a sub-scaled block.
 const SUB_SCALED_TOKENS: usize = 8;
 
@@ -92,7 +97,9 @@ unsafe fn multiply<S: Scheme, I: Portable, const MOST: usize>(task: &TileTask, t
     unsafe {
         inlining!(over_tile::<S, I, MOST>(task, tokens), |isa, weights, index, totals| {
             let ahead = weights.wrapping_add(task.cpu.prefetch_distance(PREFETCH_BYTES));
-            let block = Block { isa, weights, ahead, zero: isa.zero() };
+            let far =
+                (MOST == 1).then(|| weights.wrapping_add(task.cpu.prefetch_distance(FAR_BYTES)));
+            let block = Block { isa, weights, ahead, far, zero: isa.zero() };
             let prepared = |token| task.prepared_block::<S>(token, index);
             if const { S::SUB_SCALED } {
                 block.add_sub_scaled::<S, MOST>(prepared, totals);
@@ -144,17 +151,26 @@ pub(super) unsafe fn over_tile<S: Scheme, I: Isa, const MOST: usize>(
 struct Block<I, V> {
     isa: I,
     weights: *const u8,
-    /// What is prefetched in the place of `weights`.
+    /// What is prefetched in the place of `weights`, into L1 and into L2.
     ahead: *const u8,
+    far: Option<*const u8>,
     zero: V,
 }
 
 impl<V: Integers, I: Isa<Register = V>> Block<I, V> {
+    #[inline(always)]
+    fn prefetch(&self, offset: usize) {
+        prefetch(self.ahead.wrapping_add(offset), 1);
+        if let Some(far) = self.far {
+            prefetch_to_l2(far.wrapping_add(offset), 1);
+        }
+    }
+
     /// Byte `byte` of every row. At the start of a cache line, it also prefetches one.
     #[inline(always)]
     unsafe fn bytes(&self, byte: usize) -> V {
         if (byte * V::BYTES).is_multiple_of(64) {
-            prefetch(self.ahead.wrapping_add(byte * V::BYTES), 1);
+            self.prefetch(byte * V::BYTES);
         }
         // SAFETY: the caller names a byte within the block.
         unsafe { V::read(self.weights.add(byte * V::BYTES)) }
@@ -164,7 +180,7 @@ impl<V: Integers, I: Isa<Register = V>> Block<I, V> {
     #[inline(always)]
     unsafe fn floats<S: Scheme>(&self, which: usize) -> [V; 4] {
         let at = (S::SCALES_AT + 2 * which) * V::BYTES;
-        prefetch(self.ahead.wrapping_add(at), 1);
+        self.prefetch(at);
         // SAFETY: the caller names floats that the block has.
         unsafe { Vector::load_f16(self.weights.add(at).cast()) }
     }
