@@ -62,6 +62,11 @@ fn respell(text: &str, is_64_bit: bool) -> String {
         _ if operation.trim_end_matches(['t', 'e']) == "i" => "nop".into(),
         "adr" | "adrp" => format!("{operation} {register}, ."),
         "ldr" if is_64_bit && !operands.contains('[') => format!("ldr {register}, [sp]"),
+        // The model of Cortex-A9 lacks these. With one register, each is a plain load or store.
+        "vldmia" | "vstmia" if operands.matches(',').count() == 1 => {
+            let (base, list) = (register.trim_end_matches('!'), &operands[register.len() + 1..]);
+            format!("{}r {}, [{base}]", &operation[..3], list.trim_matches([' ', '{', '}']))
+        }
         _ => format!("{operation} {operands}"),
     }
 }
@@ -81,6 +86,8 @@ mod tests {
         assert_eq!(respell("bsl\tv0.16b, v1.16b, v2.16b", true), "bsl v0.16b, v1.16b, v2.16b");
         assert_eq!(respell("adrp\tx8, 0x400000 <x>", true), "adrp x8, .");
         assert_eq!(respell("mov\tw9, #0x10   // =16", true), "mov w9, #0x10");
+        assert_eq!(respell("vldmia\tr2!, {s0}", false), "vldr s0, [r2]");
+        assert_eq!(respell("vstmia\tr2, {d0, d1}", false), "vstmia r2, {d0, d1}");
         assert_eq!(respell("itte\tne", false), "nop");
     }
 }

@@ -130,14 +130,7 @@ fn main() -> Result<()> {
         }
         let case =
             current.get_or_insert_with(|| Case { label: label.clone(), engines: Vec::new() });
-        match measure(&mut models, region, misses) {
-            Ok(sides) => case.engines.push(sides),
-            // The model of Cortex-A9 lacks too many instructions of ggml's delta rule.
-            Err(error) if label.engine != "lowbit" && label.kernel == "deltanet" => {
-                eprintln!("warning: {error:#}");
-            }
-            Err(error) => return Err(error),
-        }
+        case.engines.push(measure(&mut models, region, misses)?);
         Ok(())
     })?;
     current.into_iter().try_for_each(|last| last.print(tier, &earlier, &mut printer))?;
