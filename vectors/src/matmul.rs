@@ -8,7 +8,7 @@ use crate::case::{JUNK, product, repeat};
 use crate::{Bits, Engine, Error, Input, Platform, Recipe, Rng, Run, UNWRITTEN, Weights};
 
 /// The most tokens that are prepared at a time, as [`lowbit::Activations`] advises.
-const PIECE: usize = 64;
+const PIECE: usize = 96;
 /// No tile has more rows, so a copy that starts at a multiple of this starts a tile.
 const TILE_ROWS: usize = 64;
 

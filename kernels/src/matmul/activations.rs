@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 /// [share them](Layout::shares_activations). A [`Preparation`](crate::Preparation) makes them on several threads, or from
 /// strided or listed rows.
 ///
-/// Tables take up to nine bytes for each activation. A batch of 32 to 64 tokens already runs at full
-/// speed, so feed a long prompt in pieces of that size, whose tables stay in the cache. A
+/// Tables take up to nine bytes for each activation. A batch of 32 tokens already runs at nearly full
+/// speed, so feed a long prompt in pieces of 48 or 96, whose tables stay in the cache. A
 /// [`Stream`](crate::Stream) does that by itself.
 #[derive(Clone, Copy)]
 pub struct Activations<'a> {

@@ -261,7 +261,7 @@ unsafe fn run_buffered<W: Copy>(
 }
 
 /// The most tokens of a batch that go in one band, which takes half of the L2 cache.
-pub(super) fn band_tokens(layout: Layout, batch: usize) -> usize {
+fn band_tokens(layout: Layout, batch: usize) -> usize {
     if batch < 2 * BAND_TOKENS {
         return batch.max(1);
     }
@@ -273,6 +273,23 @@ pub(super) fn band_tokens(layout: Layout, batch: usize) -> usize {
     if batch < 2 * tokens { batch } else { tokens }
 }
 
+/// Cuts a batch into bands of at most `most` tokens. Where the loops take tokens in pairs or in larger groups,
+/// only the last band has any left over, since those cost a pass over the weights.
+pub(super) fn bands(
+    layout: Layout,
+    batch: usize,
+    most: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let most = most.min(band_tokens(layout, batch));
+    let group = match expanded::loops(layout, most) {
+        _ if batch <= most => most,
+        Some(loops) => loops.tokens,
+        None => most.min(1 + usize::from(layout.pairs_tokens())),
+    };
+    even_pieces(0..batch.div_ceil(group), most / group)
+        .map(move |band| band.start * group..batch.min(band.end * group))
+}
+
 /// Each band of tokens with each panel of rows. A panel is a multiple of `step` rows, and enough of
 /// them to repay loading a span. It takes a quarter of the L2 cache.
 fn bands_and_panels(
@@ -281,10 +298,7 @@ fn bands_and_panels(
     rows: usize,
     step: usize,
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-    let batch = activations.batch();
     let panel_rows = (layout.cpu().l2_bytes() / 4 / layout.row_bytes() / step).max(4) * step;
-    let together = 1 + usize::from(layout.pairs_tokens());
-    even_pieces(0..batch.div_ceil(together), band_tokens(layout, batch).div_ceil(together))
-        .map(move |band| band.start * together..batch.min(band.end * together))
+    bands(layout, activations.batch(), usize::MAX)
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))
 }

@@ -2,7 +2,7 @@
 
 use super::backend::ALIGN;
 use super::driver;
-use super::pieces::{even_piece, even_pieces};
+use super::pieces::even_piece;
 use super::product::Target;
 use crate::error::{self, Result};
 use crate::{Matrix, Outputs, Preparation, Tokens};
@@ -22,7 +22,7 @@ const PART_TOKENS: usize = 16;
 /// # let weights = Matrix::zeroed(layout, vec![0; layout.packed_bytes()])?;
 /// let (input, mut output) = (vec![1.0; 1000 * 128], vec![f32::NAN; 1000 * 30]);
 /// let (tokens, outputs) = (Tokens::new(&input, 1000, 128), Outputs::new(&mut output, 30));
-/// let mut buffer = vec![0; layout.activation_bytes(64)?];
+/// let mut buffer = vec![0; layout.activation_bytes(96)?];
 /// weights.view().stream(tokens, outputs)?.run(&mut buffer)?;
 /// # assert_eq!(output, [0.0; 30_000]);
 /// # Ok::<(), lowbit::Error>(())
@@ -47,7 +47,7 @@ impl<'a> Matrix<&'a [u8]> {
 }
 
 impl Stream<'_> {
-    /// Computes the output on this thread. A buffer for 64 tokens is enough for full speed.
+    /// Computes the output on this thread. A buffer for 96 tokens is enough for full speed.
     ///
     /// # Errors
     ///
@@ -60,8 +60,7 @@ impl Stream<'_> {
             return Ok(());
         }
         let fitting = (buffer.len() - (ALIGN - 1)) / layout.token_bytes();
-        let most = fitting.min(driver::band_tokens(layout, self.tokens.batch()));
-        for piece in even_pieces(0..self.tokens.batch(), most) {
+        for piece in driver::bands(layout, self.tokens.batch(), fitting) {
             let first = piece.start;
             let activations =
                 Preparation::new(layout, self.tokens.narrowed(piece), buffer)?.finish();

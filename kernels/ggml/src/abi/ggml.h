@@ -196,6 +196,7 @@ Word word_of(Function *function) {
     return reinterpret_cast<Word>(function);
 }
 
-constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+constexpr size_t divide_up(size_t value, size_t by) { return (value + by - 1) / by; }
+constexpr size_t round_up(size_t value, size_t step) { return divide_up(value, step) * step; }
 
 }  // namespace lowbit

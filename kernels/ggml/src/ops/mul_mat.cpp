@@ -52,16 +52,20 @@ void multiply_by_rows(const Plane &plane, const lowbit_matrix &matrix, const Thr
 
 // The threads share the tokens, whose prepared form then stays in one core's cache.
 void multiply_by_tokens(const Plane &plane, const lowbit_matrix &matrix, const Thread &thread) {
-    const size_t bytes = own_bytes(plane.weights, plane.batch),
-                 round = band_tokens(plane.weights) * thread.count;
-    const size_t bands = (plane.batch + round - 1) / round * thread.count;
-    // Loops take up to 8 tokens at once, and are the fastest with that many.
-    const auto start = [&](size_t band) {
-        return band == bands ? plane.batch : plane.batch / 8 * band / bands * 8;
-    };
-    thread.share(bands, [&](size_t band) {
-        const lowbit_tokens tokens = plane.tokens(start(band), start(band + 1) - start(band));
-        const lowbit_outputs outputs = outputs_of(plane.op, plane.first_output + start(band));
+    const size_t bytes = own_bytes(plane.weights, plane.batch), most = band_tokens(plane.weights);
+    // The batch is cut into equal shares, one for each thread, and each share into as many bands. Loops take
+    // 4, 6 or 8 tokens at once, and any that are left over cost another pass over the weights.
+    const size_t group = most < 48 ? 8 : 24, share = round_up(divide_up(plane.batch, thread.count), 8);
+    const size_t groups = divide_up(share, group), rounds = divide_up(groups, most / group);
+    thread.share(rounds * thread.count, [&](size_t band) {
+        const auto start = [&](size_t round) {
+            const size_t within = std::min(share, divide_up(groups * round, rounds) * group);
+            return std::min(plane.batch, band % thread.count * share + within);
+        };
+        const size_t first = start(band / thread.count), count = start(band / thread.count + 1) - first;
+        if (count == 0) return;
+        const lowbit_tokens tokens = plane.tokens(first, count);
+        const lowbit_outputs outputs = outputs_of(plane.op, plane.first_output + first);
         must(lowbit_mul_tokens(&matrix, &tokens, &outputs, thread.work + thread.index * bytes, bytes, 0, 1));
     });
 }

@@ -18,7 +18,7 @@ inline bool has_known_params(const Tensor &op, size_t sources) {
 
 // The tokens that one thread prepares at a time: enough to repay reading the weights for them.
 inline size_t band_tokens(const Weights &weights) {
-    return std::clamp<size_t>((512 << 10) / weights.token_bytes, 32, 128);
+    return std::clamp<size_t>((512 << 10) / weights.token_bytes, 32, 96);
 }
 
 // `batch` rows of `tensor`, or the listed ones, which start `stride` bytes apart from `first` on.

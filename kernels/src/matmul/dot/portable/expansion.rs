@@ -23,7 +23,7 @@ pub(super) const fn loops<F: DotFormat, I: Portable>() -> Option<Expanded> {
         _ if Engine::<F, I, true>::FOLDED => 16,
         (_, BytePairs) => 16,
         (8, _) if F::BITS != 4 => 32,
-        (16, _) if F::SUB_SCALED && F::SUB_LEN == 32 => 64,
+        (16, _) if F::SUB_SCALED && F::SUB_LEN == 32 => 48,
         _ => return None,
     };
     let (tokens, mul): (_, unsafe fn(&Task<*const u8>, *const f32)) = match I::Register::LANES {
