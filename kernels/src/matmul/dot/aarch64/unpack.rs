@@ -1,4 +1,5 @@
-//! Unpacking 32 columns of quants to signed bytes, a few instructions in each gap between multiplies.
+//! Unpacking 32 columns of quants to signed bytes on `neon`, a few instructions in each gap between multiplies.
+//! The `dotprod` loops take the same [`chain`]s, and schedule them in their own way.
 //!
 //! A vector of quants is made from its [`pieces`] by a chain of up to four instructions:
 //!
