@@ -603,7 +603,7 @@ lowbit_status lowbit_part_rows(const struct lowbit_matrix *matrix,
                                size_t *rows);
 
 // Prepares and multiplies a batch of any size, as many tokens at a time as `buffer` holds: the
-// `activation_bytes` of the matrix's layout for one token will do, and for 64 give full speed. Each
+// `activation_bytes` of the matrix's layout for one token will do, and for 96 give full speed. Each
 // part has a buffer of its own and waits for no other. A long batch is divided by tokens.
 lowbit_status lowbit_mul_tokens(const struct lowbit_matrix *matrix,
                                 const struct lowbit_tokens *tokens,

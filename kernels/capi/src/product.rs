@@ -209,7 +209,7 @@ pub unsafe extern "C" fn lowbit_part_rows(
 }
 
 /// Prepares and multiplies a batch of any size, as many tokens at a time as `buffer` holds: the
-/// `activation_bytes` of the matrix's layout for one token will do, and for 64 give full speed. Each
+/// `activation_bytes` of the matrix's layout for one token will do, and for 96 give full speed. Each
 /// part has a buffer of its own and waits for no other. A long batch is divided by tokens.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_mul_tokens(

@@ -62,11 +62,9 @@ pub(super) trait RowLoops {
 /// The two matrix products. Rows of scores or weights are `stride` apart, and start at the block's
 /// first position.
 pub(super) trait ProductLoops {
-    /// Whether [`ProductLoops::blend`] is the faster for this many queries, which have kept `kept` of `keys`
-    /// keys each in all. It reads every V row, but only once for all of them.
-    fn blends_together(&self, queries: usize, keys: usize, kept: usize) -> bool {
-        2 * kept > queries * keys
-    }
+    /// Whether [`ProductLoops::blend`] is faster than [`ProductLoops::blend_listed`] for queries that each see
+    /// `keys` keys, and have kept `kept` among them all. It reads every V row, but only once for all of them.
+    fn blends_together(&self, queries: usize, keys: usize, kept: usize) -> bool;
     /// Scores queries, padded with zeros to whole chunks, against f16 or f32 keys of at least a chunk.
     /// Up to 15 scores after the block's may be overwritten.
     fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]);

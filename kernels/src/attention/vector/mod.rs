@@ -29,6 +29,8 @@ trait Tiling: Simd<Register: Dot> {
     const BLEND_CHUNKS: usize;
     /// Whether it pays to widen f16 rows and Q8_0 quants into the stage. It always pays to copy f32 rows there.
     const STAGES_NARROW_TYPES: bool = true;
+    /// The quarters of the keys that queries must keep for it to be faster to blend all keys together.
+    const TOGETHER_ABOVE: usize = 2;
 
     /// For many queries, cache rows are loaded into the stage once for all their tiles. That also takes
     /// them out of the few sets of L1 that rows a power of two apart would fight over.
@@ -223,6 +225,10 @@ impl Stored for i8 {
 }
 
 impl<S: Tiling> ProductLoops for S {
+    fn blends_together(&self, queries: usize, keys: usize, kept: usize) -> bool {
+        4 * kept > S::TOGETHER_ABOVE * queries * keys
+    }
+
     compiled_for! {
         fn score(&self, keys: Block<'_>, queries: Table<'_>, scores: Table<'_>, stage: &mut [f32]) {
             match keys.element {

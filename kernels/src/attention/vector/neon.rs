@@ -21,6 +21,8 @@ macro_rules! tiling {
             const BLEND_CHUNKS: usize = 4;
             /// Loading four floats takes longer than loading and converting four halves.
             const STAGES_NARROW_TYPES: bool = false;
+            /// Sharing a row saves only its conversion here, and moving the weights back costs half of that.
+            const TOGETHER_ABOVE: usize = 3;
 
             #[inline(always)]
             unsafe fn score_tile<E: Key, const ROWS: usize>(tile: &Score<'_, Self, E>) {
