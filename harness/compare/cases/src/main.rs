@@ -15,7 +15,7 @@ fn main() -> Result<()> {
         }
         _ => bail!("usage: compare-cases counted|modelled TIER [KERNEL...]"),
     };
-    let cpu = Cpu::detect().with_tier(tier.parse()?)?;
+    let cpu = trace::emulated(Cpu::detect().with_tier(tier.parse()?)?);
     for case in works.into_iter().flat_map(cases) {
         let engine = load(cpu, &case)?;
         trace::region(engine.name(), &case, &mut *engine.step(&case, 1)?)?;

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::Result;
+use lowbit::Cpu;
 
 use crate::{Case, Step};
 
@@ -18,6 +19,12 @@ extern "C" fn mark_begin() {
 #[inline(never)]
 extern "C" fn mark_end() {
     black_box(b')');
+}
+
+/// Under QEMU, detection would find the host's cores. The only tier with two sets of loops is modelled on an
+/// in-order core.
+pub fn emulated(cpu: Cpu) -> Cpu {
+    cpu.with_in_order(true)
 }
 
 /// Says on stdout what is about to run, then runs it once between the marks.

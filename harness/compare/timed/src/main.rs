@@ -118,7 +118,7 @@ fn run(command: Command) -> Result<bool> {
             }
             Ok(true)
         }
-        Command::Trace { kernels } => run_traced(cpu, &kernels).map(|()| true),
+        Command::Trace { kernels } => run_traced(trace::emulated(cpu), &kernels).map(|()| true),
     }
 }
 
