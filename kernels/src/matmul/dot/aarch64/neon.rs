@@ -25,7 +25,11 @@ pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
     let tiles = Map::<F>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
         (true, false) => &[packed::<F, 4, 1>, packed::<F, 4, 2>, packed::<F, 2, 3>],
         (true, true) => &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>],
-        (false, _) => &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>, packed::<F, 2, 4>],
+        // Two tokens on one strip are only four chains, but with short sub-blocks both strips would spill.
+        _ if F::SUB_LEN == 16 => {
+            &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>, packed::<F, 2, 4>]
+        }
+        _ => &[packed::<F, 4, 1>, packed::<F, 4, 2>, packed::<F, 2, 3>, packed::<F, 2, 4>],
     });
     rounding::backend::<F, Neon, Group>(tiles, raw::NEON)
 }

@@ -42,12 +42,23 @@ pub(in crate::matmul::dot) fn backend<F: DotFormat>(cpu: Cpu) -> &'static Backen
 }
 
 const fn with_loops<F: DotFormat, const IN_ORDER: bool>() -> Backend {
-    let tiles = Map::<F>::with(&[
-        Loop::<F, IN_ORDER, 4, 1>::multiply,
-        Loop::<F, IN_ORDER, 2, 2>::multiply,
-        Loop::<F, IN_ORDER, 2, 3>::multiply,
-        Loop::<F, IN_ORDER, 2, 4>::multiply,
-    ]);
+    let tiles = Map::<F>::with(
+        const {
+            // An in-order core needs eight accumulators to keep busy. Two tokens have them if they take both
+            // strips, for which there are registers where a quant needs little unpacking.
+            let is_wide = IN_ORDER && matches!(F::BITS, 4 | 8) && !F::HAS_TABLE;
+            &[
+                Loop::<F, IN_ORDER, 4, 1>::multiply,
+                if is_wide {
+                    Loop::<F, IN_ORDER, 4, 2>::multiply
+                } else {
+                    Loop::<F, IN_ORDER, 2, 2>::multiply
+                },
+                Loop::<F, IN_ORDER, 2, 3>::multiply,
+                Loop::<F, IN_ORDER, 2, 4>::multiply,
+            ]
+        },
+    );
     rounding::backend::<F, Neon, Group>(tiles, raw::DOTPROD)
 }
 

@@ -93,12 +93,13 @@ unsafe fn plain_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
 ) -> Grid<WIDTH, TOKENS> {
     // A lone token's sum is made of two lanes, each of which starts from half of the offset.
     let start = const { &[offset_bits(left_shift::<F>()) / (1 + 1 / TOKENS as u32); 4] };
-    let offset = constant(const { offset_bits(left_shift::<F>()) });
     // SAFETY: the caller vouches for the tier, the block and the groups.
     unsafe {
         let source = &mut Bundles::<F, WIDTH>::new(bundles);
         let squares = Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, 32), |_, _| {});
         let block_scales = load_block_scales::<F, WIDTH>(head);
+        // There is no register to keep this in, and a load spares the vector units.
+        let [offset] = load_all(const { &[offset_bits(left_shift::<F>()); 4] });
         let headers = Squares::<WIDTH, TOKENS>::headers(groups);
         Squares::<WIDTH, TOKENS>::advance::<GROUP>(groups);
         let (sums, to_float) = (squares.parted(), |sum| subtract(sum, offset));
