@@ -27,12 +27,14 @@ use super::source::{Places, Source};
 use super::strip::{Strip, in_memory_order, overlap};
 use super::sums::Runs;
 use super::{Attention, Cache, Element, Stats, q8_0};
-use crate::simd::{CHUNK, in_chunks};
+use crate::simd::{CHUNK, arch::IS_X86, in_chunks};
 
 /// Where the heads are interleaved in memory: how many positions of one head are read before the next
-/// head's. Q8_0 rows are about half as long as the others.
+/// head's. Q8_0 rows are about half as long as the others. On x86 two blocks of all heads have to fit in L2,
+/// and a longer block saves calls.
 fn short_block(cache: &Cache<'_>) -> usize {
-    if cache.element == Element::Q8_0 { 64 } else { 32 }
+    let is_small = IS_X86 && cache.element.bytes(cache.position_stride) <= 2048;
+    if is_small || cache.element == Element::Q8_0 { 64 } else { 32 }
 }
 
 /// The positions whose kept V rows stay in L2 while every row of a strip reads some of them.
