@@ -302,3 +302,30 @@ fn bands_and_panels(
     bands(layout, activations.batch(), usize::MAX)
         .flat_map(move |band| pieces(0..rows, panel_rows).map(move |panel| (band.clone(), panel)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kernel;
+
+    #[test]
+    fn bands_cover_the_batch_and_only_the_last_has_tokens_left_over() {
+        for &kernel in Kernel::ALL {
+            let layout = Layout::new(Cpu::detect(), kernel, 64, 2048).unwrap();
+            for (batch, most) in [0, 1, 5, 97, 128, 515]
+                .into_iter()
+                .flat_map(|batch| [1, 2, 7, 50, 64, usize::MAX].map(|most| (batch, most)))
+            {
+                let mut end = 0;
+                for band in bands(layout, batch, most) {
+                    assert!(band.start == end && (1..=most).contains(&band.len()));
+                    end = band.end;
+                    if let Some(loops) = expanded::loops(layout, band.len()) {
+                        assert!(end == batch || band.len().is_multiple_of(loops.tokens));
+                    }
+                }
+                assert_eq!(end, batch);
+            }
+        }
+    }
+}
