@@ -85,9 +85,14 @@ fn main() -> Result<()> {
     let columns = columns(reports)?;
     let mut kernels =
         distinct(columns.iter().flat_map(|column| &column.rows).map(|row| &row.kernel));
-    print_table("As a multiple of ggml's speed:", &columns, &kernels, Row::ratio);
-    let units = "In multiply-adds per cycle if modelled, or 10⁹ a second if timed:";
-    print_table(units, &columns, &kernels, |row| row.lowbit.speed);
+    for columns in columns.chunk_by(|a, b| a.method == b.method) {
+        let unit = match columns[0].method {
+            Method::Timed => "In 10⁹ multiply-adds a second:",
+            _ => "In multiply-adds per cycle:",
+        };
+        print_table("As a multiple of ggml's speed:", columns, &kernels, Row::ratio);
+        print_table(unit, columns, &kernels, |row| row.lowbit.speed);
+    }
     kernels.retain(|kernel| !kernel.ends_with("/raw"));
     fs::write(output, layout::svg(&columns, &kernels))
         .with_context(|| format!("cannot write {output}"))
