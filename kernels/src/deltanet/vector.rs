@@ -49,8 +49,8 @@ impl<S: Compiled> StateLoops for S {
     }
 }
 
-/// [`StateLoops::decay_and_read`], which first writes any token `before`. Each sweep over the rows takes the
-/// same register's worth of every chunk.
+/// [`StateLoops::decay_and_read`], which first adds the key of the token `before`, if there is one, times the
+/// rows' deltas for it. Each sweep over the rows takes the same lanes of every chunk, as many as a register has.
 #[inline(always)]
 fn in_sweeps<S: Simd>(
     isa: S,

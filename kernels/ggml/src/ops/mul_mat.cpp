@@ -53,8 +53,9 @@ void multiply_by_rows(const Plane &plane, const lowbit_matrix &matrix, const Thr
 // The threads share the tokens, whose prepared form then stays in one core's cache.
 void multiply_by_tokens(const Plane &plane, const lowbit_matrix &matrix, const Thread &thread) {
     const size_t bytes = own_bytes(plane.weights, plane.batch), most = band_tokens(plane.weights);
-    // The batch is cut into equal shares, one for each thread, and each share into as many bands. Loops take
-    // 4, 6 or 8 tokens at once, and any that are left over cost another pass over the weights.
+    // The batch is cut into equal shares, one for each thread, and every share into `rounds` bands. Loops
+    // take 4, 6 or 8 tokens at once, and any that are left over cost another pass over the weights. So all
+    // but the last band of a share are whole groups.
     const size_t group = most < 48 ? 8 : 24, share = round_up(divide_up(plane.batch, thread.count), 8);
     const size_t groups = divide_up(share, group), rounds = divide_up(groups, most / group);
     thread.share(rounds * thread.count, [&](size_t band) {

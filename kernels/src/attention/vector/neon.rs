@@ -1,6 +1,6 @@
-//! Tiles for AArch64. Those for f16, and for blending Q8_0, are assembly. An in-order core needs each result kept away from its use,
-//! and the compiler cannot arrange that: stable Rust has no intrinsic for the conversion, so it does not
-//! know that instruction's latency.
+//! Tiles for AArch64. Those for f16, and those that blend Q8_0, are assembly. An in-order core needs each
+//! result kept away from its use, and the compiler cannot arrange that: stable Rust has no intrinsic for the
+//! conversion from f16, so it does not know that instruction's latency.
 
 use core::arch::aarch64::*;
 use core::arch::asm;
@@ -171,7 +171,8 @@ unsafe fn paired_sweeps<S, E, const ROWS: usize>(tile: &Score<'_, S, E>) -> [flo
 
 /// # Safety
 ///
-/// As for [`Blend::run`], with values of f16 or up to two chunks of quants. `LIST` is 1 if the tile has a list, and otherwise 0.
+/// As for [`Blend::run`], with values of f16 or up to two chunks of quants. `LIST` is 1 if the tile has a
+/// list, and otherwise 0.
 #[inline(always)]
 unsafe fn blend<
     S,
