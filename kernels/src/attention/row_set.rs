@@ -30,8 +30,9 @@ use super::{Attention, Cache, Element, Stats, q8_0};
 use crate::simd::{CHUNK, arch::IS_X86, in_chunks};
 
 /// Where the heads are interleaved in memory: how many positions of one head are read before the next
-/// head's. Q8_0 rows are about half as long as the others. On x86 two blocks of all heads have to fit in L2,
-/// and a longer block saves calls.
+/// head's. A longer block saves calls of the inner loops, but its rows have to stay in the cache. Q8_0 rows
+/// are about half as long as those of f16, so twice as many do. So do those of a narrow cache on x86, where
+/// the block that is read and the one that is prefetched need only fit in L2.
 fn short_block(cache: &Cache<'_>) -> usize {
     let is_small = IS_X86 && cache.element.bytes(cache.position_stride) <= 2048;
     if is_small || cache.element == Element::Q8_0 { 64 } else { 32 }

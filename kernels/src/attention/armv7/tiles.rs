@@ -64,7 +64,8 @@ impl ProductLoops for Armv7 {
             let count = STAGE_ROWS.min(values.count - first);
             self.stage(values, count, |index| first + index, stage);
             let of = |row: usize| &weights.cells[row * stride + first..][..count];
-            // The first query's weights are a sample of all. Two queries that take every row share its loads.
+            // Queries can go in pairs, which share the loads of a V row, or alone, skipping the rows for which
+            // they have no weight. The share of zeros among the first query's weights decides for all of them.
             let zeros = of(0).iter().filter(|weight| weight.to_bits() == 0).count();
             let paired = if 4 * zeros < count { weights.rows & !1 } else { 0 };
             for row in (0..paired).step_by(2) {

@@ -6,7 +6,8 @@
 //     v12, v13              each query's four scores so far
 //     v14                   the keys' scales
 //     v16 to v23            sums of two products, which are at most 2 × 128 × 127
-//     v24 to v27, to v31    each query's sums of 8 products, a register for each key
+//     v24 to v27            the first query's sums of 8 products, a register for each key
+//     v28 to v31            the second query's
 
 // An instruction that the last block leaves out.
 .macro lowbit_if more, instruction:vararg

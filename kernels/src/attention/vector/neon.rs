@@ -21,7 +21,8 @@ macro_rules! tiling {
             const BLEND_CHUNKS: usize = 4;
             /// Loading four floats takes longer than loading and converting four halves.
             const STAGES_NARROW_TYPES: bool = false;
-            /// Sharing a row saves only its conversion here, and moving the weights back costs half of that.
+            /// Queries that share a V row save only its conversion from f16. Against that, they first have to
+            /// scatter their gathered weights back to the places of their keys.
             const TOGETHER_ABOVE: usize = 3;
 
             #[inline(always)]

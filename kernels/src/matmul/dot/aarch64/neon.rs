@@ -25,7 +25,8 @@ pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
     let tiles = Map::<F>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
         (true, false) => &[packed::<F, 4, 1>, packed::<F, 4, 2>, packed::<F, 2, 3>],
         (true, true) => &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>],
-        // Two tokens on one strip are only four chains, but with short sub-blocks both strips would spill.
+        // Two tokens take both strips, since one gives an in-order core too few accumulators to keep busy.
+        // With sub-blocks of 16 columns there are not the registers for that.
         _ if F::SUB_LEN == 16 => {
             &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>, packed::<F, 2, 4>]
         }

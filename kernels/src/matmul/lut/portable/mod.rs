@@ -27,8 +27,8 @@ use tables::table_place;
 /// How far ahead of its reads the weights are fetched. Any further, and with a token's tables they
 /// outgrow an L1 cache of 32 KiB before they are used.
 const PREFETCH_BYTES: usize = 3072;
-/// A lone token reads that many bytes in less time than memory takes to answer. So its weights are first
-/// asked into L2, this far ahead.
+/// A decode gets through [`PREFETCH_BYTES`] sooner than memory answers. So it also prefetches its weights
+/// into L2, this far ahead.
 const FAR_BYTES: usize = 16_384;
 /// The most tokens that share the splitting of a sub-scaled block.
 const SUB_SCALED_TOKENS: usize = 8;
