@@ -110,13 +110,21 @@ fn every_command_has_examples() {
 fn verify_covers_every_kernel_on_every_tier() {
     let report = json("verify --cases 2");
     let kernels =
-        Kernel::ALL.iter().map(|kernel| kernel.name()).chain(["attention", "head", "deltanet"]);
+        Kernel::ALL.iter().map(|kernel| kernel.name()).chain(["attention", "head", "deltanet", "ops"]);
     let expected = kernels.flat_map(|kernel| {
         let vectors = lowbit_vectors::all().filter(|vector| vector.kernel() == kernel).count();
-        Cpu::detect().tiers().map(move |tier| json!([kernel, tier.name(), vectors + 2, 0]))
+        let drawn = 2 * if kernel == "ops" { lowbit_vectors::ops::Operator::NAMED.len() } else { 1 };
+        Cpu::detect().tiers().map(move |tier| json!([kernel, tier.name(), vectors + drawn, 0]))
     });
     let keys = ["kernel", "tier", "cases", "mismatches"];
     assert_eq!(columns(&report["results"], &keys), Value::from_iter(expected));
+}
+
+#[test]
+fn bench_times_each_operator_that_is_named() {
+    let report = json("bench --tier scalar --op RMS_norm,convolve --op rope --shape 3x32 --batch 2");
+    let expected = ["rms_norm", "convolve", "rope"].map(|operator| json!(["ops", operator]));
+    assert_eq!(columns(&report["results"], &["kernel", "setting"]), Value::from_iter(expected));
 }
 
 #[test]
@@ -311,12 +319,12 @@ fn a_model_runs_on_what_has_a_kernel_and_names_the_rest() {
 
 #[test]
 fn a_run_that_checked_nothing_fails() {
-    let halves = Writer::default().tensor("t", TensorType::F16, &[32, 2], &[0; 128]).to_bytes();
+    let doubles = Writer::default().tensor("t", TensorType(28), &[32, 2], &[0; 512]).to_bytes();
     for command in ["verify", "bench"] {
-        let outcome = Folder::with(&[("model", &halves)]).run(&format!("{command} --model model"));
+        let outcome = Folder::with(&[("model", &doubles)]).run(&format!("{command} --model model"));
         assert_eq!(outcome.status, Some(1));
         assert!(
-            outcome.stdout.contains("FAILED: nothing") && outcome.stdout.contains("F16"),
+            outcome.stdout.contains("FAILED: nothing") && outcome.stdout.contains("F64"),
             "{}",
             outcome.stdout
         );

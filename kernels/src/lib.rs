@@ -13,6 +13,7 @@ pub mod head;
 pub mod math;
 mod matmul;
 mod names;
+pub mod ops;
 mod simd;
 
 pub use cpu::{Cpu, Tier};

@@ -54,6 +54,9 @@ fn missing_recipes() -> Result<String, std::fmt::Error> {
         }
         writeln!(lines)?;
         for (seed, (rows, cols, batch, weights, input)) in (1..).zip(USUAL) {
+            // Floats take more memory, and their rows may have any length.
+            let is_float = kernel.format().block_len() == 1;
+            let cols = if is_float { cols.min(9000 / rows) - seed } else { cols };
             let shape = format!("rows={rows} cols={cols} batch={batch}");
             writeln!(lines, "{kernel} {shape} weights={weights} input={input} seed={seed}")?;
         }

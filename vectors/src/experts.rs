@@ -1,7 +1,7 @@
 //! The case of a router: the product by its float weights, then each token's choice of experts.
 
 use half::{bf16, f16};
-use lowbit::experts::{Choice, FloatMatrix, FloatProduct, FloatType};
+use lowbit::experts::{Choice, FloatMatrix, FloatType};
 use lowbit::experts::{Router, Scoring, SlotCache, reference};
 
 use crate::bits::canonical;
@@ -150,7 +150,7 @@ impl<P: Platform> Loaded<P> {
         let matrix = FloatMatrix::new(cpu, ty, router.experts, cols, weights)?;
         let Some(parts) = parts else { return matrix.mul(hidden, logits) };
         let product = matrix.product(hidden, logits, router.experts)?;
-        platform.share(product.split(parts), FloatProduct::run, drop);
+        platform.share(product.split(parts), lowbit::Product::run, drop);
         Ok(())
     }
 

@@ -72,6 +72,11 @@ impl<'a> Weights<'a> {
                     for place in format.scales() {
                         let (half, bytes) = (self.scale(rng), &mut block[place.clone()]);
                         match bytes.len() {
+                            2 if format == Format::BF16 => {
+                                bytes.copy_from_slice(
+                                    &Self::wide_scale(half, rng).to_le_bytes()[2..],
+                                );
+                            }
                             2 => bytes.copy_from_slice(&half.to_le_bytes()),
                             _ => bytes.copy_from_slice(&Self::wide_scale(half, rng).to_le_bytes()),
                         }

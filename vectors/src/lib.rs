@@ -30,6 +30,7 @@ mod generate;
 pub mod head;
 pub mod matmul;
 mod numbers;
+pub mod ops;
 mod recipe;
 mod rng;
 
@@ -51,6 +52,7 @@ pub use head::Head;
 use matmul::Loading;
 pub use matmul::Matmul;
 pub use numbers::Numbers;
+pub use ops::Ops;
 pub use recipe::Recipe;
 pub use rng::Rng;
 
@@ -68,6 +70,7 @@ pub const FILES: &[(&str, &str)] = &[
     ("deltanet.txt", include_str!("../data/deltanet.txt")),
     ("head.txt", include_str!("../data/head.txt")),
     ("experts.txt", include_str!("../data/experts.txt")),
+    ("ops.txt", include_str!("../data/ops.txt")),
 ];
 
 /// Every vector.
@@ -144,6 +147,7 @@ impl<'a> Vector<'a> {
             "attention" => &mut Attention::parse(recipe)?.load(engine, arena)?,
             "deltanet" => &mut DeltaNet::parse(recipe)?.load(engine, arena)?,
             "experts" => &mut Experts::parse(recipe)?.load(engine, arena)?,
+            "ops" => &mut Ops::parse(recipe)?.load(engine, arena)?,
             "head" => &mut Head::parse(recipe)?.load(engine, arena)?,
             _ => &mut Matmul { loading, ..Matmul::parse(recipe)? }.load(engine, arena)?,
         };

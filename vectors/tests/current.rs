@@ -25,7 +25,7 @@ fn every_kernel_has_vectors() {
         let seeded = own.any(|vector| vector.recipe().text("weights") == Ok("random"));
         assert!(seeded, "{kernel} has no vectors: {REGENERATE}");
     }
-    for kernel in ["attention", "deltanet", "experts", "head"] {
+    for kernel in ["attention", "deltanet", "experts", "head", "ops"] {
         assert!(all().any(|vector| vector.kernel() == kernel), "{kernel} has no vectors");
     }
 }

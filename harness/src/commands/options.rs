@@ -7,6 +7,7 @@ use std::str::FromStr;
 use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use lowbit::{Cpu, Format, Kernel, Tier};
+use lowbit_vectors::ops::Operator;
 
 use crate::measure::cases::alias;
 use crate::measure::pool::MAX_THREADS;
@@ -18,6 +19,7 @@ pub enum Subject {
     Attention,
     DeltaNet,
     Head,
+    Ops,
 }
 
 impl Subject {
@@ -26,6 +28,7 @@ impl Subject {
             Self::Attention,
             Self::Head,
             Self::DeltaNet,
+            Self::Ops,
         ])
     }
 
@@ -35,6 +38,7 @@ impl Subject {
             Self::Attention => "attention",
             Self::DeltaNet => "deltanet",
             Self::Head => "head",
+            Self::Ops => "ops",
         }
     }
 
@@ -63,6 +67,10 @@ pub fn kernel_parser() -> impl TypedValueParser<Value = Kernel> {
 
 pub fn format_parser() -> impl TypedValueParser<Value = Format> {
     one_of(Format::ALL.iter().copied(), Format::name, |_| None)
+}
+
+pub fn operator_parser() -> impl TypedValueParser<Value = Operator> {
+    one_of(Operator::NAMED, |named| named.0, |_| None).map(|named| named.1)
 }
 
 pub fn tier_parser() -> impl TypedValueParser<Value = Tier> {

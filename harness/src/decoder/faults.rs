@@ -3,10 +3,11 @@
 //! Kernels pass a NaN or an infinity on, so it is enough to look at the hidden state after each
 //! branch. The branch's buffers are searched only once that has failed.
 
+use std::array::from_fn;
+
 use anyhow::{Result, bail};
 
 use super::Decoder;
-use super::norm::can_normalize;
 
 impl Decoder<'_> {
     pub(super) fn check_embedding(&self) -> Result<()> {
@@ -51,6 +52,13 @@ impl Decoder<'_> {
 
     /// `outputs` are those of the branch's steps, in the order in which a fault would spread.
     fn check(&self, layer: Option<usize>, outputs: &[(&str, &[f32])]) -> Result<()> {
+        // A norm needs the sum of the squares to be a number too.
+        let can_normalize = |row: &[f32]| {
+            let lanes = row.as_chunks::<16>().0.iter();
+            let squares = lanes
+                .fold([0.0; 16], |sums, values| from_fn(|at| sums[at] + values[at] * values[at]));
+            squares.iter().sum::<f32>().is_finite()
+        };
         if self.hidden.chunks(self.model.config.width).all(can_normalize) {
             return Ok(());
         }

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use lowbit::experts::FloatProduct;
+use anyhow::Result;
 use lowbit::{Activations, Layout, Preparation, PreparationPart, Product, Tokens};
 
 use super::Profile;
@@ -37,32 +36,17 @@ impl Multiplier {
         mut products: [(&'static str, Weights<'_>, &mut Vec<f32>); N],
         profile: &mut Profile,
     ) -> Result<()> {
-        let share = |a: Weights<'_>, b: Weights<'_>| {
-            a.layout().zip(b.layout()).is_some_and(|(a, b)| a.shares_activations(&b))
-        };
-        for group in products.chunk_by_mut(|a, b| share(a.1, b.1)) {
-            let (start, first) = (Instant::now(), group[0].1);
-            let tokens = Tokens::new(input, input.len() / first.cols(), first.cols());
-            let mut activations = None;
-            if let Some(layout) = first.layout() {
-                activations = Some(prepare(pool, layout, tokens, &mut self.prepared)?);
-                profile.record("activations", Some(first.kernel()), start);
-            }
+        for group in products.chunk_by_mut(|a, b| a.1.layout().shares_activations(&b.1.layout())) {
+            let (start, layout) = (Instant::now(), group[0].1.layout());
+            let tokens = Tokens::new(input, input.len() / layout.cols(), layout.cols());
+            let activations = prepare(pool, layout, tokens, &mut self.prepared)?;
+            profile.record("activations", Some(layout.kernel().name()), start);
             for (name, weights, output) in group {
                 let (start, rows) = (Instant::now(), weights.rows());
                 output.resize(tokens.batch() * rows, 0.0);
-                match &*weights {
-                    Weights::Blocks(matrix) => {
-                        let activations = activations.context("the batch is not prepared")?;
-                        let product = matrix.product(&activations, output, rows)?;
-                        pool.for_each(product.split(parts(pool)), Product::run);
-                    }
-                    Weights::Floats(matrix) => {
-                        let product = matrix.product(input, output, rows)?;
-                        pool.for_each(product.split(parts(pool)), FloatProduct::run);
-                    }
-                }
-                profile.record(name, Some(weights.kernel()), start);
+                let product = weights.product(&activations, output, rows)?;
+                pool.for_each(product.split(parts(pool)), Product::run);
+                profile.record(name, Some(weights.layout().kernel().name()), start);
             }
         }
         Ok(())

@@ -7,7 +7,6 @@ mod attention;
 mod faults;
 mod matmul;
 mod mixture;
-mod norm;
 mod profile;
 mod scorer;
 
@@ -16,7 +15,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use lowbit::attention::{Pruning, Stats};
-use lowbit::math;
+use lowbit::ops::{self, Function, Norm};
 
 use crate::measure::pool::Pool;
 use crate::model::{FeedForward, Layer, Model, Weights};
@@ -25,7 +24,6 @@ use attention::KvCache;
 
 use matmul::Multiplier;
 pub use mixture::{Mixture, READERS, Steering, Traffic};
-use norm::{rms_norm, rms_norm_in_place};
 pub use profile::{Profile, Step};
 pub use scorer::{Scorer, best_token};
 
@@ -150,7 +148,7 @@ impl<'a> Decoder<'a> {
             }
         }
         self.position += tokens.len();
-        self.normalize(&self.model.output_norm);
+        self.normalize(&self.model.output_norm)?;
         // The head is linear, so dividing its input divides the logits.
         Ok(self.branch.iter().map(|value| value / config.scales.logits).collect())
     }
@@ -164,7 +162,7 @@ impl<'a> Decoder<'a> {
         self.hidden.iter_mut().for_each(|value| *value *= config.scales.embedding);
         self.angles.resize(tokens.len() * config.head_size, 0.0);
         for (position, angles) in (self.position..).zip(self.angles.chunks_mut(config.head_size)) {
-            rotation.angles(position, angles);
+            rotation.angles(position, angles)?;
         }
         self.profile.record("embedding", None, start);
         Ok(())
@@ -172,7 +170,7 @@ impl<'a> Decoder<'a> {
 
     /// Computes the queries, and stores the keys and values in the cache.
     fn project_heads(&mut self, index: usize, layer: &Layer) -> Result<()> {
-        self.normalize(&layer.attn_norm);
+        self.normalize(&layer.attn_norm)?;
         let products = [
             ("attn_q", layer.attn_q, &mut self.queries),
             ("attn_k", layer.attn_k, &mut self.keys),
@@ -180,20 +178,21 @@ impl<'a> Decoder<'a> {
         ];
         self.multiplier.multiply(self.pool, &self.branch, products, &mut self.profile)?;
 
-        let (start, Model { config, rotation, .. }) = (Instant::now(), self.model);
+        let (start, model @ Model { config, rotation, .. }) = (Instant::now(), self.model);
         let queries = self.queries.chunks_mut(config.query_width());
         let keys = self.keys.chunks_mut(config.kv_width());
         let tokens = queries.zip(keys).zip(self.angles.chunks(config.head_size));
-        self.pool.for_each(tokens, |((queries, keys), angles)| {
+        self.pool.try_for_each(tokens, |_, ((queries, keys), angles)| {
             for (heads, norm) in [(queries, &layer.attn_q_norm), (keys, &layer.attn_k_norm)] {
                 for head in heads.chunks_mut(config.head_size) {
                     if let Some(weights) = norm {
-                        rms_norm_in_place(head, weights, config.norm_epsilon);
+                        rms_norm(model, weights, head)?;
                     }
-                    rotation.apply(angles, head);
+                    ops::rotate(model.cpu, rotation.pairing, angles, head)?;
                 }
             }
-        });
+            anyhow::Ok(())
+        })?;
         self.cache.store(index, self.position, &self.keys, &self.values)?;
         self.profile.record("RoPE, KV cache", None, start);
         Ok(())
@@ -220,7 +219,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn feed_forward(&mut self, index: usize, layer: &Layer) -> Result<()> {
-        self.normalize(&layer.ffn_norm);
+        self.normalize(&layer.ffn_norm)?;
         match &layer.ffn {
             FeedForward::Dense(weights) => self.feed_dense(*weights)?,
             FeedForward::Mixture { router, experts } => {
@@ -239,7 +238,7 @@ impl<'a> Decoder<'a> {
 
         let (start, cpu, width) = (Instant::now(), self.model.cpu, self.model.config.ffn_width);
         let tokens = self.gate.chunks_mut(width).zip(self.up.chunks(width));
-        self.pool.try_for_each(tokens, |_, (gate, up)| math::swiglu(cpu, gate, up))?;
+        self.pool.try_for_each(tokens, |_, (gate, up)| ops::gate(cpu, Function::Silu, gate, up))?;
         self.profile.record("SwiGLU", None, start);
 
         let product = [("ffn_down", down, &mut self.branch)];
@@ -247,14 +246,14 @@ impl<'a> Decoder<'a> {
     }
 
     /// Starts a branch from the hidden state.
-    fn normalize(&mut self, weights: &[f32]) {
-        let (start, config) = (Instant::now(), &self.model.config);
-        self.branch.resize(self.hidden.len(), 0.0);
-        for (from, to) in self.hidden.chunks(config.width).zip(self.branch.chunks_mut(config.width))
-        {
-            rms_norm(from, weights, config.norm_epsilon, to);
+    fn normalize(&mut self, weights: &[f32]) -> Result<()> {
+        let start = Instant::now();
+        self.branch.clone_from(&self.hidden);
+        for row in self.branch.chunks_mut(self.model.config.width) {
+            rms_norm(self.model, weights, row)?;
         }
         self.profile.record("norms, residuals", None, start);
+        Ok(())
     }
 
     fn add_branch(&mut self) {
@@ -265,4 +264,10 @@ impl<'a> Decoder<'a> {
             .for_each(|(hidden, branch)| *hidden += scale * branch);
         self.profile.record("norms, residuals", None, start);
     }
+}
+
+/// Scales a row to a mean square of one, and then by `weights`.
+fn rms_norm(model: &Model, weights: &[f32], row: &mut [f32]) -> Result<(), lowbit::Error> {
+    ops::normalize(model.cpu, Norm::Rms, model.config.norm_epsilon, row)?;
+    ops::multiply(model.cpu, row, weights)
 }

@@ -7,7 +7,7 @@ use lowbit::Cpu;
 use lowbit::head::{Part, Query, Token, top_k};
 
 use super::Profile;
-use super::matmul::{Multiplier, parts};
+use super::matmul::parts;
 use crate::measure::pool::Pool;
 use crate::model::Head;
 
@@ -39,13 +39,7 @@ impl<'a> Scorer<'a> {
         logits: &mut Vec<f32>,
         profile: &mut Profile,
     ) -> Result<()> {
-        let (start, rows, layout) = match self.head {
-            Head::Blocks { rows, layout, .. } => (Instant::now(), rows, layout),
-            &Head::Floats(matrix) => {
-                let product = [("head", matrix, logits)];
-                return Multiplier::default().multiply(self.pool, states, product, profile);
-            }
-        };
+        let (start, Head { rows, layout, .. }) = (Instant::now(), self.head);
         self.scratch.resize(rows.scratch_bytes(self.extra.len())?, 0);
         let size = rows.vocabulary();
         logits.resize(states.len() / layout.cols() * size, 0.0);

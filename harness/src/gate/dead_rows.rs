@@ -69,7 +69,7 @@ fn missed_rows(pair: &mut Pair<'_>, model: &Model) -> Result<Vec<u32>> {
     let (last, mut state) = (model.config.vocabulary - 1, vec![0.0; model.config.width]);
     let mut missed = Vec::new();
     for row in (0..=last).rev().step_by(last / SAMPLES + 1) {
-        model.head.dequantize_row(row as u32, &mut state)?;
+        model.head.rows.dequantize_row(row as u32, &mut state)?;
         pair.score(&state, &state)?;
         for (baseline, chosen) in pair.logits() {
             if best_token(model.cpu, baseline)? as usize == row && !chosen[row].is_finite() {

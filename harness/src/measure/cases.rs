@@ -7,7 +7,8 @@ use lowbit::head::{Selection, Sketch};
 use lowbit::{Cpu, Error, Kernel};
 use lowbit_vectors::attention::Shape;
 use lowbit_vectors::matmul::{Loading, View};
-use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Platform, Run};
+use lowbit_vectors::ops::Operator;
+use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Ops, Platform, Run};
 
 use super::buffer::filled;
 use super::check::{self, Mismatch};
@@ -42,6 +43,8 @@ pub enum Work {
     DeltaNet,
     /// From hidden states to the logits of the whole vocabulary.
     Head(Tokens),
+    /// One of `lowbit::ops`, on a copy of its input.
+    Op(Operator),
 }
 
 /// The tokens that a head gives logits for.
@@ -83,7 +86,7 @@ impl Work {
     pub fn kernel(self) -> Option<Kernel> {
         match self {
             Self::Packed(kernel) | Self::Raw(kernel) => Some(kernel),
-            Self::Attention(_) | Self::DeltaNet => None,
+            Self::Attention(_) | Self::DeltaNet | Self::Op(_) => None,
             Self::Head(_) => Some(HEAD_KERNEL),
         }
     }
@@ -94,7 +97,7 @@ impl Work {
 }
 
 /// Work of one shape. For attention, `rows` counts keys and `cols` is the head size. For the
-/// delta rule, `rows` counts heads.
+/// delta rule, `rows` counts heads. For an operator, each token has `rows` rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Case {
     pub work: Work,
@@ -114,7 +117,7 @@ pub struct Bytes {
 
 impl Case {
     /// Those of the unpruned work. Attention has one for the score and one for the value. The delta
-    /// rule has three for each cell of its state: two to read it and one to write it.
+    /// rule has three for each cell of its state: two to read it and one to write it. An operator counts one for each value.
     pub fn multiply_adds(&self) -> f64 {
         let products = match self.work {
             Work::Attention(_) => 2 * HEADS,
@@ -134,6 +137,13 @@ impl Case {
             return Ok(Bytes {
                 streamed,
                 total: (2 * streamed).saturating_add(floats(8 * rows * cols)),
+            });
+        }
+        if let Work::Op(_) = self.work {
+            let streamed = floats(rows.saturating_mul(cols));
+            return Ok(Bytes {
+                streamed,
+                total: streamed.saturating_mul(3).saturating_add(32 * cols),
             });
         }
         let Some(kernel) = self.work.kernel() else {
@@ -238,6 +248,10 @@ impl Case {
         })?))
     }
 
+    pub fn ops(&self, operator: Operator) -> Ops {
+        Ops::new(operator, self.rows.saturating_mul(self.batch), self.cols)
+    }
+
     fn head(&self, tokens: Tokens, machine: &Machine) -> Head<'static> {
         let (matmul, candidates) = (self.matmul(HEAD_KERNEL, machine), tokens.scored(self.rows));
         match tokens {
@@ -271,6 +285,9 @@ impl Case {
                 self.attend(case, engine, &self.input()?, machine)?
             }
             Work::DeltaNet => self.step(engine, machine)?,
+            Work::Op(operator) => Box::new(
+                Ops { parts: machine.parts(), ..self.ops(operator) }.load(engine, machine)?,
+            ),
             Work::Head(tokens) => {
                 Box::new(self.head(tokens, machine).load_from(engine, machine, |blank| {
                     blank.ids.copy_from_slice(&tokens.ids(self.rows));
@@ -323,8 +340,14 @@ impl Case {
                 )?;
                 Ok(workload)
             }
-            Work::DeltaNet => {
-                let (expected, workload) = (ran(self.step(Engine::Reference, machine)?)?, load()?);
+            Work::DeltaNet | Work::Op(_) => {
+                let reference = match self.work {
+                    Work::Op(operator) => {
+                        Box::new(self.ops(operator).load(Engine::Reference, machine)?)
+                    }
+                    _ => self.step(Engine::Reference, machine)?,
+                };
+                let (expected, workload) = (ran(reference)?, load()?);
                 check::same_bits(&check::results(&*workload), &check::results(&*expected))?;
                 Ok(workload)
             }

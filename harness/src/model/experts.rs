@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use lowbit::Matrix;
 
-use super::matrix::{Planned, Stored, Weights};
+use super::matrix::{Planned, Weights};
 use super::tensor::{Source, Tensor};
 use crate::measure::buffer::Aligned;
 
@@ -31,7 +32,7 @@ pub struct EmptySlot([Aligned; 3]);
 
 /// An expert in a slot.
 #[derive(Debug)]
-pub struct FullSlot([Stored<Aligned>; 3]);
+pub struct FullSlot([Matrix<Aligned>; 3]);
 
 impl PagedExperts {
     pub(super) fn new(layer: usize, experts: Vec<[Planned; 3]>) -> Self {
@@ -79,12 +80,11 @@ impl PagedExperts {
 }
 
 impl FullSlot {
-    pub fn weights(&self) -> Result<[Weights<'_>; 3]> {
-        let [gate, up, down] = self.0.each_ref().map(Stored::view);
-        Ok([gate?, up?, down?])
+    pub fn weights(&self) -> [Weights<'_>; 3] {
+        self.0.each_ref().map(Matrix::view)
     }
 
     pub fn emptied(self) -> EmptySlot {
-        EmptySlot(self.0.map(Stored::into_storage))
+        EmptySlot(self.0.map(Matrix::into_storage))
     }
 }

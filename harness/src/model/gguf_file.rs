@@ -150,8 +150,8 @@ fn tensors(gguf: &Gguf) -> impl Iterator<Item = Tensor> {
         file: Arc::clone(tensor.file),
         start: tensor.start,
         shape: tensor.dims.iter().rev().copied().collect(),
-        encoding: (Format::from_ggml_type(tensor.ty.0).map(Encoding::Blocks))
-            .or_else(|| FloatType::from_ggml_type(tensor.ty.0).map(Encoding::Floats))
+        encoding: (FloatType::from_ggml_type(tensor.ty.0).map(Encoding::Floats))
+            .or_else(|| Format::from_ggml_type(tensor.ty.0).map(Encoding::Blocks))
             .unwrap_or_else(|| Encoding::Unsupported(tensor.ty.to_string())),
     })
 }

@@ -1,10 +1,9 @@
 //! The output head: the matrix that turns a hidden state into logits, whole or pruned.
 
 use anyhow::Result;
-use lowbit::Layout;
 use lowbit::head::{Selection, Sketch};
+use lowbit::{Layout, Matrix};
 
-use super::matrix::{Stored, Weights};
 use crate::io::output::warn;
 use crate::measure::buffer::Aligned;
 
@@ -20,29 +19,22 @@ pub enum HeadChoice {
 }
 
 #[derive(Debug)]
-pub enum Head {
+pub struct Head {
     /// It owns its matrix, so that it can move the rows to where it reads them fastest.
-    Blocks {
-        rows: lowbit::head::Head<&'static mut [u8], Aligned>,
-        layout: Layout,
-        /// The tokens that have a row, in ascending order, if the file's head is cut down to some.
-        cut: Option<Vec<u32>>,
-    },
-    /// A row of floats for every token.
-    Floats(Weights<'static>),
+    pub rows: lowbit::head::Head<&'static mut [u8], Aligned>,
+    pub layout: Layout,
+    /// The tokens that have a row, in ascending order, if the file's head is cut down to some.
+    cut: Option<Vec<u32>>,
 }
 
 impl Head {
     /// `cut` has the token of each row, if the matrix lacks some of the `vocabulary`.
     pub(super) fn new(
-        matrix: Stored<&'static mut [u8]>,
+        matrix: Matrix<&'static mut [u8]>,
         choice: &HeadChoice,
         cut: Option<&[u32]>,
         vocabulary: usize,
     ) -> Result<Self> {
-        let Stored::Blocks(matrix) = matrix else {
-            return Box::leak(Box::new(matrix)).view().map(Self::Floats);
-        };
         let selection = match (cut, choice) {
             (Some(ids), _) => Selection::Cut { ids, keep: &[], vocabulary },
             (None, HeadChoice::Full) => Selection::Full,
@@ -63,19 +55,11 @@ impl Head {
         rows.arrange(&mut vec![0; rows.scratch_bytes(0)?])?;
         let mut cut = cut.map(<[u32]>::to_vec);
         cut.iter_mut().for_each(|ids| ids.sort_unstable());
-        Ok(Self::Blocks { rows, layout, cut })
+        Ok(Self { rows, layout, cut })
     }
 
     /// Whether the file has a row for this token.
     pub fn has_row(&self, token: u32) -> bool {
-        !matches!(self, Self::Blocks { cut: Some(ids), .. } if ids.binary_search(&token).is_err())
-    }
-
-    /// Writes a token's weights to `values`.
-    pub fn dequantize_row(&self, token: u32, values: &mut [f32]) -> Result<(), lowbit::Error> {
-        match self {
-            Self::Blocks { rows, .. } => rows.dequantize_row(token, values),
-            Self::Floats(matrix) => matrix.dequantize_row(token as usize, values),
-        }
+        self.cut.as_ref().is_none_or(|ids| ids.binary_search(&token).is_ok())
     }
 }

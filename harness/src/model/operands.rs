@@ -55,16 +55,12 @@ impl<'a> Operand<'a> {
         model.check_floats(floats)?;
         let operand = |tensor: &'a Tensor| {
             let floats = if is_router(&tensor.name) { Floats::Kept } else { floats };
-            let layout = Planned::new(tensor, Cpu::SCALAR, floats)?.layout();
-            let format = layout.map(|layout| layout.kernel().format());
+            let format = Planned::new(tensor, Cpu::SCALAR, floats)?.layout.kernel().format();
             let read = move |_, raw: &mut [u8]| {
-                tensor.blame(match format {
-                    Some(format) => tensor.read_blocks(Source::File, format, raw),
-                    None => tensor.read(Source::File, 0, raw),
-                })
+                tensor.blame(tensor.read_blocks(Source::File, format, raw))
             };
             let (name, rows, cols) = (&tensor.name, tensor.shape[0], tensor.shape[1]);
-            Ok(Self { name, format, rows, cols, used: 1, read: Box::new(read) })
+            Ok(Self { name, format: Some(format), rows, cols, used: 1, read: Box::new(read) })
         };
         let used = model.config.mixture.map_or(0, |shape| shape.used);
         let experts = model.experts.iter().flat_map(|experts| experts[..used].iter().flatten());

@@ -105,11 +105,13 @@ impl Tensor {
 
     /// Fills `blocks` with the tensor in `format`, quantizing it if it holds floats.
     pub fn read_blocks(&self, source: Source<'_>, format: Format, blocks: &mut [u8]) -> Result<()> {
-        if matches!(self.encoding, Encoding::Blocks(stored) if stored == format) {
-            return self.read(source, 0, blocks);
-        }
-        if let Encoding::Int8(scales) = &self.encoding {
-            return super::int8::read_blocks(self, scales, source, blocks);
+        match &self.encoding {
+            Encoding::Blocks(stored) if *stored == format => return self.read(source, 0, blocks),
+            Encoding::Floats(ty) if ty.format() == format => return self.read(source, 0, blocks),
+            Encoding::Int8(scales) => {
+                return super::int8::read_blocks(self, scales, source, blocks);
+            }
+            _ => {}
         }
         let mut values = vec![0.0; CHUNK];
         for (index, blocks) in blocks.chunks_mut(format.row_bytes(CHUNK)?).enumerate() {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use lowbit::Cpu;
+use lowbit::{Cpu, Matrix};
 use memmap2::MmapMut;
 
 use super::checkpoint::{Checkpoint, is_router};
 use super::config::Config;
 use super::experts::{Experts, PagedExperts};
 use super::head::{Head, HeadChoice};
-use super::matrix::{Floats, Planned, Stored, Weights};
+use super::matrix::{Floats, Planned, Weights};
 use super::rope::Rotation;
 use super::tensor::{Encoding, Source, Tensor};
 use crate::host::ensure_room;
@@ -69,7 +69,7 @@ impl Model {
     pub fn embed(&self, token: u32, values: &mut [f32]) -> Result<(), lowbit::Error> {
         match self.token_embd {
             Some(matrix) => matrix.dequantize_row(token as usize, values),
-            None => self.head.dequantize_row(token, values),
+            None => self.head.rows.dequantize_row(token, values),
         }
     }
 }
@@ -115,7 +115,7 @@ impl Checkpoint {
         let mut stored = pack(&what, &planned, pool)?;
         let head = self.build_head(stored.pop().context(MISSING)?, &loading.head)?;
 
-        let views: Vec<_> = stored.leak().iter().map(Stored::view).collect::<Result<_>>()?;
+        let views = Vec::from_iter(stored.leak().iter().map(Matrix::view));
         let (named, resident) = views.split_at(others.len());
         let names = others.iter().map(|planned| planned.tensor.name.as_str());
         let matrices = BTreeMap::from_iter(names.zip(named.iter().copied()));
@@ -157,7 +157,7 @@ impl Checkpoint {
 
         Ok(Model {
             cpu,
-            rotation: config.rope.rotation(config.head_size, vector("rope_freqs").as_deref()),
+            rotation: config.rope.rotation(config.head_size, vector("rope_freqs").as_deref())?,
             token_embd: matrix("token_embd"),
             layers,
             output_norm: vector("output_norm").context(MISSING)?,
@@ -182,7 +182,7 @@ impl Checkpoint {
         Planned::new(self.head(), cpu, if is_quantized { Floats::Default } else { floats })
     }
 
-    fn build_head(&self, matrix: Stored<&'static mut [u8]>, choice: &HeadChoice) -> Result<Head> {
+    fn build_head(&self, matrix: Matrix<&'static mut [u8]>, choice: &HeadChoice) -> Result<Head> {
         Head::new(matrix, choice, self.head_ids.as_deref(), self.config.vocabulary)
     }
 
@@ -213,7 +213,7 @@ impl Checkpoint {
 }
 
 /// Loads the matrices into one piece of memory, and gives them in the same order.
-fn pack(what: &str, planned: &[&Planned], pool: &Pool) -> Result<Vec<Stored<&'static mut [u8]>>> {
+fn pack(what: &str, planned: &[&Planned], pool: &Pool) -> Result<Vec<Matrix<&'static mut [u8]>>> {
     let size = |planned: &Planned| planned.bytes().next_multiple_of(ALIGN);
     let total = planned.iter().map(|planned| size(planned)).sum();
     let mut free = &mut Box::leak(Box::new(allocate(what, total)?))[..];

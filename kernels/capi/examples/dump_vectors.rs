@@ -12,8 +12,9 @@ use lowbit::experts::Scoring;
 use lowbit::head::{Selection, Sketch};
 use lowbit_vectors::attention::{Data, Shape};
 use lowbit_vectors::head::Blank;
+use lowbit_vectors::ops::{EPSILON, FACTOR, HEADS, RAMPS};
 use lowbit_vectors::{
-    Arena, Attention, BUFFER_BYTES, CacheType, DeltaNet, Engine, Experts, Head, Matmul,
+    Arena, Attention, BUFFER_BYTES, CacheType, DeltaNet, Engine, Experts, Head, Matmul, Ops,
 };
 
 type Result = std::result::Result<(), Box<dyn Error>>;
@@ -126,6 +127,19 @@ impl Fields {
         Ok(())
     }
 
+    fn ops(&mut self, case: Ops) {
+        let [values, other, _] = case.lengths();
+        let (mut values, mut other, rope) = (vec![0.0; values], vec![0.0; other], case.rope());
+        case.fill(&mut values, &mut other);
+        let ramp = RAMPS.iter().take_while(|named| named.1 != case.ramp).count();
+        self.text(case.operator);
+        self.numbers(&[case.rows, case.cols, case.taps, case.sink.into(), ramp, HEADS]);
+        self.array(&[case.position]);
+        self.array(&[rope.base as f32, rope.factor as f32, rope.original as f32, EPSILON, FACTOR]);
+        self.array(&values);
+        self.array(&other);
+    }
+
     fn head(&mut self, case: Head<'_>) -> Result {
         let (mut ids, mut extra) = (vec![0; case.lists[1]], vec![0; case.extra]);
         self.matmul(case.matmul, |weights, hidden| {
@@ -156,6 +170,7 @@ fn main() -> Result {
             "attention" => fields.attention(Attention::parse(vector.recipe())?)?,
             "deltanet" => fields.deltanet(DeltaNet::parse(vector.recipe())?)?,
             "experts" => fields.experts(Experts::parse(vector.recipe())?),
+            "ops" => fields.ops(Ops::parse(vector.recipe())?),
             "head" => fields.head(Head::parse(vector.recipe())?)?,
             _ => {
                 let case = Matmul::parse(vector.recipe())?;

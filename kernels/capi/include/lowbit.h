@@ -75,6 +75,52 @@
 // Head `h` takes key head `h % key_heads`, as in ggml and in GGUF files.
 #define LOWBIT_GROUPING_TILED 2
 
+// The functions of lowbit_apply. Except for this one, a result below 2^-40 is zero.
+#define LOWBIT_FUNCTION_EXP 0
+
+#define LOWBIT_FUNCTION_SIGMOID 1
+
+#define LOWBIT_FUNCTION_TANH 2
+
+#define LOWBIT_FUNCTION_SOFTPLUS 3
+
+#define LOWBIT_FUNCTION_SILU 4
+
+// The usual approximation by tanh.
+#define LOWBIT_FUNCTION_GELU 5
+
+#define LOWBIT_FUNCTION_GELU_ERF 6
+
+#define LOWBIT_FUNCTION_GELU_QUICK 7
+
+// Divides by `sqrt(mean square + epsilon)`.
+#define LOWBIT_NORM_RMS 0
+
+// The same, after subtracting the mean.
+#define LOWBIT_NORM_LAYER 1
+
+// Divides by the larger of the length and epsilon.
+#define LOWBIT_NORM_L2 2
+
+// Values `2i` and `2i + 1` of a head turn together.
+#define LOWBIT_PAIRING_ADJACENT 0
+
+// Values `i` and `i + pairs` do.
+#define LOWBIT_PAIRING_HALVES 1
+
+// All pairs are slowed alike.
+#define LOWBIT_RAMP_NONE 0
+
+// YaRN, whose ramp starts and ends at whole pairs.
+#define LOWBIT_RAMP_YARN 1
+
+#define LOWBIT_RAMP_UNROUNDED_YARN 2
+
+#define LOWBIT_RAMP_LLAMA3 3
+
+// The most taps of lowbit_convolve.
+#define LOWBIT_MAX_TAPS 32
+
 // Every token.
 #define LOWBIT_SELECT_FULL 0
 
@@ -275,6 +321,23 @@ typedef struct lowbit_deltanet_inputs {
     // Unless all are zero: the floats from one token to the next in the queries, keys and values.
     size_t token_strides[3];
 } lowbit_deltanet_inputs;
+
+// How a model encodes positions. Unslowed, pair `i` of `n` turns by `base^(-i / n)` radians for each position.
+typedef struct lowbit_rope {
+    size_t struct_size;
+    // One of LOWBIT_RAMP_*: which pairs are slowed.
+    uint32_t ramp;
+    double base;
+    // How many times the context is stretched. Zero means 1.
+    double factor;
+    // For a ramp: in a context of the `original` length, a pair that turns fewer than `slow` times is slowed in
+    // full, and one that turns more than `fast` times is spared. For those two, zero means 1 and 32.
+    double original;
+    double slow;
+    double fast;
+    // How much of the slowing it is spared, which ggml calls `ext_factor`. Zero means 1.
+    double sparing;
+} lowbit_rope;
 
 // The tokens that a head scores in every call.
 typedef struct lowbit_selection {
@@ -676,6 +739,93 @@ lowbit_status lowbit_deltanet_run(const struct lowbit_deltanet *deltanet,
                                   size_t scratch_bytes,
                                   size_t part,
                                   size_t parts);
+
+// Replaces each value by one of LOWBIT_FUNCTION_* of it. Unless `up_len` is zero, that is then multiplied by
+// the same value of `up`, which makes SwiGLU of SiLU and GeGLU of GELU.
+lowbit_status lowbit_apply(const struct lowbit_cpu *cpu,
+                           uint32_t function,
+                           float *values,
+                           size_t values_len,
+                           const float *up,
+                           size_t up_len);
+
+// Adds `other`, which is as long, to the values.
+lowbit_status lowbit_add(const struct lowbit_cpu *cpu,
+                         float *values,
+                         const float *other,
+                         size_t len);
+
+// Multiplies the values by `other`, which is as long.
+lowbit_status lowbit_multiply(const struct lowbit_cpu *cpu,
+                              float *values,
+                              const float *other,
+                              size_t len);
+
+// Multiplies the values by one factor.
+lowbit_status lowbit_scale(const struct lowbit_cpu *cpu,
+                           float *values,
+                           size_t values_len,
+                           float factor);
+
+// Writes the sum of the values.
+lowbit_status lowbit_sum(const struct lowbit_cpu *cpu,
+                         const float *values,
+                         size_t values_len,
+                         float *sum);
+
+// Normalizes one row by one of LOWBIT_NORM_*. A row with a value that is not finite becomes NaN.
+lowbit_status lowbit_normalize(const struct lowbit_cpu *cpu,
+                               uint32_t norm,
+                               float epsilon,
+                               float *values,
+                               size_t values_len);
+
+// Replaces one row of scores by the softmax of `score * scale + mask`. With a `mask_len` of zero there is no
+// mask. `sink` is one more score, which takes its share; pass -INFINITY for none.
+lowbit_status lowbit_softmax(const struct lowbit_cpu *cpu,
+                             float *scores,
+                             size_t scores_len,
+                             float scale,
+                             const float *mask,
+                             size_t mask_len,
+                             float sink);
+
+// Writes the radians for each position of each pair, and the `gain` for lowbit_rope_angles. Unless `divisors_len`
+// is zero, each pair is slowed further by its divisor, which ggml calls a frequency factor.
+lowbit_status lowbit_rope_speeds(const struct lowbit_rope *rope,
+                                 const float *divisors,
+                                 size_t divisors_len,
+                                 double *speeds,
+                                 size_t speeds_len,
+                                 double *gain);
+
+// Writes the cosines of all pairs at a position, and then their sines, each times `gain`.
+lowbit_status lowbit_rope_angles(const double *speeds,
+                                 size_t speeds_len,
+                                 int32_t position,
+                                 double gain,
+                                 float *angles,
+                                 size_t angles_len);
+
+// Turns one head by the angles of its position, which are as many. `pairing` is one of LOWBIT_PAIRING_*.
+lowbit_status lowbit_rotate(const struct lowbit_cpu *cpu,
+                            uint32_t pairing,
+                            float *head,
+                            const float *angles,
+                            size_t len);
+
+// The short causal convolution of hybrid models. `weights` has `taps` values for each channel. `input` has
+// `taps - 1` earlier values for each, followed by one for each token. Token `t` gets its channels at
+// `output + t * stride`, and the rest is left alone, so threads may each take some channels.
+lowbit_status lowbit_convolve(const struct lowbit_cpu *cpu,
+                              size_t taps,
+                              const float *weights,
+                              size_t weights_len,
+                              const float *input,
+                              size_t input_len,
+                              float *output,
+                              size_t output_len,
+                              size_t stride);
 
 // The storage that lowbit_head_init needs for a matrix of this layout; possibly zero.
 lowbit_status lowbit_head_storage_bytes(const struct lowbit_layout *layout,

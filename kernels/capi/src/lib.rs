@@ -24,6 +24,8 @@ mod attention;
 
 mod deltanet;
 
+mod ops;
+
 mod head;
 
 mod scoring;

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::Element;
 use crate::error::{Error, Result, at_least, span};
-use crate::math::Q8_0_LEN;
+use crate::ops::Q8_0_LEN;
 use crate::simd::arch::IS_X86;
 use crate::simd::{CHUNK, prefetch};
 

@@ -1,6 +1,6 @@
 //! The types that a cache can hold.
 
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::ops::{Q8_0_BYTES, Q8_0_LEN};
 
 /// The type of a cache's elements. These are all the types that llama.cpp offers.
 ///

@@ -8,7 +8,7 @@ use super::inputs::Call;
 use super::mask::Biases;
 use super::{Attention, Cache, Element, Pruning, Stats, Visible};
 use crate::formats::iq4_nl::codec::VALUES as IQ4_NL_VALUES;
-use crate::math::reference::{exp, floored, reciprocal};
+use crate::ops::reference::{exp, floored, reciprocal};
 
 /// The score of a key that is masked or dropped.
 const HIDDEN: f32 = f32::NEG_INFINITY;

@@ -12,7 +12,7 @@ use super::Element;
 use super::cache::{Block, Padded};
 use super::loops::{BLEND_BLOCK, Loops, Table};
 use super::numerics::RUN;
-use crate::math::Q8_0_LEN;
+use crate::ops::Q8_0_LEN;
 use crate::simd::{CHUNK, Chunk};
 
 /// How far a row's sum of V rows has got. The current run of [`RUN`] terms is in `Sums::running`, and the

@@ -7,8 +7,8 @@ use super::Grouping;
 use super::inputs::Call;
 use super::loops::{Channels, LARGE_ENOUGH, StateLoops, TILE_ROWS};
 use crate::error::{Result, at_least};
-use crate::math;
-use crate::math::vector::floored;
+use crate::ops::formulas::floored;
+use crate::ops::functions;
 use crate::simd::{CHUNK, Chunk, Vector, inlining};
 
 /// The tokens that are prepared together. With keys of 128 they take 12 KB, and a band 8 KB.
@@ -105,7 +105,7 @@ impl<'a> Head<'a> {
                             .map(usable),
                         false => [usable(inputs.log_decays[index]); CHUNK],
                     };
-                    math::exp(shape.cpu, &mut decay);
+                    functions::exp(shape.cpu, &mut decay);
                     decay = floored(decay);
                 }
                 channels.decay = decay;

@@ -3,7 +3,7 @@
 
 use super::inputs::Call;
 use super::{DeltaNet, Grouping};
-use crate::math::reference::{exp, floored};
+use crate::ops::reference::{exp, floored};
 
 pub(super) fn run(call: &Call<'_>, state: &mut [f32], output: &mut [f32]) {
     let (DeltaNet { heads, key_heads, key_size, value_size, .. }, inputs) =

@@ -44,14 +44,14 @@
 //! # Ok::<(), lowbit::Error>(())
 //! ```
 
-mod floats;
+mod float_matrix;
 mod grouping;
 mod guesses;
 pub mod reference;
 mod router;
 mod slots;
 
-pub use floats::{FloatMatrix, FloatProduct, FloatType};
+pub use float_matrix::{FloatMatrix, FloatType};
 pub use grouping::group;
 pub use guesses::GuessRecord;
 pub use router::{Router, Scoring};

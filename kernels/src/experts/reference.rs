@@ -2,17 +2,12 @@
 
 use core::cmp::Ordering;
 
-use half::{bf16, f16};
-
 use super::{Choice, FloatMatrix, FloatType, Router, Scoring, SlotCache};
 use crate::Cpu;
 use crate::error::Result;
-use crate::math::reference::exp;
+use crate::ops::reference::exp;
 
 /// [`FloatMatrix::mul`] for the matrix of these `weights`.
-///
-/// Column `c` goes to partial sum `c % 16`, by an IEEE multiply and an IEEE add. The sums are then
-/// folded in halves.
 ///
 /// # Errors
 ///
@@ -25,26 +20,8 @@ pub fn mul(
     input: &[f32],
     output: &mut [f32],
 ) -> Result<()> {
-    FloatMatrix::new(Cpu::SCALAR, ty, rows, cols, weights)?.batch(input, output)?;
-    let weight = |index: usize| match (ty, &weights[index * ty.bytes()..]) {
-        (FloatType::F32, bytes) => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
-        (FloatType::F16, bytes) => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32_const(),
-        (FloatType::Bf16, bytes) => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32_const(),
-    };
-    for (index, output) in output.iter_mut().enumerate() {
-        let (token, row) = (index / rows, index % rows);
-        let mut sums = [0.0; 16];
-        for col in 0..cols {
-            sums[col % 16] += weight(row * cols + col) * input[token * cols + col];
-        }
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                sums[lane] += sums[lane + half];
-            }
-        }
-        *output = sums[0];
-    }
-    Ok(())
+    FloatMatrix::new(Cpu::SCALAR, ty, rows, cols, weights)?;
+    ty.kernel().reference(&weights[..rows * cols * ty.bytes()], cols, input, output)
 }
 
 /// [`Router::route`].

@@ -1,8 +1,9 @@
 //! From a router's logits to a token's experts and their weights.
 
 use super::{Choice, SlotCache, check_count, require};
+use crate::Cpu;
 use crate::error::{self, Result};
-use crate::{Cpu, math};
+use crate::ops::functions;
 
 /// How logits become scores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,14 +153,14 @@ impl Router<'_> {
 fn softmax(cpu: Cpu, values: &mut [f32]) {
     let largest = values.iter().copied().fold(f32::MIN, f32::max);
     values.iter_mut().for_each(|value| *value -= largest);
-    math::exp(cpu, values);
+    functions::exp(cpu, values);
     let sum = values.iter().fold(0.0, |sum, value| sum + value);
     values.iter_mut().for_each(|value| *value /= sum);
 }
 
 fn sigmoid(cpu: Cpu, values: &mut [f32]) {
     values.iter_mut().for_each(|value| *value = -*value);
-    math::exp(cpu, values);
+    functions::exp(cpu, values);
     values.iter_mut().for_each(|value| *value = 1.0 / (1.0 + *value));
 }
 

@@ -94,7 +94,7 @@ impl Format {
         self.0.name
     }
 
-    /// The weights in one block. A row is a whole number of blocks.
+    /// The weights in one block, which is 1 for a format of floats. A row is a whole number of blocks.
     #[must_use]
     pub const fn block_len(self) -> usize {
         self.0.block_len
@@ -107,7 +107,7 @@ impl Format {
     }
 
     /// Where a block's floats lie: two bytes for a little-endian f16, and four for an f32. Any bits
-    /// are valid in the rest of a block.
+    /// are valid in the rest of a block. The two bytes of [`Format::BF16`] are a bf16.
     #[must_use]
     pub const fn scales(self) -> &'static [core::ops::Range<usize>] {
         self.0.scales
@@ -132,9 +132,9 @@ impl Format {
     /// [`Error::Length`](crate::Error::Length) unless `blocks` is exactly their size.
     pub fn quantize(self, values: &[f32], blocks: &mut [u8]) -> Result<()> {
         error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
-        let blocks = blocks.chunks_exact_mut(self.block_bytes());
-        for (values, block) in values.chunks_exact(self.block_len()).zip(blocks) {
-            (self.0.quantize)(values, block);
+        let (len, bytes) = self.0.codec_step();
+        for (values, blocks) in values.chunks(len).zip(blocks.chunks_mut(bytes)) {
+            (self.0.quantize)(values, blocks);
         }
         Ok(())
     }
@@ -146,9 +146,9 @@ impl Format {
     /// As for [`Format::quantize`].
     pub fn dequantize(self, blocks: &[u8], values: &mut [f32]) -> Result<()> {
         error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
-        let blocks = blocks.chunks_exact(self.block_bytes());
-        for (block, values) in blocks.zip(values.chunks_exact_mut(self.block_len())) {
-            (self.0.dequantize)(block, values);
+        let (len, bytes) = self.0.codec_step();
+        for (blocks, values) in blocks.chunks(bytes).zip(values.chunks_mut(len)) {
+            (self.0.dequantize)(blocks, values);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! One folder per weight format, and the list that makes them public.
 
+pub(crate) mod floats;
 mod format;
 mod quantize;
 
@@ -21,6 +22,7 @@ pub(crate) mod q8_0;
 pub(crate) mod tq1_0;
 pub(crate) mod tq2_0;
 
+use floats::{bf16, f16, f32};
 pub use format::Format;
 use format::{dot_format, format_spec};
 
@@ -134,5 +136,20 @@ formats! {
     INT8 in int8 {
         /// `int8.dot`: exact integer sums over each block.
         INT8_DOT = DOT,
+    }
+    /// IEEE single precision.
+    F32 in f32 {
+        /// `f32.dot`: sums in f32, of weights where they lie.
+        F32_DOT = DOT,
+    }
+    /// IEEE half precision.
+    F16 in f16 {
+        /// `f16.dot`: the same, with activations rounded to 13 bits so that the products are exact.
+        F16_DOT = DOT,
+    }
+    /// The upper half of an f32.
+    BF16 in bf16 {
+        /// `bf16.dot`: sums in f32, of weights where they lie.
+        BF16_DOT = DOT,
     }
 }

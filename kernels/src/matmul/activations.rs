@@ -28,6 +28,8 @@ pub struct Activations<'a> {
     ///
     /// It is no reference, because the parts of a preparation write through it.
     start: *mut u8,
+    /// The bytes from one token to the next.
+    stride: usize,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -42,7 +44,17 @@ impl<'a> Activations<'a> {
     /// `start` is aligned for prepared activations, and has the layout's `token_bytes` for each token
     /// for `'a`.
     pub(super) unsafe fn at(layout: Layout, batch: usize, start: *mut u8) -> Self {
-        Self { layout, batch, start, borrow: PhantomData }
+        Self { layout, batch, start, stride: layout.prepared_stride(), borrow: PhantomData }
+    }
+
+    /// The whole tokens of `input`, where they lie.
+    ///
+    /// # Safety
+    ///
+    /// The layout's kernel is one of floats that does not round, whose preparation is only a copy.
+    pub(crate) unsafe fn unprepared(layout: Layout, input: &'a [f32]) -> Self {
+        let (batch, start) = (input.len() / layout.cols(), input.as_ptr().cast_mut().cast());
+        Self { layout, batch, start, stride: layout.cols() * size_of::<f32>(), borrow: PhantomData }
     }
 
     /// The number of tokens.
@@ -65,9 +77,13 @@ impl<'a> Activations<'a> {
         self.start
     }
 
+    pub(super) fn stride(&self) -> usize {
+        self.stride
+    }
+
     /// The place of one block of a token, and the function that fills it.
     pub(super) fn block(&self, token: usize, block: usize) -> (*mut u8, Prepare) {
-        let (backend, stride) = (self.layout.backend(), self.layout.prepared_stride());
+        let (backend, stride) = (self.layout.backend(), self.stride);
         let offset = block * backend.prepared_bytes;
         let (at, prepare) = match backend.prepare_paired.filter(|_| token | 1 < self.batch) {
             Some(paired) => ((token & !1) * stride + 2 * offset + token % 2 * WORD, paired),
@@ -84,8 +100,8 @@ impl<'a> Activations<'a> {
 
     /// The place of a byte for each of a token's windows, which is not zero if it has outliers.
     pub(super) fn outlier_flags(&self, token: usize) -> *mut u8 {
-        let stride = self.layout.prepared_stride();
-        self.start.wrapping_add((self.batch + token) * stride + token * self.layout.flag_bytes())
+        self.start
+            .wrapping_add((self.batch + token) * self.stride + token * self.layout.flag_bytes())
     }
 }
 

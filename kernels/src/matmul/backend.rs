@@ -29,13 +29,19 @@ pub(crate) struct FormatSpec {
     pub block_bytes: usize,
     /// The bytes of each float in a block.
     pub scales: &'static [core::ops::Range<usize>],
-    /// One block's values to its bytes.
+    /// The values of one [step](FormatSpec::codec_step) to its bytes.
     pub quantize: fn(&[f32], &mut [u8]),
-    /// One block's bytes to its values.
+    /// The inverse.
     pub dequantize: fn(&[u8], &mut [f32]),
 }
 
 impl FormatSpec {
+    /// The values and the bytes that the codec takes at a time. That is one block, or up to 32 of single floats.
+    pub fn codec_step(&self) -> (usize, usize) {
+        let blocks = if self.block_len == 1 { 32 } else { 1 };
+        (blocks * self.block_len, blocks * self.block_bytes)
+    }
+
     /// The bytes of `values` weights, which must be whole blocks.
     pub fn bytes_of(&self, values: usize) -> Result<usize> {
         if !values.is_multiple_of(self.block_len) {
@@ -193,7 +199,8 @@ pub(crate) struct Task<W> {
     pub blocks: usize,
     /// The first token's prepared activations, at the first block.
     pub prepared: *const u8,
-    /// The bytes from one token's prepared activations to the next's; a multiple of [`ALIGN`].
+    /// The bytes from one token's prepared activations to the next's; a multiple of [`ALIGN`], except
+    /// for floats.
     pub prepared_stride: usize,
     /// The first token's output, at the first row.
     pub output: *mut f32,

@@ -181,7 +181,7 @@ pub(crate) unsafe fn multiply_rows(
     activations: &Activations,
     output: Output,
 ) {
-    let (blocks, prepared_stride) = (layout.blocks(), layout.prepared_stride());
+    let (blocks, prepared_stride) = (layout.blocks(), activations.stride());
     let mut task = Task {
         blocks,
         prepared: ptr::null(),

@@ -88,10 +88,13 @@ impl<B: AsRef<[u8]>> Matrix<B> {
         error::below("row", row, self.rows())?;
         error::exactly("row", values.len(), self.cols())?;
         let (bytes, format) = (self.bytes()?, self.layout.kernel().0.format);
-        let block = &mut [0; MAX_BLOCK_BYTES][..format.block_bytes];
-        for (index, values) in values.chunks_exact_mut(format.block_len).enumerate() {
-            self.read_blocks(bytes, row, index, block);
-            (format.dequantize)(block, values);
+        let (mut buffer, mut first) = ([0; MAX_BLOCK_BYTES], 0);
+        for values in values.chunks_mut(format.codec_step().0) {
+            let count = if format.block_len == 1 { values.len() } else { 1 };
+            let blocks = &mut buffer[..count * format.block_bytes];
+            self.read_blocks(bytes, row, first, blocks);
+            (format.dequantize)(blocks, values);
+            first += count;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 //! | [`dot`] | Those of 3 to 8 bits | An integer multiply |
 //! | [`ternary`] | TQ1_0 | The same, once its base-3 digits are taken apart |
 //! | [`addsub`] | Q1_0, unpacked | A mask and an add |
+//! | [`float`] | F32, F16, BF16 | A multiply in f32 |
 //!
 //! Each family has a reference, a scalar body, one portable vector body, and tuned loops for ARM.
 
@@ -15,6 +16,7 @@ pub(crate) mod backend;
 pub(crate) mod dot;
 pub(crate) mod driver;
 mod expanded;
+pub(crate) mod float;
 mod kernel;
 mod layout;
 mod lookahead;

@@ -22,6 +22,7 @@ pub(crate) trait Vector: Copy {
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn load_bf16(from: *const u16) -> Self;
     unsafe fn store(self, to: *mut f32);
     unsafe fn store_f16(self, to: *mut u16);
 
@@ -70,9 +71,9 @@ macro_rules! partwise {
     )*};
 }
 
-/// Defines a load and a store of `[V; N]` from those of `V`.
+/// Defines a load of `[V; N]`, and any store, from those of `V`.
 macro_rules! partwise_memory {
-    ($load:ident, $store:ident, $element:ty) => {
+    ($element:ty, $load:ident $(, $store:ident)?) => {
         #[inline(always)]
         unsafe fn $load(from: *const $element) -> Self {
             // SAFETY: the caller vouches for the CPU, and for `N` parts at `from`.
@@ -85,13 +86,15 @@ macro_rules! partwise_memory {
             }
         }
 
-        #[inline(always)]
-        unsafe fn $store(self, to: *mut $element) {
-            for (index, part) in self.iter().enumerate() {
-                // SAFETY: the caller vouches for `N` parts at `to`.
-                unsafe { part.$store(to.add(index * V::LANES)) }
+        $(
+            #[inline(always)]
+            unsafe fn $store(self, to: *mut $element) {
+                for (index, part) in self.iter().enumerate() {
+                    // SAFETY: the caller vouches for `N` parts at `to`.
+                    unsafe { part.$store(to.add(index * V::LANES)) }
+                }
             }
-        }
+        )?
     };
 }
 
@@ -99,8 +102,9 @@ impl<V: Vector, const N: usize> Vector for [V; N] {
     const LANES: usize = N * V::LANES;
 
     intrinsics! { unsafe fn splat(value: f32) -> Self { [V::splat(value); N] } }
-    partwise_memory!(load, store, f32);
-    partwise_memory!(load_f16, store_f16, u16);
+    partwise_memory!(f32, load, store);
+    partwise_memory!(u16, load_f16, store_f16);
+    partwise_memory!(u16, load_bf16);
     partwise!(add(other), sub(other), mul(other), max(other), add_exact_product(a, b));
     partwise!(if_less(limit, then, otherwise), and_bits(other), or_bits(other), add_bits(other));
     partwise!(bits_to_exponent(), truncate_to_bits());

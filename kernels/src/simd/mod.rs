@@ -257,12 +257,17 @@ pub(crate) fn prefetch(start: *const u8, bytes: usize) {
 
 /// [`prefetch`] into the L2 cache, for bytes that are read later.
 #[inline(always)]
-#[allow(unused_variables, reason = "not every target has the hint")]
 pub(crate) fn prefetch_to_l2(start: *const u8, bytes: usize) {
     let skipped = start.addr() % CACHE_LINE;
     for line in 0..(skipped + bytes).div_ceil(CACHE_LINE) {
-        let address = start.wrapping_add(line * CACHE_LINE);
-        arch::on_x86! { x86::prefetch_to_l2(address); }
-        arch::on_aarch64! { aarch64::prefetch_to_l2(address); }
+        prefetch_line_to_l2(start.wrapping_add(line * CACHE_LINE));
     }
+}
+
+/// The same for the one line that holds `address`.
+#[inline(always)]
+#[allow(unused_variables, reason = "not every target has the hint")]
+pub(crate) fn prefetch_line_to_l2(address: *const u8) {
+    arch::on_x86! { x86::prefetch_to_l2(address); }
+    arch::on_aarch64! { aarch64::prefetch_to_l2(address); }
 }

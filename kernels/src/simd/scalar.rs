@@ -53,6 +53,7 @@ impl Vector for f32 {
         unsafe fn load(from: *const f32) -> Self { from.read_unaligned() }
         unsafe fn load_f16(from: *const u16) -> Self { f16_to_f32(from.read_unaligned()) }
         unsafe fn store(self, to: *mut f32) { to.write_unaligned(self) }
+        unsafe fn load_bf16(from: *const u16) -> Self { Self::from_bits(u32::from(from.read_unaligned()) << 16) }
         unsafe fn store_f16(self, to: *mut u16) { to.write_unaligned(half::f16::from_f32_const(self).to_bits()) }
     }
 }

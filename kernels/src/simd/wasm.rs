@@ -46,7 +46,8 @@ impl Vector for v128 {
         unsafe fn splat(value: f32) -> Self { f32x4_splat(value) }
         unsafe fn load(from: *const f32) -> Self { v128_load(from.cast()) }
         unsafe fn store(self, to: *mut f32) { v128_store(to.cast(), self) }
-        unsafe fn load_f16(from: *const u16) -> Self { from_f16(u32x4_load_extend_u16x4(from).shift_left(16)) }
+        unsafe fn load_f16(from: *const u16) -> Self { from_f16(Self::load_bf16(from)) }
+        unsafe fn load_bf16(from: *const u16) -> Self { u32x4_load_extend_u16x4(from).shift_left(16) }
         unsafe fn store_f16(self, to: *mut u16) { to.cast::<u64>().write_unaligned(u64x2_extract_lane::<0>(to_f16(self))) }
         // `f32x4.max` would do, but takes eight instructions on x86.
         fn max(self, other: Self) -> Self { f32x4_pmax(self, f32x4_pmin(self.all(f32::INFINITY), other)) }

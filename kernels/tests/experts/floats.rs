@@ -1,7 +1,7 @@
 //! The float product: its accuracy, its edges and its errors.
 
-use lowbit::experts::{FloatMatrix, FloatProduct, FloatType};
-use lowbit::{Cpu, Outputs};
+use lowbit::experts::{FloatMatrix, FloatType};
+use lowbit::{Cpu, Outputs, Product};
 use lowbit_vectors::Experts;
 
 use crate::assert_tiers_match_the_reference;
@@ -81,7 +81,7 @@ fn a_stride_and_a_list_leave_their_gaps_alone() {
     for cpu in cpus() {
         let matrix = FloatMatrix::new(cpu, FloatType::F32, 5, 1, weights.as_flattened()).unwrap();
         let mut output = [-1.0; 11];
-        matrix.product(&[1.0, 10.0], &mut output, 6).unwrap().split(9).for_each(FloatProduct::run);
+        matrix.product(&[1.0, 10.0], &mut output, 6).unwrap().split(9).for_each(Product::run);
         assert_eq!(output, [1.0, 2.0, 3.0, 4.0, 5.0, -1.0, 10.0, 20.0, 30.0, 40.0, 50.0]);
         let listed = Outputs::new(&mut output, 6).listed(&[1]);
         matrix.product_into(&[-1.0], listed).unwrap().run();

@@ -42,6 +42,9 @@ const RECORDED: &[(u32, &str, Quantized)] = &[
     (3, "80c989e0c7514cad 44be8825", Bytes("a4c9a089fce48224 00000000")),
     (6, "30bd8ae945fbef81 4459c000", Bytes("ba5c6c01ca352c73 00000000")),
     (7, "16051ca6ba4eff3c 4359c126", Bytes("bd75efff765b1bdf 00000000")),
+    (0, "2e7a52cf0a5af1cc 1c9756ce", Bytes("2b6be37d30939fdf 00000000")),
+    (1, "dfff64bc092428a9 42d9c000", Bytes("8196244769e147b2 00000000")),
+    (30, "532a85e707c44cd8 56ce0000", Bytes("3d452f48b69c74b9 00000000")),
     (10, "cbb418ab82cef550 c7143200", Errors([8.278e-2, 1.250e-1, 2.997e-1, 8.020e-2, 3.331e-11, 3.992e-4, 4.866e-3, 6.673e2])),
     (11, "27f17fa4a35b88c4 3b42a000", Errors([2.154e-2, 2.652e-2, 2.069e-1, 1.871e-1, 9.029e-12, 1.243e-5, 6.268e-4, 7.107e1])),
     (12, "86f0087c232400b7 473f61be", Errors([4.721e-3, 7.741e-3, 1.468e-2, 5.082e-3, 3.243e-12, 1.735e-5, 2.492e-8, 1.719e1])),
@@ -132,7 +135,9 @@ fn a_format_is_found_by_its_ggml_type_and_names_its_default_kernel() {
 
 #[test]
 fn zeros_and_tiny_values_become_zeros() {
-    for &format in Format::ALL {
+    // These two have the range of the values, and keep them.
+    for &format in Format::ALL.iter().filter(|format| ![Format::F32, Format::BF16].contains(format))
+    {
         for value in [0.0, 1e-37, -1e-44] {
             let blocks = quantize(format, &vec![value; format.block_len()]);
             assert!(dequantize(format, &blocks).iter().all(|&x| x == 0.0), "{format}, {value}");
@@ -144,8 +149,8 @@ fn zeros_and_tiny_values_become_zeros() {
 fn a_value_out_of_range_shows_in_its_own_block() {
     for &format in Format::ALL {
         let len = format.block_len();
-        // An f32 scale has every finite value in range.
-        let in_f16 = format.scales()[0].len() == 2;
+        // The other scales have the range of an f32.
+        let in_f16 = format.scales()[0].len() == 2 && format != Format::BF16;
         let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 1e10];
         for bad in values.into_iter().filter(|bad| in_f16 || !bad.is_finite()) {
             let mut values = vec![1.0; 2 * len];

@@ -40,7 +40,9 @@ fn shapes() {
     for_each_layout(|problem, layout| {
         let new = |rows, cols| Layout::new(layout.cpu(), problem.kernel, rows, cols);
         assert_refused!(new(1, 0), Columns);
-        assert_refused!(new(1, COLS + 16), Columns);
+        if problem.kernel.format().block_len() > 1 {
+            assert_refused!(new(1, COLS + 16), Columns);
+        }
         assert_refused!(new(usize::MAX, COLS), Overflow);
         assert_refused!(new(usize::MAX / 32, COLS), Overflow);
         assert_refused!(layout.activation_bytes(usize::MAX / 64), Overflow);

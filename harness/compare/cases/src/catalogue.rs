@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 use lowbit::attention::Pruning;
 use lowbit::{Format, Kernel};
+use lowbit_vectors::ops::Operator;
 
 use crate::{Case, Tokens, Work};
 
@@ -16,10 +17,16 @@ pub fn in_ggml(format: Format) -> bool {
 impl Work {
     fn all() -> impl Iterator<Item = Self> {
         let kernels = Kernel::ALL.iter().copied();
-        let raw = kernels.clone().filter(|kernel| kernel.runs_raw()).map(Self::Raw);
+        let has_two_forms = |kernel: &Kernel| kernel.runs_raw() && kernel.format().block_len() > 1;
+        let raw = kernels.clone().filter(has_two_forms).map(Self::Raw);
         let attention = [Pruning::Full, Pruning::Threshold(1e-3)].map(Self::Attention);
         let heads = [Tokens::All, Tokens::Subset(None), Tokens::Shortlist(None)].map(Self::Head);
         kernels.map(Self::Packed).chain(raw).chain(attention).chain(heads).chain([Self::DeltaNet])
+    }
+
+    /// The operators. They are compared only where they are named, or by `ops` for all.
+    fn operators() -> impl Iterator<Item = Self> {
+        Operator::NAMED.into_iter().map(|(_, operator)| Self::Op(operator))
     }
 
     /// The kinds with these names, or all if there are no names. A format's name stands for its
@@ -29,16 +36,23 @@ impl Work {
             return Ok(Self::all().collect());
         }
         let find = |name: &String| {
-            let exact = Self::all().find(|work| work.to_string().eq_ignore_ascii_case(name));
+            let exact = Self::all()
+                .chain(Self::operators())
+                .find(|work| work.to_string().eq_ignore_ascii_case(name));
             let format = Format::ALL.iter().find(|format| format.name().eq_ignore_ascii_case(name));
             exact.or(format.map(|&format| Self::Packed(Kernel::for_format(format)))).with_context(
                 || {
-                    let known = Vec::from_iter(Self::all().map(|work| work.to_string()));
+                    let known = Vec::from_iter(
+                        Self::all().chain(Self::operators()).map(|work| work.to_string()),
+                    );
                     format!("there is no kernel `{name}`; choose from {}", known.join(", "))
                 },
             )
         };
-        names.iter().map(find).collect()
+        let (groups, single): (Vec<_>, Vec<_>) =
+            names.iter().partition(|name| name.eq_ignore_ascii_case("ops"));
+        let operators = Self::operators().filter(|_| !groups.is_empty()).map(Ok);
+        single.into_iter().map(find).chain(operators).collect()
     }
 
     /// As [`Work::named`], but only what ggml can do too. To name anything else is an error.
@@ -64,6 +78,7 @@ impl Work {
             }
             Self::Attention(_) => &[(1024, 128, 1), (1024, 128, 32), (1024, 128, 512)],
             Self::DeltaNet => &[(16, 128, 1), (16, 128, 32), (16, 128, 512)],
+            Self::Op(_) => &[(32, 256, 1)],
             Self::Head(_) => &[(49_152, 2048, 1)],
         })
     }
@@ -72,9 +87,14 @@ impl Work {
     /// both sides a token without partners.
     pub fn modelled(self) -> Vec<Case> {
         self.cases(match self {
+            // ggml takes up to 20 instructions for each float.
+            Self::Packed(kernel) if kernel.format().block_len() == 1 => {
+                &[(256, 1024, 1), (128, 512, 8), (128, 512, 5)]
+            }
             Self::Packed(_) | Self::Raw(_) => &[(1024, 1024, 1), (512, 512, 8), (512, 512, 5)],
             Self::Attention(_) => &[(512, 64, 1), (128, 64, 8)],
             Self::DeltaNet => &[(4, 128, 1), (1, 128, 8)],
+            Self::Op(_) => &[(32, 256, 1)],
             Self::Head(_) => &[(1024, 576, 1)],
         })
     }
@@ -82,9 +102,13 @@ impl Work {
     /// Those whose instructions CI counts. They are smaller again, as setting up is logged too.
     pub fn counted(self) -> Vec<Case> {
         self.cases(match self {
+            Self::Packed(kernel) if kernel.format().block_len() == 1 => {
+                &[(64, 512, 1), (32, 256, 8)]
+            }
             Self::Packed(_) | Self::Raw(_) => &[(512, 512, 1), (256, 256, 8)],
             Self::Attention(_) => &[(256, 64, 1), (64, 64, 8)],
             Self::DeltaNet => &[(1, 128, 1), (1, 64, 8)],
+            Self::Op(_) => &[(8, 256, 1)],
             Self::Head(_) => &[(384, 256, 1)],
         })
     }
@@ -102,6 +126,7 @@ impl fmt::Display for Work {
             Self::Attention(Pruning::Full) => f.write_str("attention"),
             Self::Attention(_) => f.write_str("attention/pruned"),
             Self::DeltaNet => f.write_str("deltanet"),
+            Self::Op(operator) => write!(f, "ops/{operator}"),
             Self::Head(Tokens::All) => f.write_str("head"),
             Self::Head(Tokens::Subset(_)) => f.write_str("head/subset"),
             Self::Head(Tokens::Shortlist(_)) => f.write_str("head/shortlist"),

@@ -9,6 +9,7 @@ mod ours;
 pub mod trace;
 
 pub use catalogue::in_ggml;
+pub use lowbit_vectors::ops;
 pub use measure::cases::{Case, HEADS, KV_HEADS, Tokens, Work};
 pub use ours::load;
 

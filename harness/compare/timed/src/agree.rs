@@ -45,6 +45,8 @@ fn tolerance(work: Work) -> f64 {
         Work::Attention(_) => 2e-2,
         // Both work in f32 throughout.
         Work::DeltaNet => 1e-12,
+        // ggml looks some functions up by the nearest f16.
+        Work::Op(_) => 1e-6,
     }
 }
 

@@ -82,6 +82,7 @@ fn shapes(work: Work) -> Vec<(usize, usize)> {
         Work::Packed(_) | Work::Raw(_) => &MATRICES,
         Work::Attention(_) => &CACHES,
         Work::DeltaNet => &[(16, 128), (32, 128), (32, 64)],
+        Work::Op(_) => &[(32, 256), (128, 64)],
         Work::Head(_) => &HEADS,
     };
     let block = work.format().map_or(1, |format| format.block_len());

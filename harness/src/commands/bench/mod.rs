@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lowbit::attention::Pruning;
+use lowbit::ops::Function;
 use lowbit::{Cpu, Format, Layout, Matrix};
 use lowbit_vectors::Platform;
+use lowbit_vectors::ops::Operator;
 
 use super::Verdict;
 use super::options::{self, HeadSetting, Selection, Shape, Subject};
@@ -41,12 +43,14 @@ const VOCABULARY: usize = 49_152;
   lowbit bench --model bonsai-1.7b-q1_0.gguf
   lowbit bench --model HuggingFaceTB/SmolLM2-135M-Instruct --quant q2_0
   lowbit bench --kernel attention --shape 4096x128 --attention threshold:1e-3
-  lowbit bench --kernel head --head shortlist:1024")]
+  lowbit bench --kernel head --head shortlist:1024
+  lowbit bench --op rms_norm,rope,softmax")]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Rows x columns [default: 2048x2048]. For attention, keys x head size [1024x128]; for head,
-    /// vocabulary x width [49152x576]; for deltanet, heads x head size [16x128]
+    /// vocabulary x width [49152x576]; for deltanet, heads x head size [16x128]; for ops, rows x their
+    /// length [32x256]
     #[arg(long, value_name = "RxC")]
     shape: Option<Shape>,
     /// The tokens in each call
@@ -80,7 +84,7 @@ pub struct Args {
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u16).range(1..), conflicts_with = "model")]
     l2: Option<u16>,
     /// Time one token's products in this GGUF file, safetensors folder or Hugging Face model
-    #[arg(short, long, value_name = "F", conflicts_with_all = ["shape", "cold", "attention", "head"])]
+    #[arg(short, long, value_name = "F", conflicts_with_all = ["shape", "cold", "attention", "head", "operators"])]
     model: Option<PathBuf>,
     /// The format that a model's float weights are quantized to [default: q8_0]
     #[arg(long, value_name = "Q", requires = "model", ignore_case = true)]
@@ -92,6 +96,10 @@ pub struct Args {
     /// The rows that the head scores: full, subset:FILE or shortlist:N [default: full]
     #[arg(long, value_name = "H")]
     head: Option<HeadSetting>,
+    /// The operator that `ops` times; may be repeated [default: swiglu]
+    #[arg(long = "op", value_name = "OP", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = options::operator_parser())]
+    operators: Vec<Operator>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -123,17 +131,21 @@ impl Args {
 
     /// The kernels named by `--kernel`, or else those that the other options speak of.
     fn subjects(&self) -> Result<Vec<Subject>> {
-        let settings =
-            [(Subject::Attention, self.attention.is_some()), (Subject::Head, self.head.is_some())];
+        let settings = [
+            (Subject::Attention, self.attention.is_some()),
+            (Subject::Head, self.head.is_some()),
+            (Subject::Ops, !self.operators.is_empty()),
+        ];
         let configured = Vec::from_iter(
             settings.into_iter().filter_map(|(subject, set)| set.then_some(subject)),
         );
         if !self.selection.subjects.is_empty() {
             for subject in configured {
                 let name = subject.name();
+                let option = if subject == Subject::Ops { "op" } else { name };
                 ensure!(
                     self.selection.subjects.contains(&subject),
-                    "--{name} has no effect without --kernel {name}"
+                    "--{option} has no effect without --kernel {name}"
                 );
             }
             return Ok(self.selection.subjects());
@@ -151,7 +163,7 @@ impl Args {
     }
 
     /// What the options make of one kernel.
-    fn case(&self, subject: Subject, tokens: Tokens) -> Result<Case> {
+    fn case(&self, subject: Subject, tokens: Tokens, operator: Operator) -> Result<Case> {
         let shape = |rows, cols| self.shape.unwrap_or(Shape { rows, cols });
         let (work, Shape { rows, cols }) = match subject {
             Subject::Matmul(kernel) => (Work::matmul(kernel, self.unpacked), shape(2048, 2048)),
@@ -162,6 +174,10 @@ impl Args {
             Subject::DeltaNet => {
                 ensure!(!self.cold && !self.unpacked, "--cold and --unpacked do not apply");
                 (Work::DeltaNet, shape(16, 128))
+            }
+            Subject::Ops => {
+                ensure!(!self.cold && !self.unpacked, "--cold and --unpacked do not apply");
+                (Work::Op(operator), shape(32, 256))
             }
             Subject::Head => {
                 ensure!(
@@ -227,6 +243,7 @@ impl Cell {
                 row.pack_gb_s = packing_gb_s(self.case.matmul(kernel, machine).layout(self.cpu)?)?;
             }
             Work::Packed(_) | Work::Raw(_) | Work::DeltaNet => {}
+            Work::Op(operator) => row.setting = Some(operator.to_string()),
             Work::Attention(pruning) => row.setting = Some(pruning.to_string()),
             Work::Head(_) => row.setting = Some(args.head.clone().unwrap_or_default().to_string()),
         }
@@ -253,11 +270,16 @@ pub fn plan(args: &Args, machine: &Machine) -> Result<Vec<Cell>> {
     let (cpus, mut cells, mut refusals) = (args.cpus()?, Vec::new(), Vec::new());
     let tokens = args.tokens()?;
     for subject in args.subjects()? {
-        let cell = |&cpu| {
-            let case = args.case(subject, tokens)?;
+        let is_named = subject == Subject::Ops && !args.operators.is_empty();
+        let operators =
+            if is_named { &args.operators[..] } else { &[Operator::Gate(Function::Silu)] };
+        let cell = |(&operator, &cpu)| {
+            let case = args.case(subject, tokens, operator)?;
             Ok(Cell { subject, cpu, case, bytes: case.bytes(cpu, machine)? })
         };
-        match cpus.iter().map(cell).collect::<Result<Vec<_>>>().context(subject.name()) {
+        let pairs =
+            operators.iter().flat_map(|operator| cpus.iter().map(move |cpu| (operator, cpu)));
+        match pairs.map(cell).collect::<Result<Vec<_>>>().context(subject.name()) {
             Ok(planned) => cells.extend(planned),
             Err(error) => refusals.push(error),
         }

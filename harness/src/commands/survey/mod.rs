@@ -87,12 +87,16 @@ fn benchmarks(subjects: &[Subject], cores: usize) -> Vec<String> {
     runs
 }
 
-/// The options of the `bench` run that settles whether to prefetch. The kernels that read the fewest
+/// The options of the `bench` run that settles whether to prefetch. The quantized kernels that read the fewest
 /// and the most bytes for a weight stand for the rest.
 fn prefetch_trial(kernels: &[Kernel]) -> Option<String> {
     let kernels = kernels.iter().copied();
     let bytes = |kernel: &Kernel| kernel.format().block_bytes() * 256 / kernel.format().block_len();
-    let ends = [kernels.clone().min_by_key(bytes)?, kernels.max_by_key(bytes)?];
+    let is_quantized = |kernel: &Kernel| kernel.format().block_len() > 1;
+    let ends = [
+        kernels.clone().min_by_key(bytes)?,
+        kernels.max_by_key(|kernel| (is_quantized(kernel), bytes(kernel)))?,
+    ];
     Some(repeated("kernel", ends.map(Kernel::name)) + "--cold --prefetch on,off")
 }
 

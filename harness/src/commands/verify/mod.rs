@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use lowbit::Cpu;
-use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Rng, Run};
+use lowbit_vectors::ops::Operator;
+use lowbit_vectors::{Attention, DeltaNet, Engine, Head, Matmul, Ops, Rng, Run};
 
 use super::Verdict;
 use super::inventory::Unsupported;
@@ -162,6 +163,12 @@ impl Checker<'_> {
                     Subject::Attention => check!(Attention::random(rng)),
                     Subject::DeltaNet => check!(DeltaNet::random(rng)),
                     Subject::Head => check!(Head::random(rng)),
+                    // A case is quick, and there are many operators.
+                    Subject::Ops => {
+                        for (_, operator) in Operator::NAMED {
+                            check!(Ops::random_of(operator, rng));
+                        }
+                    }
                 }
                 bar.inc(1);
             }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::Profile;
 use super::matmul::Multiplier;
-use super::norm::rms_norm;
+use super::rms_norm;
 use crate::measure::pool::Pool;
 use crate::model::{Experts, FeedForward, MixtureShape, Model, Weights};
 use pager::Pager;
@@ -169,13 +169,15 @@ impl<'a> Mixture<'a> {
     /// The experts that a later layer is likely to choose, by its router on this earlier state; none if
     /// that fails, which the layer itself will report.
     fn guess(&mut self, layer: usize, hidden: &[f32]) -> Vec<Choice> {
-        let (settings, Model { config, layers, cpu, .. }) = (self.router(), self.model);
+        let (settings, Model { layers, cpu, .. }) = (self.router(), self.model);
         let (Some(pager), Some(next)) = (&mut self.pager, layers.get(layer)) else {
             return Vec::new();
         };
         let FeedForward::Mixture { router, .. } = next.ffn else { return Vec::new() };
         let (mut input, mut likely) = (hidden.to_vec(), vec![Choice::default(); settings.used]);
-        rms_norm(hidden, &next.ffn_norm, config.norm_epsilon, &mut input);
+        if rms_norm(self.model, &next.ffn_norm, &mut input).is_err() {
+            return Vec::new();
+        }
         let (product, cache) = ([("", router, &mut self.logits)], pager.cache(layer).view());
         let routed = self.multiplier.multiply(self.pool, &input, product, &mut Profile::default());
         let routed = routed

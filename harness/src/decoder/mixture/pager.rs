@@ -193,7 +193,7 @@ impl Slots {
         let result = slots.iter().try_for_each(|&slot| self.wait(slot)).and_then(|()| {
             profile.record("expert reads", None, start);
             let wave = wave.into_iter().map(|(lease, task)| match &self.slots[lease.slot] {
-                Slot::Full(full) => Ok((full.weights()?, task)),
+                Slot::Full(full) => Ok((full.weights(), task)),
                 _ => bail!("expert {} is not in its slot", task.expert),
             });
             batch.run(wave.collect::<Result<_>>()?, profile)

@@ -4,7 +4,8 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::Result;
-use lowbit::{Activations, Cpu, Layout, Tokens, math};
+use lowbit::ops::{self, Function};
+use lowbit::{Activations, Cpu, Layout, Tokens};
 
 use crate::decoder::Profile;
 use crate::decoder::matmul::{Multiplier, prepare};
@@ -91,7 +92,8 @@ impl Batch<'_> {
         profile: &mut Profile,
     ) -> Result<()> {
         let (start, Some(&([gate, ..], _))) = (Instant::now(), wave.first()) else { return Ok(()) };
-        if let (Some(layout), Some(buffer)) = (gate.layout(), self.buffer.take()) {
+        let layout = gate.layout();
+        if let Some(buffer) = self.buffer.take() {
             let token = Tokens::new(self.work.input, 1, self.work.width);
             self.work.shared = Some((layout, prepare(self.pool, layout, token, buffer)?));
         }
@@ -99,7 +101,7 @@ impl Batch<'_> {
         self.pool.try_for_each(wave.into_iter(), |thread, (weights, task)| {
             work.run(&mut lock(&work.workers[thread]), weights, task)
         })?;
-        profile.record("experts", Some(gate.kernel()), start);
+        profile.record("experts", Some(layout.kernel().name()), start);
         Ok(())
     }
 }
@@ -109,7 +111,7 @@ impl Work<'_> {
         let Worker { serial, multiplier, rows: [input, gate, up, down] } = worker;
         let unrecorded = &mut Profile::default();
         match (weights, self.shared) {
-            ([Weights::Blocks(a), Weights::Blocks(b), _], Some((layout, token)))
+            ([a, b, _], Some((layout, token)))
                 if [a, b].iter().all(|matrix| matrix.layout().shares_activations(&layout)) =>
             {
                 for (matrix, output) in [(a, &mut *gate), (b, &mut *up)] {
@@ -128,7 +130,7 @@ impl Work<'_> {
                 multiplier.multiply(serial, input, products, unrecorded)?;
             }
         }
-        math::swiglu(self.cpu, gate, up)?;
+        ops::gate(self.cpu, Function::Silu, gate, up)?;
         multiplier.multiply(serial, gate, [("", weights[2], &mut *down)], unrecorded)?;
         task.output.copy_from_slice(down);
         Ok(())

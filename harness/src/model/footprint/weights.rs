@@ -13,9 +13,6 @@ use crate::gguf::{Gguf, Tensor};
 use crate::model::checkpoint::is_router;
 use crate::model::matrix::Floats;
 
-/// The plug-in leaves matrices of fewer rows to ggml.
-const PLUGIN_LEAST_ROWS: usize = 32;
-
 /// The size of some tensors in memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WeightBytes {
@@ -102,8 +99,8 @@ impl WeightBytes {
         let bytes = bytes_in_memory(tensor, holding.floats)?;
         let has_kernel = Format::from_ggml_type(tensor.ty.0).is_some();
         let is_float = FloatType::from_ggml_type(tensor.ty.0).is_some();
-        let is_packable = tensor.rows() >= PLUGIN_LEAST_ROWS
-            && (has_kernel || is_float && bytes.0 < tensor.bytes);
+        // The plug-in reads floats in their file.
+        let is_packable = has_kernel && (!is_float || bytes.0 < tensor.bytes);
         if !(holding.has_experts && is_expert(tensor.name)) {
             self.shared += bytes;
             self.packable += if is_packable { bytes.0 } else { 0 };
@@ -111,7 +108,7 @@ impl WeightBytes {
         }
         self.experts += bytes;
         let is_pageable = match holding.runtime {
-            Runtime::Run => has_kernel || is_float,
+            Runtime::Run => has_kernel,
             Runtime::LlamaCpp => is_packable && tensor.experts() > 1,
         };
         if is_pageable {

@@ -9,10 +9,12 @@
 use core::arch::asm;
 use core::hint::black_box;
 
+use lowbit::Outputs;
 use lowbit::attention::{Attention, Cache, Inputs, Pruning};
 use lowbit::deltanet::{self, DeltaNet};
 use lowbit::experts::{Choice, FloatMatrix, FloatType, Router};
 use lowbit::head::{Head, Query, Selection, Sketch, Token};
+use lowbit::ops::{self, Function, Norm, Pairing, Rope};
 use lowbit::{Activations, Cpu, Error, Kernel, Layout, Matrix};
 
 /// Not a whole number of tiles, so that the tail is run too.
@@ -57,6 +59,7 @@ const WORK: Work = match KERNEL {
     None if is_chosen("head") => score,
     None if is_chosen("deltanet") => recur,
     None if is_chosen("experts") => route,
+    None if is_chosen("ops") => operate,
     None if is_chosen("none") => |_, _| Ok(0),
     None => panic!("$KERNEL names no kernel"),
 };
@@ -116,6 +119,21 @@ fn recur(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
         layer.run(black_box(&inputs), state, &mut output[..tokens * 128], scratch)?;
     }
     Ok(layer.scratch_bytes())
+}
+
+/// Every operator, on one row.
+fn operate(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
+    let (input, row) = (&memory.input[..COLS], &mut memory.output[..COLS]);
+    ops::gate(cpu, black_box(Function::Silu), row, input)?;
+    ops::normalize(cpu, black_box(Norm::Layer), 1e-5, row)?;
+    ops::multiply(cpu, row, input)?;
+    ops::softmax(cpu, row, 1.0, Some(input), None)?;
+    let (rope, mut speeds) = (black_box(Rope::new(1e4)), [0.0; 32]);
+    rope.speeds(None, &mut speeds)?;
+    ops::angles(&speeds, black_box(7), rope.gain(), &mut row[..64])?;
+    ops::rotate(cpu, black_box(Pairing::Halves), &input[..64], &mut row[..64])?;
+    ops::convolve(cpu, black_box(4), &input[..256], &input[..256], Outputs::new(row, 64))?;
+    Ok(0)
 }
 
 /// A router's product in each type of float, and its choice of 8 experts among 32.

@@ -232,6 +232,64 @@ static void check_deltanet(void) {
     compare("on threads", add_floats(add_floats(EMPTY, d.output, in->values_len), d.state, d.state_len));
 }
 
+// Whether `op` is in the list of names, and where.
+static int is_among(const char *op, const char *const *names, uint32_t *index) {
+    for (*index = 0; names[*index]; ++*index) {
+        if (strcmp(op, names[*index]) == 0) return 1;
+    }
+    return 0;
+}
+
+static void check_ops(void) {
+    // In the order of their constants.
+    static const char *const FUNCTIONS[] = {"exp", "sigmoid", "tanh", "softplus", "silu", "gelu", "gelu_erf", "gelu_quick", NULL};
+    static const char *const NORMS[] = {"rms_norm", "layer_norm", "l2_norm", NULL};
+    static const char *const PAIRINGS[] = {"rope", "rope_halves", NULL}, *const GATES[] = {"swiglu", "geglu", NULL};
+    const char *op = field().data;
+    size_t rows = number(), cols = number(), taps = number(), values_len, other_len;
+    uint32_t has_sink = number(), ramp = number(), heads = number(), kind;
+    int32_t position = (int32_t)number();
+    const float *settings = field().data, epsilon = settings[3], factor = settings[4];
+    float *values = (float *)floats(&values_len), *output = allocate(rows * cols * sizeof(float));
+    const float *other = floats(&other_len);
+    if (strcmp(op, "convolve") == 0) {
+        OK(lowbit_convolve(&cpu, taps, other, other_len, values, values_len, output, rows * cols, cols));
+        compare("whole", add_floats(EMPTY, output, rows * cols));
+        return;
+    }
+    lowbit_rope rope = {.struct_size = sizeof rope, .ramp = ramp, .base = settings[0], .factor = settings[1], .original = settings[2]};
+    double *speeds = allocate(cols * sizeof(double)), gain;
+    uint64_t digest = EMPTY;
+    for (size_t row = 0; row < rows; row++) {
+        float *x = values + row * cols;
+        size_t width = cols;
+        if (is_among(op, FUNCTIONS, &kind)) {
+            OK(lowbit_apply(&cpu, kind, x, cols, NULL, 0));
+        } else if (is_among(op, GATES, &kind)) {
+            OK(lowbit_apply(&cpu, kind ? LOWBIT_FUNCTION_GELU : LOWBIT_FUNCTION_SILU, x, cols, other + row * cols, cols));
+        } else if (is_among(op, NORMS, &kind)) {
+            OK(lowbit_normalize(&cpu, kind, epsilon, x, cols));
+        } else if (is_among(op, PAIRINGS, &kind)) {
+            OK(lowbit_rope_speeds(&rope, other, other_len, speeds, cols / 2, &gain));
+            OK(lowbit_rope_angles(speeds, cols / 2, position + (int32_t)(row / heads), gain, output, cols));
+            OK(lowbit_rotate(&cpu, kind, x, output, cols));
+        } else if (strcmp(op, "softmax") == 0) {
+            OK(lowbit_softmax(&cpu, x, cols, factor, other + row * cols, cols, has_sink ? 1 : -INFINITY));
+        } else if (strcmp(op, "sum") == 0) {
+            OK(lowbit_sum(&cpu, x, cols, x));
+            width = 1;
+        } else if (strcmp(op, "scale") == 0) {
+            OK(lowbit_scale(&cpu, x, cols, factor));
+        } else {
+            OK((strcmp(op, "add") == 0 ? lowbit_add : lowbit_multiply)(&cpu, x, other + row * cols, cols));
+        }
+        digest = add_floats(digest, x, width);
+    }
+    compare("by rows", digest);
+    CHECK(lowbit_add(&cpu, values, values + 1, 2) == LOWBIT_ERROR_INVALID);
+    CHECK(lowbit_apply(&cpu, 99, values, cols, NULL, 0) == LOWBIT_ERROR_UNSUPPORTED);
+}
+
 static void run_head_part(void *parts, size_t part) {
     OK(lowbit_head_run((lowbit_head_part *)parts + part));
 }
@@ -331,6 +389,7 @@ int main(int argc, char **argv) {
             else if (is_for("experts ")) check_experts();
             else if (is_for("attention ")) check_attention();
             else if (is_for("deltanet ")) check_deltanet();
+            else if (is_for("ops ")) check_ops();
             else check_matmul();
             ++*(failures ? &failed : &passed);
             while (allocated > 0) free(allocations[--allocated]);

@@ -13,7 +13,7 @@ use crate::simd::{CHUNK, Chunk};
 macro_rules! row_loop {
     ($name:literal) => {{
         use $crate::attention::numerics as fixed;
-        $crate::math::armv7::named!(
+        $crate::ops::armv7::named!(
             $name,
             include_str!("row_loops.s"),
             query_limit = const fixed::QUERY_LIMIT.to_bits(),

@@ -3,7 +3,8 @@
 use half::f16;
 
 use super::{Quants, Steps};
-use crate::math::{self, Q8_0_LEN};
+use crate::ops::Q8_0_LEN;
+use crate::ops::conversions::Conversions;
 use crate::simd::CHUNK;
 use crate::simd::armv7::{Armv7, neon, widen_bytes};
 
@@ -84,7 +85,7 @@ impl Steps for Armv7 {
             values.assume_init_ref()
         };
         let mut rounded = [[0; CHUNK]; 2];
-        math::Elementwise::to_f16(&self, &mut rounded, values);
+        Conversions::to_f16(&self, &mut rounded, values);
         // SAFETY: the two arrays have one size, and any byte is a `u8`.
         *halves = unsafe { core::mem::transmute::<[[u16; CHUNK]; 2], [u8; 2 * Q8_0_LEN]>(rounded) };
     }

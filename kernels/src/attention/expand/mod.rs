@@ -18,7 +18,7 @@ use core::array::from_fn;
 use super::Element;
 use crate::Cpu;
 use crate::formats::iq4_nl::codec::VALUES as IQ4_NL_VALUES;
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::ops::{Q8_0_BYTES, Q8_0_LEN};
 use crate::simd::{CHUNK, Isa, dispatch, enter, inlining};
 
 /// The values of a block before its scale is applied.

@@ -3,7 +3,7 @@
 use core::array::from_fn;
 
 use super::{Quants, Steps};
-use crate::math::Q8_0_LEN;
+use crate::ops::Q8_0_LEN;
 use crate::simd::{CHUNK, Integers, Simd, Vector};
 
 impl<S: Simd> Steps for S {

@@ -9,7 +9,7 @@ use super::Rounded;
 use crate::Tier;
 use crate::attention::cache::Block;
 use crate::attention::loops::{AHEAD, Table};
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::ops::{Q8_0_BYTES, Q8_0_LEN};
 use crate::simd::{Isa, Vector};
 
 /// See [`super::score`]. It must be inlined into code that is compiled for the tier.

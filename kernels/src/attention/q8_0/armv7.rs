@@ -4,7 +4,7 @@ use super::Rounded;
 use crate::attention::Attention;
 use crate::attention::cache::Block;
 use crate::attention::loops::{RowLoops, Table};
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::ops::{Q8_0_BYTES, Q8_0_LEN};
 use crate::simd::CHUNK;
 use crate::simd::armv7::{Armv7, neon};
 

@@ -11,8 +11,8 @@ crate::simd::arch::on_portable! { mod portable; }
 use super::cache::Block;
 use super::loops::{AHEAD, Table};
 use crate::Cpu;
-use crate::math::constants::FLOOR;
-use crate::math::{Q8_0_BYTES, Q8_0_LEN};
+use crate::ops::constants::FLOOR;
+use crate::ops::{Q8_0_BYTES, Q8_0_LEN};
 use crate::simd::{CHUNK, Isa, ROUNDER, Scalar, Vector, dispatch, enter, inlining, prefetch};
 
 /// 32 values of a query, each close to `quant × scale`.

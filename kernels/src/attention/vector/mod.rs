@@ -12,7 +12,7 @@ use super::Element;
 use super::cache::Block;
 use super::loops::{ProductLoops, Table};
 use super::numerics::DOT_LANES;
-use crate::math::vector::floored;
+use crate::ops::formulas::floored;
 use crate::simd::{CHUNK, Integers, Simd, Vector, compiled_for, intrinsics, prefetch_to_l2};
 use blend::Blend;
 use score::Score;

@@ -5,7 +5,7 @@ use core::f32::consts::SQRT_2;
 use super::Tiling;
 use crate::attention::loops::{RowLoops, Table};
 use crate::attention::numerics::{self as fixed, HIDDEN, LOWEST_GAP};
-use crate::math::vector::{exp_above, floored, logistic_parts};
+use crate::ops::formulas::{exp_above, floored, logistic_parts};
 use crate::simd::{CHUNK, Chunk, SIGN, Vector, compiled_for, fold};
 
 /// Rounds off the low `spare_bits` of each float's mantissa, with ties away from zero.

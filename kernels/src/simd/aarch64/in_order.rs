@@ -146,6 +146,10 @@ instructions! {
     out fn from_i32(integers) "scvtf {0:v}.4s, {1:v}.4s";
     out fn add(a, b) "fadd {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn subtract(a, b) "fsub {0:v}.4s, {1:v}.4s, {2:v}.4s";
+    out fn from_bf16(halves) "shll {0:v}.4s, {1:v}.4h, #16";
+    out fn from_high_f16(halves) "fcvtl2 {0:v}.4s, {1:v}.8h";
+    out fn from_high_bf16(halves) "shll2 {0:v}.4s, {1:v}.8h, #16";
+    inout fn multiply_add(sums, a, b) "fmla {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn multiply(a, b) "fmul {0:v}.4s, {1:v}.4s, {2:v}.4s";
 }
 

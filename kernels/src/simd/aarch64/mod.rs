@@ -69,6 +69,7 @@ impl Vector for float32x4_t {
                 options(pure, nomem, nostack));
             floats
         }
+        unsafe fn load_bf16(from: *const u16) -> Self { cast(vshll_n_u16::<16>(from.cast::<uint16x4_t>().read_unaligned())) }
         unsafe fn store_f16(self, to: *mut u16) {
             let halves: uint16x4_t;
             asm!("fcvtn {:v}.4h, {:v}.4s", lateout(vreg) halves, in(vreg) self,

@@ -5,7 +5,7 @@ use crate::simd::Chunk;
 
 /// A loop that takes `chunks` chunks, at least one, from `read` and changes as many at `changed`. What
 /// a chunk is on either side depends on the routine. It takes three parameters from `words`, and may
-/// leave a result in the first.
+/// leave results there.
 pub(crate) type Routine =
     unsafe fn(changed: *mut u8, read: *const u8, chunks: usize, words: &mut [u32; 3]);
 
@@ -57,16 +57,22 @@ impl Armv7 {
         words[0]
     }
 
-    /// Runs a routine that reads the chunks that it changes.
+    /// Runs a routine that reads the chunks that it changes, and returns the words that it leaves.
     ///
     /// # Safety
     ///
     /// The routine must change no more than a chunk for each that it reads.
-    pub unsafe fn run_in_place(self, routine: Routine, values: &mut [Chunk], mut words: [u32; 3]) {
+    pub unsafe fn run_in_place(
+        self,
+        routine: Routine,
+        values: &mut [Chunk],
+        mut words: [u32; 3],
+    ) -> [u32; 3] {
         if !values.is_empty() {
             let start = values.as_mut_ptr().cast();
             // SAFETY: `self` proves the CPU, and the caller vouches for the routine.
             unsafe { routine(start, start, values.len(), &mut words) };
         }
+        words
     }
 }

@@ -48,6 +48,39 @@ macro_rules! neon {
 }
 pub(crate) use neon;
 
+impl Armv7 {
+    /// Runs `body`, and tells whether NEON took a subnormal for zero in it, or made one zero. If it did not, its
+    /// results are those of IEEE 754.
+    #[inline(always)]
+    pub fn flushes(self, body: impl FnOnce()) -> bool {
+        let earlier = self.replace_flush_flags(0);
+        body();
+        self.replace_flush_flags(earlier) != 0
+    }
+
+    /// Sets FPSCR's flags for a flushed operand and a flushed result, and returns what they were.
+    #[inline(never)]
+    fn replace_flush_flags(self, mut flags: u32) -> u32 {
+        // SAFETY: `self` proves the CPU. Only those two flags change, which no other code reads.
+        unsafe {
+            core::arch::asm!(
+                fpu!("neon"),
+                "vmrs {status}, fpscr",
+                "bic {others}, {status}, #{both}",
+                "orr {others}, {others}, {flags}",
+                "vmsr fpscr, {others}",
+                "and {flags}, {status}, #{both}",
+                fpu!("vfpv3-d16"),
+                both = const 1 << 7 | 1 << 3,
+                flags = inout(reg) flags,
+                status = out(reg) _,
+                others = out(reg) _,
+            );
+        }
+        flags
+    }
+}
+
 /// Text that turns the 32 signed bytes of q0 and q1 into the floats of q8 to q15. It overwrites q0 to q3.
 macro_rules! widen_bytes {
     () => {

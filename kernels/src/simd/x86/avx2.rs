@@ -70,6 +70,9 @@ impl Vector for __m256 {
         unsafe fn load(from: *const f32) -> Self { _mm256_loadu_ps(from) }
         unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self) }
         unsafe fn load_f16(from: *const u16) -> Self { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+        unsafe fn load_bf16(from: *const u16) -> Self {
+            cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+        }
         unsafe fn store_f16(self, to: *mut u16) {
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self))
         }

@@ -54,6 +54,9 @@ impl Vector for __m512 {
         unsafe fn load(from: *const f32) -> Self { _mm512_loadu_ps(from) }
         unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self) }
         unsafe fn load_f16(from: *const u16) -> Self { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+        unsafe fn load_bf16(from: *const u16) -> Self {
+            cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+        }
         unsafe fn store_f16(self, to: *mut u16) {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self))
         }

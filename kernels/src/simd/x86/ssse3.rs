@@ -55,9 +55,8 @@ impl Vector for __m128 {
         unsafe fn splat(value: f32) -> Self { _mm_set1_ps(value) }
         unsafe fn load(from: *const f32) -> Self { _mm_loadu_ps(from) }
         unsafe fn store(self, to: *mut f32) { _mm_storeu_ps(to, self) }
-        unsafe fn load_f16(from: *const u16) -> Self {
-            from_f16(Self::splat(0.0).zip::<2>(cast(_mm_loadl_epi64(from.cast())))[0])
-        }
+        unsafe fn load_f16(from: *const u16) -> Self { from_f16(Self::load_bf16(from)) }
+        unsafe fn load_bf16(from: *const u16) -> Self { Self::splat(0.0).zip::<2>(cast(_mm_loadl_epi64(from.cast())))[0] }
         unsafe fn store_f16(self, to: *mut u16) { _mm_storel_epi64(to.cast(), cast(to_f16(self))) }
         fn max(self, other: Self) -> Self { _mm_max_ps(self, other.min_f32(self.all(f32::INFINITY))) }
         fn if_less(self, limit: Self, then: Self, otherwise: Self) -> Self {

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod context;
+mod operators;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
@@ -30,6 +31,8 @@ pub fn load(case: &Case) -> Result<Vec<Box<dyn Engine>>> {
             unsafe { context.allocate(kind, &[(weights, &raw)])? };
             engines.push(Box::new(Matmul { weights, repacked: kind.is_some(), _context: context }));
         }
+    } else if let Work::Op(operator) = case.work {
+        engines.push(Box::new(operators::Operators(operator)));
     } else if case.work == Work::DeltaNet {
         engines.push(Box::new(DeltaNet));
     } else {
@@ -164,6 +167,10 @@ pub fn dequantize(format: Format, blocks: &[u8]) -> Result<Vec<f32>> {
     let mut values = vec![0.0; blocks.len() / format.block_bytes() * format.block_len()];
     // SAFETY: the traits are static, and `blocks` holds as many values as are asked for.
     unsafe {
+        if format == Format::F32 {
+            blocks.as_ptr().copy_to_nonoverlapping(values.as_mut_ptr().cast(), blocks.len());
+            return Ok(values);
+        }
         let convert = (*ggml_get_type_traits(format.ggml_type())).to_float;
         let convert = convert.with_context(|| format!("ggml cannot dequantize {format}"))?;
         convert(blocks.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64);

@@ -1,21 +1,19 @@
-//! The element-wise functions on ARMv7.
+//! The operators on ARMv7.
 
-use super::Elementwise;
-use super::constants::EXP_HIGHEST;
-use super::q8_0::{self, NEARLY_HALF, Q8_0_BYTES};
+use super::conversions::{self, Conversions, NEARLY_HALF, Q8_0_BYTES};
 use crate::simd::armv7::Armv7;
 use crate::simd::{CHUNK, Chunk, SIGN};
 
-/// The routine `$name` of `armv7.s`, or of a further file that builds on its formulas and has these
+/// The routine `$name` of `formulas.s`, or of a further file that builds on its formulas and has these
 /// `const` operands.
 macro_rules! named {
     ($name:literal $(, $file:expr, $($operands:tt)*)?) => {{
-        use $crate::math::constants as math;
+        use $crate::ops::constants as math;
         $crate::simd::armv7::chunks::routine!(
             $name,
             [
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/simd/armv7/chunks.s")),
-                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/math/armv7.s"))
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/armv7/formulas.s"))
                 $(, $file)?
             ],
             floor = const math::FLOOR.to_bits(),
@@ -39,23 +37,14 @@ macro_rules! named {
 }
 pub(crate) use named;
 
-impl Elementwise for Armv7 {
-    fn exp(&self, values: &mut [Chunk]) {
-        let exp = named!("exp");
-        // SAFETY: the routine writes a chunk for each that it reads.
-        unsafe { self.run_in_place(exp, values, [EXP_HIGHEST.to_bits(), 0, 0]) };
-    }
+mod loops;
 
-    fn swiglu(&self, gate: &mut [Chunk], up: &[Chunk]) {
-        // SAFETY: the routine changes a chunk of floats at a time.
-        unsafe { self.run(named!("swiglu"), gate, up, [0; 3]) };
-    }
-
+impl Conversions for Armv7 {
     fn to_q8_0(&self, blocks: &mut [[u8; Q8_0_BYTES]], values: &[[Chunk; 2]]) {
         for (block, values) in blocks.iter_mut().zip(values) {
             // SAFETY: the routine changes nothing.
             let largest = unsafe { self.run(named!("largest"), &mut [(); 2], values, [0; 3]) };
-            q8_0::write(block, values, f32::from_bits(largest), |inverse| {
+            conversions::write_block(block, values, f32::from_bits(largest), |inverse| {
                 let (mut quants, words) =
                     ([[0; CHUNK]; 2], [inverse.to_bits(), NEARLY_HALF.to_bits(), SIGN]);
                 // SAFETY: the routine writes 16 bytes at a time.

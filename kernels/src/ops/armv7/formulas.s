@@ -1,4 +1,4 @@
-@ The formulas and the routines of `math`, in the notation of simd/armv7/chunks.s.
+@ The formulas that other kernels share, and the conversions, in the notation of simd/armv7/chunks.s.
 
 .ifndef .Llowbit_math
 .set .Llowbit_math, 1
@@ -46,32 +46,6 @@
     lowbit_each vrecps.f32, vb, vb, vc
     lowbit_each vmul.f32, vc, vc, vb
   .endr
-.endm
-
-@ vp: the highest argument.
-.macro lowbit_exp
-2:  lowbit_read va
-    lowbit_each vmin.f32, va, va, vp
-    lowbit_exp_above {exp_lowest}
-    lowbit_write va
-    lowbit_repeat
-.endm
-
-.macro lowbit_swiglu
-2:  lowbit_peek va
-    lowbit_logistic_parts
-    lowbit_peek vb
-    lowbit_each vcge.f32, vb, vb, imm, 0
-    lowbit_each vbit, va, vk, vb
-    lowbit_peek vb
-    lowbit_each vmul.f32, va, va, vc
-    lowbit_each vmul.f32, va, va, vb
-    lowbit_floored va
-    lowbit_read vb
-    lowbit_floored vb
-    lowbit_each vmul.f32, va, va, vb
-    lowbit_write va
-    lowbit_repeat
 .endm
 
 @ vp: zero. The result is the largest magnitude, in the order of the bits.

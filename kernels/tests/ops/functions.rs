@@ -1,12 +1,15 @@
-//! The element-wise functions: accurate, and the same on every tier.
+//! The functions of one value, and the conversions: accurate, and the same on every tier.
 
-mod support;
+use std::f64::consts::{PI, SQRT_2};
 
 use half::f16;
+use lowbit::ops::{self, Function};
 use lowbit::{Cpu, Format, math};
 use lowbit_vectors::{Bits, Numbers, Rng};
-use support::guarded::{Edge, Guarded};
-use support::{assert_refused, assert_same_bits, cpus};
+
+use crate::on_every_tier;
+use crate::support::guarded::{Edge, Guarded};
+use crate::support::{assert_refused, assert_same_bits, cpus};
 
 /// A spread of all bit patterns, a fine sweep of the range where `exp` is finite, and its edges.
 fn arguments() -> Vec<f32> {
@@ -15,18 +18,6 @@ fn arguments() -> Vec<f32> {
     let edges = [0.0, 86.0, 88.722_83, 89.0, f32::MIN_POSITIVE, f32::MAX, f32::INFINITY];
     let edges = edges.into_iter().flat_map(|x: f32| [x.next_down(), x, x.next_up()]);
     patterns.chain(sweep).chain(edges.flat_map(|x| [x, -x])).collect()
-}
-
-/// What `function` makes of `values`, after checking that every tier agrees.
-fn on_every_tier(values: &[f32], function: impl Fn(Cpu, &mut [f32])) -> Vec<f32> {
-    let mut expected = values.to_vec();
-    function(Cpu::SCALAR, &mut expected);
-    for cpu in cpus() {
-        let mut actual = Guarded::copy_of(values, Edge::End(0));
-        function(cpu, &mut actual);
-        assert_same_bits(&actual, &expected, cpu.tier());
-    }
-    expected
 }
 
 fn assert_close(actual: f32, expected: f64, tolerance: f64, argument: f32) {
@@ -57,6 +48,38 @@ fn swiglu_is_accurate_and_its_bits_are_fixed() {
         assert_close(actual, floored(silu) * floored(up.into()), 1e-6, x);
     }
     assert_eq!(Bits::of(&results).digest, 0x845b_f70a_4f3a_2f0b);
+}
+
+#[test]
+fn every_function_keeps_its_bound() {
+    let (arguments, floor) = (arguments(), 0.5f64.powi(40));
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    for &function in Function::ALL.iter().filter(|&&function| function != Function::Exp) {
+        let results = on_every_tier(&arguments, |cpu, values| ops::apply(cpu, function, values));
+        for (&x, &actual) in arguments.iter().zip(&results).filter(|(x, _)| x.is_finite()) {
+            let x = f64::from(x);
+            let (exact, is_relative) = match function {
+                Function::Sigmoid => (sigmoid(x), true),
+                Function::Tanh => (x.tanh(), true),
+                Function::Softplus => (x.max(0.0) + (-x.abs()).exp().ln_1p(), true),
+                Function::Silu => (x * sigmoid(x), true),
+                Function::Gelu => (
+                    x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044_715 * x * x * x)).tanh()),
+                    false,
+                ),
+                Function::GeluErf => (x / 2.0 * libm::erfc(-x / SQRT_2), false),
+                Function::GeluQuick => (x * sigmoid(1.702 * x), false),
+                other => panic!("{other:?} has no definition here"),
+            };
+            let bound = if is_relative { 1e-6 * exact.abs() } else { 5e-7 * x.abs() };
+            let slack = if actual == 0.0 { floor } else { 0.0 };
+            assert!(
+                (f64::from(actual) - exact).abs() <= bound + slack,
+                "{function:?} of {x} is {actual}, not {exact}"
+            );
+        }
+        assert!(arguments.iter().zip(&results).all(|(x, y)| !x.is_nan() || y.is_nan()));
+    }
 }
 
 #[test]
