@@ -38,3 +38,25 @@ answers() {
   says "lowbit: * takes 9*only looked up*Olé!" "$@" -m "$scratch/scripted.gguf" -n 8 '<|start|>'
   and_not 'without using lowbit'
 }
+
+# build_digest PROGRAM FOLDER: builds llama-digest for the llama.cpp in an installed prefix, or in a CMake build folder.
+build_digest() {
+  local includes=("-I$2/include") libraries=$2/lib source
+  if [[ -e $2/CMakeCache.txt ]]; then
+    source=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$2/CMakeCache.txt")
+    includes=(-I"$source"/{,ggml/}include) libraries=$2/bin
+  fi
+  quietly c++ -std=c++17 -O1 ci/lib/llama-digest.cpp "${includes[@]}" -L"$libraries" -lllama -lggml \
+    -Wl,-rpath,"$libraries",--allow-shlib-undefined -o "$1"
+}
+
+# same_digest [VARIABLE=VALUE...] PROGRAM... SETTINGS: llama-digest is fully covered, and prints $digest. It sets that
+# if it is empty. The settings are one word.
+same_digest() {
+  local found words
+  read -ra words <<<"${*: -1}"
+  says 'the model is fully covered' "${@:1:$#-1}" "${words[@]}"
+  and_not 'not fully covered'
+  found=$(grep -ax '[0-9a-f]\{16\}' "$scratch/said")
+  [[ $found == "${digest:=$found}" ]] || die "$* gives $found, not $digest"
+}

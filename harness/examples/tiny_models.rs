@@ -13,11 +13,18 @@ fn main() {
         tiny::Tiny::random(architecture).save(&path(architecture));
     }
     // In formats that every llama.cpp has, for the tests of the plug-in.
-    let mut scripted = tiny::Tiny::scripted().with_heads_of_32();
-    for tensor in scripted.tensors.values_mut() {
-        let is_wide = tensor.shape.last().is_some_and(|cols| cols.is_multiple_of(256));
-        tensor.format = tensor.format.map(|_| if is_wide { Format::Q4_K } else { Format::Q8_0 });
+    let portable = [
+        ("scripted", tiny::Tiny::scripted().with_heads_of_32()),
+        ("dense", tiny::Tiny::random("llama")),
+        ("mixture", tiny::Tiny::random("qwen3moe")),
+    ];
+    for (name, mut model) in portable {
+        for tensor in model.tensors.values_mut() {
+            let is_wide = tensor.shape.last().is_some_and(|cols| cols.is_multiple_of(256));
+            tensor.format =
+                tensor.format.map(|_| if is_wide { Format::Q4_K } else { Format::Q8_0 });
+        }
+        model.save(&path(name));
     }
-    scripted.save(&path("scripted"));
     tiny::Tiny::save_huge(&path("huge"));
 }

@@ -109,11 +109,16 @@ fn every_command_has_examples() {
 #[test]
 fn verify_covers_every_kernel_on_every_tier() {
     let report = json("verify --cases 2");
-    let kernels =
-        Kernel::ALL.iter().map(|kernel| kernel.name()).chain(["attention", "head", "deltanet", "ops"]);
+    let kernels = Kernel::ALL.iter().map(|kernel| kernel.name()).chain([
+        "attention",
+        "head",
+        "deltanet",
+        "ops",
+    ]);
     let expected = kernels.flat_map(|kernel| {
         let vectors = lowbit_vectors::all().filter(|vector| vector.kernel() == kernel).count();
-        let drawn = 2 * if kernel == "ops" { lowbit_vectors::ops::Operator::NAMED.len() } else { 1 };
+        let drawn =
+            2 * if kernel == "ops" { lowbit_vectors::ops::Operator::NAMED.len() } else { 1 };
         Cpu::detect().tiers().map(move |tier| json!([kernel, tier.name(), vectors + drawn, 0]))
     });
     let keys = ["kernel", "tier", "cases", "mismatches"];
@@ -122,7 +127,8 @@ fn verify_covers_every_kernel_on_every_tier() {
 
 #[test]
 fn bench_times_each_operator_that_is_named() {
-    let report = json("bench --tier scalar --op RMS_norm,convolve --op rope --shape 3x32 --batch 2");
+    let report =
+        json("bench --tier scalar --op RMS_norm,convolve --op rope --shape 3x32 --batch 2");
     let expected = ["rms_norm", "convolve", "rope"].map(|operator| json!(["ops", operator]));
     assert_eq!(columns(&report["results"], &["kernel", "setting"]), Value::from_iter(expected));
 }

@@ -11,9 +11,11 @@ set(LOWBIT_LIBRARY "" CACHE FILEPATH "A static liblowbit that is already built; 
 get_filename_component(lowbit_root "${CMAKE_CURRENT_SOURCE_DIR}/../.." ABSOLUTE)
 set(sources
     join report settings abi/ggml abi/probe head/ids head/pruned
-    ops/attention ops/fallbacks ops/get_rows ops/mul_mat ops/mul_mat_id ops/operators ops/pruned_head
+    ops/attention ops/coverage ops/elementwise ops/factor ops/fallbacks ops/get_rows ops/key_order ops/mul_mat
+    ops/mul_mat_id ops/operators ops/pruned_head ops/ranking ops/recurrent ops/reductions ops/rope ops/set_rows
+    ops/weighted_values
     paging/guesser paging/pager paging/readers paging/slots
-    weights/buffer weights/buffer_type weights/mapping weights/memory weights/offers weights/weights)
+    weights/buffer weights/buffer_type weights/form weights/mapping weights/memory weights/offers weights/weights)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.cpp")
 
 if(TARGET ggml-base)
@@ -64,7 +66,8 @@ endif()
 
 find_package(Threads REQUIRED)
 target_compile_features(ggml-lowbit PRIVATE cxx_std_17)
-target_compile_options(ggml-lowbit PRIVATE -Wall -Wextra)
+# A fused multiply-add would give other bits than on a CPU that has none.
+target_compile_options(ggml-lowbit PRIVATE -Wall -Wextra -ffp-contract=off)
 target_include_directories(ggml-lowbit PRIVATE ../capi/include)
 target_compile_definitions(ggml-lowbit PRIVATE _FILE_OFFSET_BITS=64)
 target_link_libraries(ggml-lowbit PRIVATE "${library}" Threads::Threads ${CMAKE_DL_LIBS} m)

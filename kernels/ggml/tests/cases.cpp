@@ -35,13 +35,16 @@ void add_format(std::vector<Case> &cases, ggml_type type) {
     const auto add = [&](const char *name, By by, auto build) {
         cases.push_back({std::string(ggml_type_name(type)) + ", " + name, by, build});
     };
-    add("one token", By::LOWBIT, [=](Graph &graph) { return product(graph, type, graph.input(COLS)); });
-    add("a few tokens", By::LOWBIT, [=](Graph &graph) { return product(graph, type, graph.input(COLS, 9)); });
-    add("experts, one token", By::LOWBIT,
+    const bool is_floats = ggml_blck_size(type) == 1;
+    const By by_lowbit = is_floats ? By::LOWBIT_UNPACKED : By::LOWBIT;
+    add("one token", by_lowbit, [=](Graph &graph) { return product(graph, type, graph.input(COLS)); });
+    add("a few tokens", by_lowbit, [=](Graph &graph) { return product(graph, type, graph.input(COLS, 9)); });
+    add("experts, one token", by_lowbit,
         [=](Graph &graph) { return experts(graph, type, graph.input(256), 3); });
-    add("experts, a batch", By::LOWBIT,
+    add("experts, a batch", by_lowbit,
         [=](Graph &graph) { return experts(graph, type, graph.input(256, 2, 9), 2); });
-    add("lookup", By::LOWBIT_EXACTLY, [=](Graph &graph) { return lookup(graph, type, 1); });
+    add("lookup", is_floats ? By::GGML : By::LOWBIT_EXACTLY,
+        [=](Graph &graph) { return lookup(graph, type, 1); });
 }
 
 void add_shapes(std::vector<Case> &cases) {
@@ -108,7 +111,7 @@ void add_shapes(std::vector<Case> &cases) {
             graph.context(), halves, graph.input(256, 1, 2),
             graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_I32, 2, 2), bytes_of(ids)));
     });
-    add("a view of parts of rows", By::GGML, [](Graph &graph) {
+    add("a view of parts of rows", By::LOWBIT_UNPACKED, [](Graph &graph) {
         ggml_tensor *all = graph.weights(TYPE, COLS, ROWS);
         ggml_tensor *some = ggml_view_2d(graph.context(), all, 256, 9, 2 * all->nb[1], 3 * all->nb[1]);
         return ggml_mul_mat(graph.context(), some, graph.input(256, 2));
@@ -130,7 +133,18 @@ void add_shapes(std::vector<Case> &cases) {
         return result;
     });
     add("weights without a kernel", By::GGML,
-        [](Graph &graph) { return product(graph, GGML_TYPE_F16, graph.input(64, 2)); });
+        [](Graph &graph) { return product(graph, GGML_TYPE_MXFP4, graph.input(64, 2)); });
+    add("a long batch for weights in ggml's buffer", By::LOWBIT_UNPACKED, [](Graph &graph) {
+        return ggml_mul_mat(graph.context(), graph.input(256, 130, 1, 1, TYPE), graph.input(256, 101));
+    });
+    add("experts in ggml's buffer", By::LOWBIT_UNPACKED, [](Graph &graph) {
+        const std::vector<int32_t> ids(100, 1);
+        return ggml_mul_mat_id(
+            graph.context(), graph.input(256, 9, 2, 1, TYPE), graph.input(256, 1, 100),
+            graph.with(ggml_new_tensor_2d(graph.context(), GGML_TYPE_I32, 1, 100), bytes_of(ids)));
+    });
+    add("floats of any length", By::LOWBIT_UNPACKED,
+        [](Graph &graph) { return product(graph, GGML_TYPE_F16, graph.input(37, 60)); });
 }
 
 struct Attention {

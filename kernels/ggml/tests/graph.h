@@ -30,6 +30,8 @@ Bytes bytes_of(const std::vector<Element> &elements) {
 
 // ggml's own tests allow this between two of its backends.
 constexpr double MAX_ERROR = 5e-4;
+// ggml looks GELU up by the nearest f16.
+constexpr double MAX_OPERATOR_ERROR = 1e-6;
 
 inline double error_of(const Floats &actual, const Floats &expected) {
     double misses = 0, energy = 0;
@@ -149,6 +151,10 @@ enum class By {
     LOWBIT,
     // lowbit, with one copy, and ggml's values.
     LOWBIT_EXACTLY,
+    // lowbit, on data in ggml's layout: near ggml's result, but not its bits.
+    LOWBIT_UNPACKED,
+    // lowbit, with no rounded activations: nearer still, and perhaps the same.
+    OPERATOR,
     // ggml, and so its bits.
     GGML,
 };
@@ -160,6 +166,8 @@ struct Case {
 };
 
 std::vector<Case> all_cases();
+void add_operators(std::vector<Case> &cases);
+void test_ties();
 void test_buffers(ggml_backend_buffer_type_t type);
 void test_memory_limits();
 void test_loading(ggml_backend_buffer_type_t type);

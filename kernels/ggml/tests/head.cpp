@@ -37,11 +37,11 @@ void act_pruned(const std::string &scene, ggml_backend_buffer_type_t type) {
         const Floats full = logits(FULL_BATCH, is_capped, 2);
         CHECK(std::all_of(full.begin(), full.end(), [](float logit) { return std::isfinite(logit); }));
         const Floats one = logits(1, is_capped, 1), pruned = logits(FULL_BATCH - 1, is_capped, 3);
-        CHECK(format == GGML_TYPE_F16 || std::equal(one.begin(), one.end(), pruned.begin()));
+        CHECK(std::equal(one.begin(), one.end(), pruned.begin()));
         std::vector<size_t> ids;
         for (size_t index = 0; index < pruned.size(); index++) {
             if (pruned[index] == -INFINITY) continue;
-            CHECK(format == GGML_TYPE_F16 || pruned[index] == full[index]);
+            CHECK(pruned[index] == full[index]);
             ids.push_back(index);
         }
         const std::string found = std::to_string(ids.size() / (FULL_BATCH - 1)) + " from " +

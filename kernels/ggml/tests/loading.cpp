@@ -60,7 +60,7 @@ void weigh(ggml_backend_buffer_type_t type, bool mapped) {
     offer_a_large_model(model);
     model.load(mapped);
     model.run();
-    // Later graphs view most rows of a matrix, and its two halves, which only ggml can multiply.
+    // Later graphs view most rows of a matrix, and its two halves, which are read from the file.
     for (const char *name : {"a", "b", "c", "d"}) {
         Graph graph;
         ggml_context *context = graph.context();
@@ -125,7 +125,7 @@ void add_a_gpu() {
 
 void test_loading(ggml_backend_buffer_type_t type) {
     for (const bool mapped : {false, true}) {
-        CHECK(run_a_small_model(type, true, mapped) == " token_embd.weight experts matrix");
+        CHECK(run_a_small_model(type, true, mapped) == " token_embd.weight experts matrix floats narrow");
     }
 }
 
@@ -138,9 +138,9 @@ void act(const std::string &scene, ggml_backend_buffer_type_t type) {
         std::thread other([&] { run_a_small_model(type, false); });
         run_a_small_model(type, true);
         other.join();
-    } else if (scene == "floats") {
+    } else if (scene == "unknown-type") {
         Model model(type);
-        model.offer("floats", GGML_OP_MUL_MAT, GGML_TYPE_F16, 1024);
+        model.offer("matrix", GGML_OP_MUL_MAT, GGML_TYPE_MXFP4, 1024);
         model.load(true);
         for (int turn = 0; turn < 2; turn++) model.run(1024);
     } else if (scene == "mapped" || scene == "read") {

@@ -14,6 +14,7 @@
 //   paged FAULT                 its file is unreadable, overwritten or shortened, or gets a chmod
 //   pruned KIND                 a head under LOWBIT_HEAD: tied, untied, unmapped, q6_k, q2_k or f16
 
+#include <cinttypes>
 #include <cstring>
 #include <filesystem>
 
@@ -45,19 +46,29 @@ ggml_backend_buffer_type_t plug_in() {
     return listed_type();
 }
 
-void check_case(const Case &test, ggml_backend_buffer_type_t type, const Floats &expected) {
+// Returns the result.
+Floats check_case(const Case &test, ggml_backend_buffer_type_t type, const Floats &expected) {
     Graph graph;
     ggml_tensor *result = test.build(graph);
     graph.load(type);
-    const Floats actual = compute(result, 1);
+    Floats actual = compute(result, 1);
     const double error = error_of(actual, expected);
-    require(test.by == By::LOWBIT ? error > 0 && error <= MAX_ERROR : actual == expected,
+    const bool is_near = test.by == By::LOWBIT || test.by == By::LOWBIT_UNPACKED;
+    require(is_near                   ? error > 0 && error <= MAX_ERROR
+            : test.by == By::OPERATOR ? error <= MAX_OPERATOR_ERROR
+                                      : actual == expected,
             test.name + ": the error is " + std::to_string(error));
-    if (test.by == By::GGML) return;
-    require(!graph.is_read_by_ggml(), test.name + ": the weights were copied");
+    if (test.by == By::GGML) return actual;
+    // The plug-in keeps its operator there. A lookup reads back the rows that a case has stored.
+    require((result->op == GGML_OP_GET_ROWS && test.by == By::OPERATOR ? result->src[0] : result)->extra !=
+                nullptr,
+            test.name + ": ggml computed it");
+    require(test.by == By::LOWBIT_UNPACKED || !graph.is_read_by_ggml(),
+            test.name + ": the weights were copied");
     for (const int threads : {2, 3}) {
         require(compute(result, threads) == actual, test.name + ": other bits on more threads");
     }
+    return actual;
 }
 
 }  // namespace
@@ -78,7 +89,11 @@ int main(int count, char **arguments) {
         return 0;
     }
 
-    const std::vector<Case> cases = all_cases();
+    std::vector<Case> cases;
+    add_operators(cases);
+    // Only these are the same in every version of ggml.
+    const size_t digested = cases.size();
+    for (Case &test : all_cases()) cases.push_back(std::move(test));
     std::vector<Floats> expected;
     for (const Case &test : cases) {
         Graph graph;
@@ -88,9 +103,15 @@ int main(int count, char **arguments) {
     }
     ggml_backend_buffer_type_t type = plug_in();
     require(type != nullptr, "the plug-in is not in use");
-    for (size_t index = 0; index < cases.size(); index++) check_case(cases[index], type, expected[index]);
+    uint64_t digest = 0;
+    for (size_t index = 0; index < cases.size(); index++) {
+        for (const uint8_t byte : bytes_of(check_case(cases[index], type, expected[index])))
+            digest = index < digested ? (digest ^ byte) * 0x100000001b3 : digest;
+    }
+    test_ties();
     test_buffers(type);
     test_loading(type);
     test_memory_limits();
-    std::printf("%zu graphs agree with ggml %s\n", cases.size(), ggml_version());
+    std::printf("%zu graphs agree with ggml %s\noperators: %016" PRIx64 "\n", cases.size(), ggml_version(),
+                digest);
 }

@@ -84,7 +84,9 @@ pub(super) fn time(args: &Args, path: &Path, machine: &Machine, report: &mut Rep
         let operands = Operand::stored(&file);
         report.unsupported = Some(Unsupported::of(&file));
         // A file of floats is quantized, if `run` would take it.
-        let floats = operands.iter().all(|operand| operand.format.is_none_or(|format| format.block_len() == 1));
+        let floats = operands
+            .iter()
+            .all(|operand| operand.format.is_none_or(|format| format.block_len() == 1));
         match floats.then(|| model::open(path)) {
             Some(Ok((checkpoint, _))) => checkpoint,
             refusal => {

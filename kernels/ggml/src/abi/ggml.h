@@ -5,8 +5,10 @@
 // in a buffer and a buffer type are found at run time.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 namespace lowbit {
@@ -22,7 +24,7 @@ struct Registration;
 struct Threadpool;
 
 // The numbers of the types are those of GGUF, so they never change.
-constexpr int TYPE_F32 = 0, TYPE_F16 = 1, TYPE_Q8_0 = 8, TYPE_I32 = 26;
+constexpr int TYPE_F32 = 0, TYPE_F16 = 1, TYPE_Q8_0 = 8, TYPE_I32 = 26, TYPE_I64 = 27, TYPE_BF16 = 30;
 constexpr int STATUS_SUCCESS = 0, USAGE_WEIGHTS = 1;
 constexpr size_t MAX_SOURCES = 10, MAX_PARAMS = 16, MAX_NAME = 64;
 
@@ -48,6 +50,19 @@ template <class Element>
 Element *at(const Tensor &tensor, size_t i0, size_t i1 = 0, size_t i2 = 0, size_t i3 = 0) {
     const size_t offset = i0 * tensor.nb[0] + i1 * tensor.nb[1] + i2 * tensor.nb[2] + i3 * tensor.nb[3];
     return reinterpret_cast<Element *>(static_cast<char *>(tensor.data) + offset);
+}
+
+inline size_t elements_of(const Tensor &tensor) {
+    return tensor.ne[0] * tensor.ne[1] * tensor.ne[2] * tensor.ne[3];
+}
+
+// Whether no operation makes it. That one's number has always been zero.
+inline bool is_leaf(const Tensor &tensor) { return tensor.op == 0; }
+
+inline float float_param(const Tensor &op, size_t index) {
+    float value = 0;
+    std::memcpy(&value, &op.op_params[index], sizeof value);
+    return value;
 }
 
 // struct ggml_init_params
@@ -106,6 +121,8 @@ struct ExtraBufferType {
     X(int64_t, nrows, (const Tensor *))                                                             \
     X(bool, is_contiguous, (const Tensor *))                                                        \
     X(bool, is_empty, (const Tensor *))                                                             \
+    X(size_t, row_size, (int, int64_t))                                                             \
+    X(void, set_output, (Tensor *))                                                                 \
     X(Context *, init, (ContextParams))                                                             \
     X(void, free, (Context *))                                                                      \
     X(void *, get_data, (const Tensor *))                                                           \
@@ -167,19 +184,44 @@ struct Ggml {
 };
 extern Ggml ggml;
 
-// The operations that the plug-in tells apart. VIEW stands for all that compute nothing.
-enum class Op : uint8_t {
-    OTHER = 1,
-    VIEW,
-    MUL,
-    MUL_MAT,
-    MUL_MAT_ID,
-    GET_ROWS,
-    FLASH_ATTN_EXT,
-    SOFT_MAX,
-    UNARY
+inline size_t row_bytes_of(const Tensor &tensor) { return ggml.row_size(tensor.type, tensor.ne[0]); }
+
+// The operations that the plug-in tells apart, by ggml's names.
+// clang-format off
+#define LOWBIT_GGML_OPS(X)                                                                  \
+    X(MUL_MAT) X(MUL_MAT_ID) X(GET_ROWS) X(SET_ROWS) X(FLASH_ATTN_EXT) X(SOFT_MAX) X(ROPE)  \
+    X(UNARY) X(GLU) X(SCALE) X(ADD) X(MUL) X(RMS_NORM) X(NORM) X(L2_NORM) X(SUM_ROWS)       \
+    X(MEAN) X(LOG) X(ARGSORT) X(TOP_K) X(SSM_CONV) X(GATED_DELTA_NET)
+// clang-format on
+
+// VIEW stands for all that compute nothing. EXACT stands for the others that only copy, compare, or round
+// each result as IEEE 754 says.
+#define LOWBIT_ENUMERATE(name) name,
+enum class Op : uint8_t { NOT_LOOKED_UP, OTHER, VIEW, EXACT, LOWBIT_GGML_OPS(LOWBIT_ENUMERATE) };
+
+constexpr size_t MOST_OPS = 256;
+extern std::atomic<Op> known_ops[MOST_OPS];
+Op look_up_op(int number);
+
+inline Op op_of(const Tensor &tensor) {
+    const Op op = static_cast<size_t>(tensor.op) < MOST_OPS
+                      ? known_ops[tensor.op].load(std::memory_order_relaxed)
+                      : Op::NOT_LOOKED_UP;
+    return op != Op::NOT_LOOKED_UP ? op : look_up_op(tensor.op);
+}
+
+// What a UNARY or a GLU applies.
+struct alignas(4) Function {
+    static constexpr uint8_t UNKNOWN = 255;
+    // One of LOWBIT_FUNCTION_*, or UNKNOWN.
+    uint8_t number;
+    // How a gate limits its two inputs.
+    enum : uint8_t { NONE, PLAIN, GPT_OSS } clamp;
+    // As for Op::EXACT.
+    bool is_exact;
+    bool is_looked_up;
 };
-Op op_of(const Tensor &tensor);
+Function function_of(const Tensor &op);
 
 // The nearest MUL_MAT that a tensor comes from, by way of first sources and within so many steps; or null.
 inline const Tensor *product_above(const Tensor *tensor, int most_steps) {

@@ -4,19 +4,20 @@
 #include <iterator>
 #include <utility>
 
+#include "key_order.h"
 #include "operators.h"
 
 namespace lowbit {
 namespace {
 
+// Where keys are out of order, the queries that are computed at a time.
+constexpr size_t BAND_QUERIES = 32;
+
 struct Factors {
     float scale, max_bias, soft_cap;
 
-    explicit Factors(const Tensor &op) : scale(), max_bias(), soft_cap() {
-        std::memcpy(&scale, &op.op_params[0], sizeof(float));
-        std::memcpy(&max_bias, &op.op_params[1], sizeof(float));
-        std::memcpy(&soft_cap, &op.op_params[2], sizeof(float));
-    }
+    explicit Factors(const Tensor &op)
+        : scale(float_param(op, 0)), max_bias(float_param(op, 1)), soft_cap(float_param(op, 2)) {}
 };
 
 bool is_in_range(float factor) { return factor >= 1e-9f && factor <= 1e9f; }
@@ -28,10 +29,11 @@ bool is_cache_type(int type) {
         {LOWBIT_TYPE_BF16, "bf16"}, {LOWBIT_TYPE_F8_E4M3, "f8_e4m3"}, {LOWBIT_TYPE_Q4_0, "q4_0"},
         {LOWBIT_TYPE_Q4_1, "q4_1"}, {LOWBIT_TYPE_IQ4_NL, "iq4_nl"},   {LOWBIT_TYPE_Q5_0, "q5_0"},
         {LOWBIT_TYPE_Q5_1, "q5_1"}};
-    return std::any_of(std::begin(TYPES), std::end(TYPES), [&](const auto &known) {
-        return known.first == static_cast<uint32_t>(type) &&
-               std::strcmp(known.second, ggml.type_name(type)) == 0;
-    });
+    // This one is every graph's, and the probe has seen it.
+    return type == TYPE_F16 || std::any_of(std::begin(TYPES), std::end(TYPES), [&](const auto &known) {
+               return known.first == static_cast<uint32_t>(type) &&
+                      std::strcmp(known.second, ggml.type_name(type)) == 0;
+           });
 }
 
 bool has_whole_blocks(const Tensor &cache) {
@@ -65,11 +67,16 @@ bool shape_of(const Tensor &op, lowbit_attention &attention, size_t &bytes) {
     return exists;
 }
 
+// A thread's copy of a band of the mask, in the order of the keys.
+size_t band_bytes(const Tensor &op) {
+    return round_up(std::min<size_t>(op.ne[2], BAND_QUERIES) * positions_of(op) * sizeof(uint16_t), LINE);
+}
+
 size_t attention_bytes(const Tensor &op, size_t threads) {
     lowbit_attention attention;
     size_t bytes = 0;
     shape_of(op, attention, bytes);
-    return threads * bytes;
+    return threads * (bytes + band_bytes(op));
 }
 
 // The bytes from the start of one sequence's part of a tensor to the end of it.
@@ -121,16 +128,59 @@ lowbit_attention_inputs inputs_of(const Tensor &op, size_t sequence) {
     return inputs;
 }
 
+// Gives `run` the inputs of each band of queries, with the keys listed from the oldest to the newest.
+template <class Run>
+void in_order(const Tensor &op, size_t sequence, const KeyOrder::List &list, uint16_t *mask, Run run) {
+    const lowbit_attention_inputs all = inputs_of(op, sequence);
+    const size_t keys = list.rows.size();
+    for (size_t first = 0; first < all.batch; first += BAND_QUERIES) {
+        lowbit_attention_inputs band = all;
+        band.batch = std::min(BAND_QUERIES, all.batch - first);
+        band.queries += first * all.query_strides[0];
+        band.queries_len -= first * all.query_strides[0];
+        band.rows = list.rows.data();
+        band.positions = band.rows_len = band.mask_query_stride = keys;
+        band.mask_f16 = mask;
+        band.mask_len = band.batch * keys;
+        for (size_t query = 0; query < band.batch; query++) {
+            const uint16_t *biases = all.mask_f16 + (first + query) * all.mask_query_stride;
+            std::transform(list.columns.begin(), list.columns.end(), mask + query * keys,
+                           [&](int32_t column) { return biases[column]; });
+        }
+        run(band, first);
+    }
+}
+
 void attend(const Tensor &op, const Thread &thread) {
     lowbit_attention attention;
     size_t bytes = 0;
     shape_of(op, attention, bytes);
-    const auto run = [&](size_t sequence, size_t part, size_t parts) {
-        const lowbit_attention_inputs inputs = inputs_of(op, sequence);
-        must(lowbit_attention_run(&attention, &inputs, at<float>(op, 0, 0, 0, sequence),
-                                  op.nb[3] / sizeof(float), thread.work + thread.index * bytes, bytes, part,
-                                  parts, nullptr));
+    const auto compute = [&](const lowbit_attention_inputs &inputs, size_t first, size_t sequence,
+                             size_t part, size_t parts) {
+        must(lowbit_attention_run(&attention, &inputs, at<float>(op, 0, 0, first, sequence),
+                                  (op.nb[3] - first * op.nb[2]) / sizeof(float),
+                                  thread.work + thread.index * bytes, bytes, part, parts, nullptr));
     };
+    const auto run = [&](size_t sequence, size_t part, size_t parts) {
+        compute(inputs_of(op, sequence), 0, sequence, part, parts);
+    };
+
+    KeyOrder *order = KeyOrder::of(op);
+    if (order && order->is_led_by(op)) {
+        if (thread.index == 0) order->update();
+        thread.barrier();
+    }
+    if (order && order->is_shuffled) {
+        auto *mask =
+            reinterpret_cast<uint16_t *>(thread.work + thread.count * bytes + thread.index * band_bytes(op));
+        for (size_t sequence = 0; sequence < order->lists.size(); sequence++) {
+            in_order(op, sequence, order->lists[sequence], mask,
+                     [&](const lowbit_attention_inputs &band, size_t first) {
+                         compute(band, first, sequence, thread.index, thread.count);
+                     });
+        }
+        return;
+    }
     // A mask makes a batch's parts unequal. More parts of one token would each read the same keys.
     const size_t sequences = op.ne[3], batch = op.ne[2];
     if (batch < 16 || thread.count == 1) {

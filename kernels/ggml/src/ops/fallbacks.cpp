@@ -5,8 +5,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "../weights/buffer.h"
-#include "operators.h"
+#include "factor.h"
 
 namespace lowbit {
 namespace {
@@ -24,20 +23,13 @@ struct Cause {
 };
 
 const char *why_not_product(const Tensor &op) {
-    const Tensor &weights = op.src[0]->view_src ? *op.src[0]->view_src : *op.src[0];
-    // The line of the load has named those of ours that are neither packed nor paged.
-    if (const Weights *ours = weights_under(&weights))
-        return ours->is_packed || ours->pager ? "the operation has a form that lowbit does not know"
-                                              : nullptr;
-    if (!weights.buffer || ggml.backend_buffer_get_usage(weights.buffer) != USAGE_WEIGHTS) return nullptr;
-    if (!lowbit_kernel_for_type(weights.type)) return "lowbit has no kernel for that type";
-    if (!suits_shape(weights, op_of(op))) return "they have few rows, or are a stack that is not of experts";
-    return "they were not given to lowbit, as with --no-repack, or where a GPU or a matrix engine comes "
-           "first";
+    const char *why = Factor::why_not(op);
+    // ggml's Hadamard transform does far less work than a product of that size.
+    return why || op.op_params[1] != 0 ? why : "the operation has a form that lowbit does not know";
 }
 
 double elements(const Tensor &tensor, int64_t each) {
-    return static_cast<double>(ggml.nelements(&tensor)) * each;
+    return static_cast<double>(elements_of(tensor)) * each;
 }
 
 }  // namespace
@@ -55,23 +47,19 @@ void count_work(const Tensor &op, bool is_taken) {
             work = elements(op, 2 * (op.src[3] ? op.src[3]->ne[0] : op.src[1]->ne[1]));
             if (!is_taken && settings.attention) cause.why = why_not_attention(op);
             break;
-        case Op::SOFT_MAX:
-            // Without flash attention, this is a masked softmax between two products of the same size.
-            if (!op.src[1] || op_of(*op.src[0]) != Op::MUL_MAT || !settings.attention) return;
-            work = elements(op, 2 * op.src[0]->src[0]->ne[0]);
-            cause.why = "flash attention is off; turn it on with -fa on, or flash_attn=True in Python";
-            break;
         default:
             return;
     }
 
     // Never destroyed, as ggml may be used while the program exits.
     static auto &work_of = *new std::map<Cause, double>;
-    static double all_work = 0;
+    // Contexts that plan at once may lose each other's additions, which only moves a line.
+    static std::atomic<double> total;
+    const double all_work = total.load(std::memory_order_relaxed) + work;
+    total.store(all_work, std::memory_order_relaxed);
+    if (!cause.why) return;
     static std::mutex mutex;
     const std::lock_guard<std::mutex> lock(mutex);
-    all_work += work;
-    if (!cause.why) return;
     double &sum = work_of[cause] += work;
     if (all_work < LEAST_WORK || sum < LEAST_SHARE * all_work) return;
     // It never reaches the share again.

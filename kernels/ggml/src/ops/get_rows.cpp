@@ -1,13 +1,13 @@
 // GET_ROWS: the lookup of embeddings, which lets a tied one share its packed copy with the head.
 
-#include "../weights/buffer.h"
-#include "operators.h"
+#include "products.h"
 
 namespace lowbit {
 namespace {
 
 bool takes_lookup(const Tensor &op) {
-    return has_no_more_than(op, 2, 0) && op.src[1]->type == TYPE_I32 && is_float_rows(op);
+    const Weights *weights = Factor::weights_of(*op.src[0]);
+    return weights && weights->is_packed && is_plain_lookup(op);
 }
 
 void look_up(const Tensor &op, const Thread &thread) {
@@ -26,6 +26,10 @@ void look_up(const Tensor &op, const Thread &thread) {
 
 }  // namespace
 
-const Operator get_rows = {takes_lookup, [](const Tensor &, size_t) -> size_t { return 0; }, look_up};
+bool is_plain_lookup(const Tensor &op) {
+    return has_no_more_than(op, 2, 0) && op.src[1]->type == TYPE_I32 && is_float_rows(op);
+}
+
+const Operator get_rows = {takes_lookup, no_bytes, look_up};
 
 }  // namespace lowbit

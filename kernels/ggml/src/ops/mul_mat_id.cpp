@@ -79,15 +79,9 @@ void sort_choices(const Tensor &op, const Routes &routes) {
     }
 }
 
-size_t buffer_bytes(const Tensor &op) {
-    const Weights &weights = *weights_under(op.src[0]);
-    return weights.activation_bytes(std::min<size_t>(op.ne[2], band_tokens(weights)));
-}
-
 // Each thread has a fixed run of the choices' rows, so none waits for another.
-void multiply_one_token(const Tensor &op, const Thread &thread, char *buffer) {
+void multiply_one_token(const Tensor &op, const Factor &factor, const Thread &thread, char *buffer) {
     const Tensor &input = *op.src[1];
-    const Weights &weights = *weights_under(op.src[0]);
     const size_t choices = op.ne[1], parts = thread.count / std::gcd(choices, thread.count);
     const size_t items = choices * parts / thread.count;
     const float *prepared = nullptr;
@@ -101,18 +95,18 @@ void multiply_one_token(const Tensor &op, const Thread &thread, char *buffer) {
         }
         if (const float *row = at<float>(input, 0, choice % input.ne[1]); row != prepared) {
             const lowbit_tokens token = tokens_of(input, row, input.nb[1], 1);
-            must(lowbit_prepare_part(&activations, &weights.layout, &token, buffer, buffer_bytes(op), 0, 1));
+            must(lowbit_prepare_part(&activations, &factor.form.layout, &token, buffer,
+                                     factor.activation_bytes(1), 0, 1));
             prepared = row;
         }
-        const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
+        const lowbit_matrix matrix = factor.matrix(expert);
         const lowbit_outputs outputs = outputs_of(op, choice);
         must(lowbit_mul_into(&matrix, &activations, &outputs, part, parts));
     }
 }
 
 // Each expert is read once for all its tokens, by whichever thread is free.
-void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
-    const Weights &weights = *weights_under(op.src[0]);
+void multiply_batch(const Tensor &op, const Factor &factor, const Thread &thread, char *buffer) {
     const Routes routes(op, thread.work);
     if (thread.index == 0) sort_choices(op, routes);
     const size_t experts = op.src[0]->ne[2], busy = std::min<size_t>(experts, ggml.nrows(&op));
@@ -120,15 +114,15 @@ void multiply_batch(const Tensor &op, const Thread &thread, char *buffer) {
     thread.share(experts * parts, [&](size_t item) {
         const size_t expert = item / parts;
         if (routes.batch_of(expert) == 0) return;
-        const lowbit_matrix matrix = weights.matrix_of(*op.src[0], expert);
         const auto [tokens, outputs] = routes.operands(op, expert);
-        must(lowbit_mul_tokens(&matrix, &tokens, &outputs, buffer, buffer_bytes(op), item % parts, parts));
+        factor.multiply(expert, 0, tokens, outputs, {buffer, static_cast<size_t>(op.ne[2])}, item % parts,
+                        parts);
     });
 }
 
 // Each piece of a chosen expert is multiplied by all that expert's tokens, as soon as the pager has it.
-void multiply_paged(const Tensor &op, const Thread &thread, char *buffer) {
-    const Weights &weights = *weights_under(op.src[0]);
+void multiply_paged(const Tensor &op, const Factor &factor, const Thread &thread, char *buffer) {
+    const Weights &weights = *factor.weights;
     const Routes routes(op, thread.work);
     const auto begin = [&] {
         sort_choices(op, routes);
@@ -138,12 +132,26 @@ void multiply_paged(const Tensor &op, const Thread &thread, char *buffer) {
         }
         return weights.pager->begin_experts(weights, op, chosen);
     };
-    PagedProduct(weights, buffer, buffer_bytes(op)).run(thread, begin, [&](const Piece &piece) {
-        return routes.operands(op, piece.expert);
-    });
+    PagedProduct(weights, buffer, factor.activation_bytes(op.ne[2]))
+        .run(thread, begin, [&](const Piece &piece) { return routes.operands(op, piece.expert); });
 }
 
-bool takes_experts(const Tensor &op) {
+size_t experts_bytes(const Tensor &op, size_t threads) {
+    return Routes::bytes(op) + threads * Factor(*op.src[0]).thread_bytes(op.ne[2]);
+}
+
+void run_experts(const Tensor &op, const Thread &thread) {
+    const Factor factor(*op.src[0]);
+    char *buffer = thread.work + Routes::bytes(op) + thread.index * factor.thread_bytes(op.ne[2]);
+    const auto way = factor.is_paged                      ? multiply_paged
+                     : op.ne[2] == 1 && factor.is_at_hand ? multiply_one_token
+                                                          : multiply_batch;
+    way(op, factor, thread, buffer);
+}
+
+}  // namespace
+
+bool is_plain_mixture(const Tensor &op) {
     const Tensor &input = *op.src[1];
     const size_t stride = input_stride(input);
     // Every row of the input is a whole number of strides from the first, and has a 32-bit index.
@@ -153,20 +161,7 @@ bool takes_experts(const Tensor &op) {
            ggml.is_contiguous(&op);
 }
 
-size_t experts_bytes(const Tensor &op, size_t threads) {
-    return Routes::bytes(op) +
-           threads * PagedProduct::thread_bytes(*weights_under(op.src[0]), buffer_bytes(op));
-}
-
-void run_experts(const Tensor &op, const Thread &thread) {
-    // A thread's buffer comes after those of the threads before it.
-    char *buffer = thread.work + experts_bytes(op, thread.index);
-    if (weights_under(op.src[0])->pager) return multiply_paged(op, thread, buffer);
-    (op.ne[2] == 1 ? multiply_one_token : multiply_batch)(op, thread, buffer);
-}
-
-}  // namespace
-
-const Operator mul_mat_id = {takes_experts, experts_bytes, run_experts};
+const Operator mul_mat_id = {[](const Tensor &op) { return !Factor::why_not(op) && is_plain_mixture(op); },
+                             experts_bytes, run_experts};
 
 }  // namespace lowbit

@@ -1,40 +1,86 @@
 #include "operators.h"
 
 #include "../weights/buffer.h"
+#include "coverage.h"
 #include "fallbacks.h"
+#include "key_order.h"
+#include "products.h"
 
 namespace lowbit {
 namespace {
 
-// The operator that would take `op` if its first source were packed.
-const Operator *operator_on_weights(const Tensor &op) {
-    const Op kind = op_of(op);
-    const Operator *found = kind == Op::MUL_MAT      ? &mul_mat
-                            : kind == Op::MUL_MAT_ID ? &mul_mat_id
-                            : kind == Op::GET_ROWS   ? &get_rows
-                                                     : nullptr;
-    const Weights *weights = found ? weights_under(op.src[0]) : nullptr;
-    return weights && weights->has_matrices_of(*op.src[0]) && found->takes(op) ? found : nullptr;
+// The first of these that takes the operation.
+template <class... Operators>
+const Operator *first_of(const Tensor &op, const Operators &...candidates) {
+    const Operator *found = nullptr;
+    static_cast<void>(((candidates.takes(op) && (found = &candidates)) || ...));
+    return found;
 }
 
 const Operator *operator_for(const Tensor &op) {
-    if (op_of(op) == Op::FLASH_ATTN_EXT) return flash_attention.takes(op) ? &flash_attention : nullptr;
-    if (op_of(op) == Op::UNARY) return pruned_soft_cap.takes(op) ? &pruned_soft_cap : nullptr;
-    const Operator *found = operator_on_weights(op);
-    if (!found) return nullptr;
-    const Weights &weights = *weights_under(op.src[0]);
-    if (weights.head && pruned_head.takes(op)) return &pruned_head;
-    return weights.is_packed || (weights.pager && found != &get_rows) ? found : nullptr;
+    switch (op_of(op)) {
+        case Op::MUL_MAT:
+            return first_of(op, pruned_head, weighted_values, mul_mat);
+        case Op::MUL_MAT_ID:
+            return first_of(op, mul_mat_id);
+        case Op::GET_ROWS:
+            return first_of(op, get_rows);
+        case Op::SET_ROWS:
+            return first_of(op, set_rows, watch_rows);
+        case Op::FLASH_ATTN_EXT:
+            return first_of(op, flash_attention);
+        case Op::SOFT_MAX:
+            return first_of(op, soft_max);
+        case Op::ROPE:
+            return first_of(op, rope);
+        case Op::UNARY:
+            return first_of(op, pruned_soft_cap, unary);
+        case Op::GLU:
+            return first_of(op, gated);
+        case Op::LOG:
+            return first_of(op, logarithm);
+        case Op::SCALE:
+            return first_of(op, scaled);
+        case Op::ADD:
+        case Op::MUL:
+            return first_of(op, combined);
+        case Op::RMS_NORM:
+        case Op::NORM:
+        case Op::L2_NORM:
+            return first_of(op, norm);
+        case Op::SUM_ROWS:
+        case Op::MEAN:
+            return first_of(op, row_sums);
+        case Op::ARGSORT:
+        case Op::TOP_K:
+            return first_of(op, ranking);
+        case Op::SSM_CONV:
+            return first_of(op, convolution);
+        case Op::GATED_DELTA_NET:
+            return first_of(op, delta_rule);
+        default:
+            return nullptr;
+    }
 }
 
-bool computes_nothing(const Tensor &op) { return op_of(op) == Op::VIEW || ggml.is_empty(&op); }
+bool computes_nothing(const Tensor &op) { return op_of(op) == Op::VIEW || elements_of(op) == 0; }
+
+// Whether lowbit would read the first source of `op` in its packed form, if it had one.
+bool suits_packed(const Tensor &op) {
+    const Weights *weights = weights_under(op.src[0]);
+    if (!weights || !weights->has_matrices_of(*op.src[0])) return false;
+    const Op kind = op_of(op);
+    return kind == Op::MUL_MAT      ? is_plain_product(op)
+           : kind == Op::MUL_MAT_ID ? is_plain_mixture(op)
+                                    : kind == Op::GET_ROWS && is_plain_lookup(op);
+}
 
 // Tells weights what this operation would have lowbit and ggml do with them, while they may yet be packed.
 void note_uses(const Tensor &op) {
-    const Operator *ours = operator_on_weights(op);
-    if (ours && ours != &get_rows)
+    const bool is_suited = suits_packed(op);
+    if (is_suited && op_of(op) != Op::GET_ROWS)
         weights_under(op.src[0])->is_multiplied.store(true, std::memory_order_relaxed);
-    for (size_t index = ours ? 1 : 0; index < MAX_SOURCES; index++) {
+    for (size_t index = is_suited ? 1 : 0; index < MAX_SOURCES; index++) {
         if (Weights *weights = weights_under(op.src[index]))
             weights->note_read_by_ggml(ggml.nbytes(op.src[index]));
     }
@@ -52,11 +98,16 @@ void expose(Tensor &tensor, Weights &weights) {
 const Operator *prepare(const Tensor &op) {
     Weights *written = weights_under(&op);
     const auto is_weights = [](const Tensor *source) { return weights_under(source) != nullptr; };
-    if (!written && std::none_of(op.src, op.src + MAX_SOURCES, is_weights)) return operator_for(op);
+    const bool has_others = written || std::any_of(op.src + 1, op.src + MAX_SOURCES, is_weights);
+    Weights *first = weights_under(op.src[0]);
+    if (!first && !has_others) return operator_for(op);
 
-    note_uses(op);
-    for (const Tensor *source : op.src) {
-        if (Weights *weights = weights_under(source)) weights->buffer.settle();
+    // Every token comes this way, and finds the weights settled.
+    if (has_others || !first->buffer.is_settled) {
+        note_uses(op);
+        for (const Tensor *source : op.src) {
+            if (Weights *weights = weights_under(source)) weights->buffer.settle();
+        }
     }
     if (written) {
         written->buffer.settle();
@@ -64,12 +115,27 @@ const Operator *prepare(const Tensor &op) {
         written->buffer.make_private(*written);
         expose(const_cast<Tensor &>(op), *written);
     }
-    const Operator *ours = operator_for(op);
-    if (Pager *pager = ours == &mul_mat_id ? weights_under(op.src[0])->pager : nullptr) pager->plan(op);
-    for (size_t index = ours && ours != &flash_attention ? 1 : 0; index < MAX_SOURCES; index++) {
+    for (size_t index = 1; has_others && index < MAX_SOURCES; index++) {
         if (Weights *weights = weights_under(op.src[index])) expose(*op.src[index], *weights);
     }
-    return ours;
+    const Op kind = op_of(op);
+    const bool may_be_packed = kind == Op::MUL_MAT || kind == Op::MUL_MAT_ID || kind == Op::GET_ROWS;
+    const Operator *ours = may_be_packed && Factor::weights_of(*op.src[0]) ? operator_for(op) : nullptr;
+    if (ours == &mul_mat_id && first->pager) first->pager->plan(op);
+    if (ours) return ours;
+    if (first) expose(*op.src[0], *first);
+    return operator_for(op);
+}
+
+// Notes the products that something else has taken before the hook could see them, such as a matrix engine or
+// BLAS.
+void note_unseen_products(const Tensor &op) {
+    for (const Tensor *source : {op.src[0], op.src[1]}) {
+        if (source && source->view_src) source = source->view_src;
+        if (source && !source->extra && (op_of(*source) == Op::MUL_MAT || op_of(*source) == Op::MUL_MAT_ID) &&
+            !computes_nothing(*source))
+            note_left(*source);
+    }
 }
 
 // What the CPU backend would answer if the sources were in its own buffers.
@@ -111,20 +177,34 @@ class Hook final : public ExtraBufferType, TensorTraits {
     // Called on one thread for every operation of a graph, before any of them runs.
     bool work_size(int threads, const Tensor *op, size_t &bytes) override {
         if (computes_nothing(*op)) return false;
-        if (op_of(*op) == Op::MUL_MAT) {
-            if (const std::optional<Offers> declined = take_declined_offers())
-                announce_share(0, declined->bytes);
+        const Op kind = op_of(*op);
+        const uint64_t plan = open_plan();
+        if (kind == Op::MUL_MAT) {
+            if (const std::optional<Offers> declined = take_declined_offers()) announce_share(0, *declined);
         }
         const Operator *ours = prepare(*op);
-        count_work(*op, ours != nullptr);
-        if (ours) bytes = ours->work_bytes(*op, threads);
-        return ours != nullptr;
+        if (ours == &flash_attention || ours == &soft_max) ours = KeyOrder::plan(*op, *ours, plan);
+        if (ours && kind == Op::SET_ROWS) History::plan(*op);
+        auto *node = const_cast<Tensor *>(op);
+        node->extra = const_cast<Operator *>(ours);
+        // Unless this is an output, ggml computes it together with the MUL after it, and does not ask the
+        // hook.
+        if (ours && kind == Op::RMS_NORM && !op->view_src) ggml.set_output(node);
+
+        const bool is_taken = ours && ours != &watch_rows;
+        if (is_taken) bytes = ours->work_bytes(*op, threads);
+        if (!is_taken) note_left(*op);
+        note_unseen_products(*op);
+        count_work(*op, is_taken);
+        return is_taken;
     }
 
     bool compute_forward(ComputeParams *params, Tensor *op) override {
-        const Operator *ours = operator_for(*op);
+        if (params->thread == 0) close_plan();
+        // The `extra` of a view is not the plug-in's.
+        const auto *ours = op_of(*op) == Op::VIEW ? nullptr : static_cast<const Operator *>(op->extra);
         if (ours) ours->run(*op, Thread(*params));
-        return ours != nullptr;
+        return ours && ours != &watch_rows;
     }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "../abi/ggml.h"
 #include "../report.h"
@@ -27,6 +28,15 @@ class Thread {
 
     void barrier() const { ggml.barrier(pool); }
 
+    // The first of this thread's fixed share of `0..items`, and how many it has. The first thread always has
+    // one.
+    std::pair<size_t, size_t> part_of(size_t items) const {
+        if (items == 1 || count == 1)
+            return index == 0 ? std::pair(size_t{0}, items) : std::pair(items, size_t{0});
+        const size_t each = divide_up(items, count), first = std::min(items, index * each);
+        return {first, std::min(each, items - first)};
+    }
+
     // Waits for all threads, then hands out `0..items`, each to whichever thread is free.
     template <class Task>
     void share(size_t items, Task task) const {
@@ -40,16 +50,20 @@ class Thread {
 };
 
 struct Operator {
-    // Depends only on types, shapes and strides, so that the plan and every thread agree.
+    // Is asked as a graph is planned. The operator that takes an operation is kept in its `extra`.
     bool (*takes)(const Tensor &op);
     size_t (*work_bytes)(const Tensor &op, size_t threads);
     void (*run)(const Tensor &op, const Thread &thread);
 };
 
-// The first source of these is weights of the plug-in's, or a view of whole rows of them. They are packed or,
-// for a product, paged.
-extern const Operator mul_mat, mul_mat_id, get_rows, pruned_head;
-extern const Operator flash_attention, pruned_soft_cap;
+inline size_t no_bytes(const Tensor &, size_t) { return 0; }
+
+extern const Operator mul_mat, mul_mat_id, weighted_values, flash_attention, soft_max, set_rows;
+extern const Operator unary, gated, logarithm, scaled, combined, norm, row_sums, rope, ranking, convolution,
+    delta_rule;
+extern const Operator get_rows, pruned_head, pruned_soft_cap;
+// This one only looks at an operation, which ggml then computes.
+extern const Operator watch_rows;
 
 // Why `flash_attention` does not take an operation, or null if it does.
 const char *why_not_attention(const Tensor &op);
@@ -59,10 +73,11 @@ ExtraBufferType *operators();
 // Whether the operation has no source and no parameter beyond the first so many. A newer ggml may have
 // added one that changes the result.
 inline bool has_no_more_than(const Tensor &op, size_t sources, size_t params) {
-    return std::all_of(op.src + sources, op.src + MAX_SOURCES,
-                       [](const Tensor *source) { return !source; }) &&
-           std::all_of(op.op_params + params, op.op_params + MAX_PARAMS,
-                       [](int32_t param) { return param == 0; });
+    Word any = 0;
+    for (size_t index = sources; index < MAX_SOURCES; index++) any |= word_of(op.src[index]);
+    for (size_t index = params; index < MAX_PARAMS; index++)
+        any |= static_cast<uint32_t>(op.op_params[index]);
+    return any == 0;
 }
 
 // The values of enum ggml_prec, from the finest to the coarsest.

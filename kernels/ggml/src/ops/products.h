@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "../weights/buffer.h"
-#include "operators.h"
+#include "factor.h"
 
 namespace lowbit {
 
@@ -16,10 +16,9 @@ inline bool has_known_params(const Tensor &op, size_t sources) {
            params[2] == 0 && (params[3] == ANY || params[3] == Q8 || params[3] == Q4);
 }
 
-// The tokens that one thread prepares at a time: enough to repay reading the weights for them.
-inline size_t band_tokens(const Weights &weights) {
-    return std::clamp<size_t>((512 << 10) / weights.token_bytes, 32, 96);
-}
+// Whether lowbit knows all of an operation but its first source.
+bool is_plain_product(const Tensor &op), is_plain_mixture(const Tensor &op),
+    is_plain_lookup(const Tensor &op);
 
 // `batch` rows of `tensor`, or the listed ones, which start `stride` bytes apart from `first` on.
 inline lowbit_tokens tokens_of(const Tensor &tensor, const float *first, size_t stride, size_t batch,
@@ -37,11 +36,6 @@ inline lowbit_outputs outputs_of(const Tensor &op, size_t first, const uint32_t 
 // One thread's part in a product with paged weights.
 class PagedProduct {
   public:
-    // The work buffer of a thread whose activations take so many bytes.
-    static size_t thread_bytes(const Weights &weights, size_t activation_bytes) {
-        return activation_bytes + (weights.pager ? Pager::thread_bytes(weights) : 0);
-    }
-
     PagedProduct(const Weights &weights, char *own, size_t activation_bytes)
         : weights(weights), buffer(own), bytes(activation_bytes) {}
 
@@ -63,13 +57,13 @@ class PagedProduct {
   private:
     // Pieces often have the same tokens as the one before, which are then not prepared again.
     void multiply(const lowbit_matrix &matrix, const lowbit_tokens &tokens, const lowbit_outputs &outputs) {
-        if (weights.activation_bytes(tokens.batch) > bytes) {
+        if (weights.form.activation_bytes(tokens.batch) > bytes) {
             prepared = {};
             return must(lowbit_mul_tokens(&matrix, &tokens, &outputs, buffer, bytes, 0, 1));
         }
         if (prepared.batch != tokens.batch ||
             (tokens.rows && !std::equal(tokens.rows, tokens.rows + tokens.batch, prepared.rows))) {
-            must(lowbit_prepare_part(&activations, &weights.layout, &tokens, buffer, bytes, 0, 1));
+            must(lowbit_prepare_part(&activations, &weights.form.layout, &tokens, buffer, bytes, 0, 1));
             prepared = tokens;
         }
         must(lowbit_mul_into(&matrix, &activations, &outputs, 0, 1));

@@ -1,7 +1,6 @@
 // The MUL_MAT of a pruned head, and the soft cap that some models put after it.
 
 #include <cmath>
-#include <cstring>
 
 #include "../head/pruned.h"
 #include "products.h"
@@ -21,7 +20,7 @@ size_t job_bytes(size_t threads) {
 }
 
 bool takes_head(const Tensor &op) {
-    if (op_of(op) != Op::MUL_MAT || op.src[0]->view_src) return false;
+    if (settings.head == Settings::FULL || op_of(op) != Op::MUL_MAT || op.src[0]->view_src) return false;
     const Weights *weights = weights_under(op.src[0]);
     return weights && weights->head && op.ne[1] <= MOST_PRUNED_ROWS && op.ne[2] * op.ne[3] == 1 &&
            mul_mat.takes(op);
@@ -55,7 +54,7 @@ void run_head(const Tensor &op, const Thread &thread) {
 }
 
 bool takes_cap(const Tensor &op) {
-    if (settings.head == Settings::FULL || std::strcmp(ggml.op_desc(&op), "TANH") != 0) return false;
+    if (settings.head == Settings::FULL || function_of(op).number != LOWBIT_FUNCTION_TANH) return false;
     const Tensor *source = op.src[0];
     if (source->type != TYPE_F32 || op.type != TYPE_F32 || !ggml.is_contiguous(source) ||
         !ggml.is_contiguous(&op))
@@ -64,19 +63,21 @@ bool takes_cap(const Tensor &op) {
     return product && takes_head(*product);
 }
 
-// ggml's tanh would turn the -∞ of a token that was not scored into the lowest finite logit.
+// A plain tanh would turn the -∞ of a token that was not scored into the lowest finite logit.
 void run_cap(const Tensor &op, const Thread &thread) {
     const float *from = at<float>(*op.src[0], 0);
     float *to = at<float>(op, 0);
-    const size_t count = ggml.nelements(&op);
-    for (size_t index = count * thread.index / thread.count;
-         index < count * (thread.index + 1) / thread.count; index++)
-        to[index] = from[index] == -INFINITY ? from[index] : std::tanh(from[index]);
+    const auto [first, count] = thread.part_of(elements_of(op));
+    for (size_t index = first; index < first + count; index++) {
+        to[index] = from[index];
+        if (to[index] != -INFINITY)
+            must(lowbit_apply(&settings.cpu, LOWBIT_FUNCTION_TANH, to + index, 1, nullptr, 0));
+    }
 }
 
 }  // namespace
 
 const Operator pruned_head = {takes_head, head_bytes, run_head};
-const Operator pruned_soft_cap = {takes_cap, [](const Tensor &, size_t) -> size_t { return 0; }, run_cap};
+const Operator pruned_soft_cap = {takes_cap, no_bytes, run_cap};
 
 }  // namespace lowbit

@@ -4,6 +4,7 @@
 
 #include "../report.h"
 #include "../settings.h"
+#include "../weights/buffer.h"
 
 namespace lowbit {
 namespace {
@@ -15,7 +16,9 @@ constexpr int MOST_STEPS = 16;
 // Whether a tensor is one of the model's own, with its bytes as they are in the file. It then lasts as long
 // as the experts do.
 bool is_plain_weights(const Tensor *tensor) {
-    return tensor && tensor->buffer && !tensor->view_src && ggml.backend_buffer_is_host(tensor->buffer) &&
+    const Weights *ours = weights_under(tensor);
+    return tensor && tensor->buffer && !tensor->view_src &&
+           (ours ? ours->is_floats() : ggml.backend_buffer_is_host(tensor->buffer)) &&
            ggml.backend_buffer_get_usage(tensor->buffer) == USAGE_WEIGHTS && ggml.is_contiguous(tensor);
 }
 

@@ -1,4 +1,4 @@
-// Where a buffer's weights end up: packed in private memory, paged from their file, or left there to ggml.
+// Where a buffer's weights end up: packed in private memory, paged from their file, or left mapped there.
 
 #include "buffer.h"
 
@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "../ops/coverage.h"
 #include "../report.h"
 #include "../settings.h"
 
@@ -40,8 +41,13 @@ bool Buffer::is_only_looked_up(const Weights &it) const {
            std::strcmp(it.tensor.name, EMBEDDING) == 0;
 }
 
-bool Buffer::is_worth_packing(const Weights &it) const {
+bool Buffer::can_be_packed(const Weights &it) const {
     return Weights::packed_bytes(it.tensor) > 0 && !it.is_needed_by_ggml && !is_only_looked_up(it);
+}
+
+// Floats are multiplied where they lie. They are in this buffer only so that BLAS does not take them.
+bool Buffer::is_worth_packing(const Weights &it) const {
+    return can_be_packed(it) && (!it.is_floats() || &it == pruned);
 }
 
 // The head, if the user wants it pruned and it can be.
@@ -50,7 +56,7 @@ Weights *Buffer::head_to_prune() {
     why_not_pruned = "lowbit does not multiply it";
     for (const char *name : {OUTPUT, EMBEDDING}) {
         for (Weights &it : weights) {
-            if (std::strcmp(it.tensor.name, name) != 0 || it.is_stack() || !is_worth_packing(it)) continue;
+            if (std::strcmp(it.tensor.name, name) != 0 || it.is_stack() || !can_be_packed(it)) continue;
             why_not_pruned = PrunedHead::why_not(it.tensor);
             return why_not_pruned.empty() ? &it : nullptr;
         }
@@ -59,8 +65,8 @@ Weights *Buffer::head_to_prune() {
 }
 
 // Dense weights come before experts, as every token reads them. If a mixture does not fit as a whole, all its
-// experts are paged. So are any dense weights that are left, so that its logits do not depend on the budget.
-Buffer::Plan Buffer::plan_for(uint64_t budget, const Weights *pruned) {
+// experts are paged. So are any dense weights that are left.
+Buffer::Plan Buffer::plan_for(uint64_t budget) {
     Plan plan;
     plan.bytes_left = budget - std::min<uint64_t>(budget, pruned ? PrunedHead::bytes_for(pruned->tensor) : 0);
     const auto pack = [&](Weights *it) {
@@ -97,16 +103,16 @@ void Buffer::place_weights(uint64_t locked) {
     for (Weights &it : weights) {
         if (!it.file) make_private(it);
     }
-    Weights *pruned = head_to_prune();
+    pruned = head_to_prune();
     const uint64_t budget =
         settings.max_bytes
             ? *settings.max_bytes - std::min<uint64_t>(*settings.max_bytes, private_bytes_of_all)
             : room_for_weights(locked);
-    Plan plan = plan_for(budget, pruned);
+    Plan plan = plan_for(budget);
     // A 32-bit address space may have the room, but not in one piece.
     char *next = nullptr;
     while (plan.packed_bytes > 0 && !(next = allocate(from_file, plan.packed_bytes)))
-        plan = plan_for(plan.packed_bytes / 4 * 3, pruned);
+        plan = plan_for(plan.packed_bytes / 4 * 3);
 
     // The loader has made the whole file resident. Those pages go before the packed ones come.
     const Mappings now;
@@ -170,6 +176,7 @@ void Buffer::announce() const {
         if (it.pager && !it.head) (it.is_stack() ? paged : streamed) += bytes;
         (it.is_packed || it.pager ? taken
          : is_only_looked_up(it)  ? looked_up
+         : it.is_floats()         ? taken
          : it.is_needed_by_ggml   ? viewed
                                   : beyond_budget) += bytes;
     }
@@ -195,7 +202,7 @@ void Buffer::announce() const {
     } else if (!why_not_pruned.empty()) {
         remarks += "; the head is not pruned: " + why_not_pruned;
     }
-    announce_share(taken, offers->bytes, remarks);
+    announce_share(taken + beyond_budget, *offers, remarks);
 }
 
 void Buffer::settle() {
@@ -207,13 +214,17 @@ void Buffer::settle() {
         place_weights(locked);
         if (offers) announce();
         if (locked > 0) lock_weights();
+        is_settled = true;
     });
 }
 
-void announce_share(uint64_t taken, uint64_t offered, const std::string &remarks) {
+void announce_share(uint64_t taken, const Offers &offers, const std::string &remarks) {
+    const uint64_t offered = offers.bytes;
+    taken += offers.borrowed_bytes;
     const double share = offered > 0 ? static_cast<double>(taken) / static_cast<double>(offered) : 0;
-    say(std::string(lowbit_cpu_tier(&settings.cpu)) + " takes " + decimal(100 * share) +
-        "% of the CPU's weights (" + mebibytes(taken) + " of " + mebibytes(offered) + " MiB)" + remarks);
+    announce_later(std::string(lowbit_cpu_tier(&settings.cpu)) + " takes " + decimal(100 * share) +
+                   "% of the CPU's weights (" + mebibytes(taken) + " of " + mebibytes(offered) + " MiB)" +
+                   remarks);
 }
 
 }  // namespace lowbit

@@ -29,17 +29,19 @@ class Buffer {
     void make_private(Weights &it);
 
     std::deque<Weights> weights;
+    std::atomic<bool> is_settled{false};
 
   private:
     bool is_only_looked_up(const Weights &it) const;
+    bool can_be_packed(const Weights &it) const;
     bool is_worth_packing(const Weights &it) const;
     Weights *head_to_prune();
-    // What becomes of the weights in the file. Those in neither list are left to ggml.
+    // What becomes of the weights in the file. Those in neither list stay mapped.
     struct Plan {
         std::vector<Weights *> packed, paged;
         uint64_t packed_bytes = 0, bytes_left = 0;
     };
-    Plan plan_for(uint64_t budget, const Weights *pruned);
+    Plan plan_for(uint64_t budget);
     // `locked` is what the loader has locked.
     void place_weights(uint64_t locked);
     void prune(Weights &it);
@@ -51,6 +53,8 @@ class Buffer {
     std::once_flag settled;
     // Memory at the places that ggml has chosen, and that for the weights which `settle` reads from a file.
     std::optional<Pages> written, from_file;
+    // The head, if it is to be pruned.
+    Weights *pruned = nullptr;
     std::optional<PrunedHead> head;
     std::string why_not_pruned;
     // After the weights, so that its threads end first.
@@ -67,11 +71,13 @@ bool is_ours(BackendBuffer *buffer);
 // The weights of the plug-in's that `tensor` is, or is a view of; null for any other.
 inline Weights *weights_under(const Tensor *tensor) {
     if (tensor && tensor->view_src) tensor = tensor->view_src;
-    return tensor && tensor->extra && is_ours(tensor->buffer) ? static_cast<Weights *>(tensor->extra)
-                                                              : nullptr;
+    return tensor && is_leaf(*tensor) && tensor->extra && is_ours(tensor->buffer)
+               ? static_cast<Weights *>(tensor->extra)
+               : nullptr;
 }
 
-// The line for a model that has loaded: how many of the bytes that were offered lowbit multiplies.
-void announce_share(uint64_t taken, uint64_t offered, const std::string &remarks = "");
+// The line for a model that has loaded: how many of the bytes that were offered lowbit multiplies. `taken`
+// are those in its buffer.
+void announce_share(uint64_t taken, const Offers &offers, const std::string &remarks = "");
 
 }  // namespace lowbit

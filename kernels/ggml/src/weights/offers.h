@@ -14,13 +14,15 @@ constexpr char OUTPUT[] = "output.weight";
 
 // What a loader has offered of one model.
 struct Offers {
-    uint64_t bytes = 0;
+    // All, and those that lowbit multiplies where ggml keeps them.
+    uint64_t bytes = 0, borrowed_bytes = 0;
     bool is_any_taken = false, is_embedding_multiplied = false;
     // What the process had locked before the load.
     uint64_t locked_before = 0;
 };
 
-// Whether lowbit is the faster at multiplying weights of this shape, given a kernel for their type.
+// Whether the plug-in asks for weights of this shape. It does not for a stack that is not of experts, as the
+// pager would take it for one.
 bool suits_shape(const Tensor &weights, Op op);
 
 // Answers a loader that offers `weights`, with a sample of the operation that will use them.

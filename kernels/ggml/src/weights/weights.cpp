@@ -13,27 +13,8 @@ namespace {
 // copied for it without a message.
 constexpr size_t SMALL_COPY_BYTES = 256 << 10;
 
-bool has_kernel(const Tensor &tensor) {
-    const char *kernel = lowbit_kernel_for_type(tensor.type);
-    lowbit_kernel_info info{};
-    info.struct_size = sizeof info;
-    if (!kernel || lowbit_kernel_describe(kernel, &info) != LOWBIT_OK) return false;
-    // Forks of ggml have given the same type ids to other blocks.
-    return std::string(kernel).rfind(lower_case(ggml.type_name(tensor.type)) + ".", 0) == 0 &&
-           info.block_len == static_cast<size_t>(ggml.blck_size(tensor.type)) &&
-           info.block_bytes == ggml.type_size(tensor.type);
-}
-
 lowbit_status lay_out(const Tensor &tensor, size_t rows, lowbit_layout &layout) {
-    return lowbit_layout_init(&layout, &settings.cpu, lowbit_kernel_for_type(tensor.type), rows,
-                              tensor.ne[0]);
-}
-
-lowbit_sizes sizes_of(const lowbit_layout &layout, size_t batch) {
-    lowbit_sizes sizes{};
-    sizes.struct_size = sizeof sizes;
-    must(lowbit_layout_sizes(&layout, batch, &sizes));
-    return sizes;
+    return lowbit_layout_init(&layout, &settings.cpu, kernel_for(tensor.type)->name, rows, tensor.ne[0]);
 }
 
 // The part of a range of bytes that lies in one row.
@@ -59,7 +40,8 @@ void unpack_rows(const lowbit_matrix &matrix, size_t row_bytes, size_t offset, s
 
 size_t Weights::packed_bytes(const Tensor &tensor) {
     lowbit_layout layout;
-    const bool has_layout = has_kernel(tensor) && !ggml.is_empty(&tensor) && ggml.is_contiguous(&tensor) &&
+    const bool has_layout = kernel_for(tensor.type) && !ggml.is_empty(&tensor) &&
+                            ggml.is_contiguous(&tensor) &&
                             lay_out(tensor, ggml.nrows(&tensor), layout) == LOWBIT_OK;
     return has_layout ? sizes_of(layout, 0).packed_bytes : 0;
 }
@@ -85,25 +67,20 @@ void Weights::move_to(char *private_memory) {
     if (file) file->read(memory, 0, ggml.nbytes(&tensor));
 }
 
-void Weights::choose_layout() {
-    layout = layout_of(tensor, ggml.nrows(&tensor));
-    spare_bytes = sizes_of(layout, 0).activation_bytes;
-    token_bytes = sizes_of(layout, 1).activation_bytes - spare_bytes;
-}
-
 void Weights::pack(bool keep_rows) {
-    choose_layout();
+    form = Form(tensor, ggml.nrows(&tensor));
     is_packed = true;
-    if (keep_rows && lowbit_matrix_raw(&matrix, &layout, memory, ggml.nbytes(&tensor)) == LOWBIT_OK) return;
-    const lowbit_sizes sizes = sizes_of(layout, 0);
+    if (keep_rows && lowbit_matrix_raw(&matrix, &form.layout, memory, ggml.nbytes(&tensor)) == LOWBIT_OK)
+        return;
+    const lowbit_sizes sizes = sizes_of(form.layout, 0);
     std::vector<char> scratch(sizes.scratch_bytes);
-    must(lowbit_matrix_pack_in_place(&matrix, &layout, memory, sizes.packed_bytes, scratch.data(),
+    must(lowbit_matrix_pack_in_place(&matrix, &form.layout, memory, sizes.packed_bytes, scratch.data(),
                                      scratch.size()));
     is_rearranged = true;
 }
 
 void Weights::page_through(Pager &new_pager) {
-    choose_layout();
+    form = Form(tensor, ggml.nrows(&tensor));
     pager = &new_pager;
     file->expect_scattered_reads();
 }

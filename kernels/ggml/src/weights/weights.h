@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "../abi/ggml.h"
+#include "form.h"
 #include "mapping.h"
 
 namespace lowbit {
@@ -17,13 +18,9 @@ class Buffer;
 class Pager;
 class PrunedHead;
 
-// Sizes in a buffer, and in the work buffer, are multiples of this, so that threads seldom share a cache
-// line.
-constexpr size_t LINE = 64;
-
 // The bytes are in the model's file, in private memory, or both. In memory they start in ggml's layout, and
 // may then be packed where they lie: all rows, those of every expert included, as one matrix. From the file,
-// they are multiplied by a pager or by ggml.
+// they are multiplied through a pager, or where they are mapped.
 class Weights {
   public:
     // The bytes that the packed form takes, or 0 if there is none.
@@ -66,9 +63,8 @@ class Weights {
     // Notes before the weights are packed that ggml will read so many of their bytes.
     void note_read_by_ggml(size_t bytes);
 
+    bool is_floats() const { return ggml.blck_size(tensor.type) == 1; }
     bool is_stack() const { return tensor.ne[2] > 1; }
-
-    size_t activation_bytes(size_t batch) const { return round_up(spare_bytes + batch * token_bytes, LINE); }
 
     Tensor &tensor;
     Buffer &buffer;
@@ -86,16 +82,12 @@ class Weights {
     // Set if it is the head, and the user wants that pruned.
     const PrunedHead *head = nullptr;
     // Of all rows, once it is packed or paged.
-    lowbit_layout layout{};
-    size_t token_bytes = 0;
+    Form form;
 
   private:
-    void choose_layout();
-
     lowbit_matrix matrix{};
     // Whether the memory has left ggml's layout.
     bool is_rearranged = false;
-    size_t spare_bytes = 0;
     std::mutex mutex;
     // Parts of packed weights that have no file, in ggml's layout, by their offset and their size.
     std::map<std::pair<size_t, size_t>, std::vector<char>> copies;
