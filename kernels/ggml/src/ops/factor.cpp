@@ -21,6 +21,8 @@ Factor::Factor(const Tensor &tensor)
       is_at_hand(weights ? !is_paged : kernel_for(tensor.type)->runs_raw && has_neighbouring_rows(tensor)) {}
 
 const Weights *Factor::weights_of(const Tensor &tensor) {
+    prefetch(&tensor);
+    prefetch(static_cast<const Weights *>(tensor.extra));
     const Weights *weights = weights_under(&tensor);
     return weights && (weights->is_packed || weights->pager) && weights->has_matrices_of(tensor) ? weights
                                                                                                  : nullptr;

@@ -40,7 +40,7 @@ void count_work(const Tensor &op, bool is_taken) {
     switch (op_of(op)) {
         case Op::MUL_MAT:
         case Op::MUL_MAT_ID:
-            work = elements(op, op.src[0]->ne[0]);
+            work = elements(op, op.src[1]->ne[0]);
             if (!is_taken) cause = {ggml.type_name(op.src[0]->type), why_not_product(op)};
             break;
         case Op::FLASH_ATTN_EXT:

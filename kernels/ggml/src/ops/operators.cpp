@@ -4,6 +4,7 @@
 #include "coverage.h"
 #include "fallbacks.h"
 #include "key_order.h"
+#include "memo.h"
 #include "products.h"
 
 namespace lowbit {
@@ -138,6 +139,26 @@ void note_unseen_products(const Tensor &op) {
     }
 }
 
+// Leaves the operator that is to run `op` in its `extra`, and returns whether that computes it.
+bool decide(Tensor &op, int threads, uint64_t plan, size_t &bytes) {
+    if (op_of(op) == Op::MUL_MAT) {
+        if (const std::optional<Offers> declined = take_declined_offers()) announce_share(0, *declined);
+    }
+    const Operator *ours = prepare(op);
+    if (ours == &flash_attention || ours == &soft_max) ours = KeyOrder::plan(op, *ours, plan);
+    if (ours == &set_rows || ours == &watch_rows) History::plan(op);
+    // Unless this is an output, ggml computes it together with the MUL after it, and does not ask the hook.
+    if (ours && op_of(op) == Op::RMS_NORM && !op.view_src) ggml.set_output(&op);
+    op.extra = const_cast<Operator *>(ours);
+    note_unseen_products(op);
+    if (!ours || ours == &watch_rows) {
+        note_left(op);
+        return false;
+    }
+    bytes = ours->work_bytes(op, threads);
+    return true;
+}
+
 // What the CPU backend would answer if the sources were in its own buffers.
 bool ggml_supports(Device *cpu, const Tensor &op) {
     Tensor plain = op, sources[MAX_SOURCES];
@@ -176,26 +197,20 @@ class Hook final : public ExtraBufferType, TensorTraits {
 
     // Called on one thread for every operation of a graph, before any of them runs.
     bool work_size(int threads, const Tensor *op, size_t &bytes) override {
+        // The next operations usually lie after this one.
+        prefetch(op + 4);
         if (computes_nothing(*op)) return false;
         const Op kind = op_of(*op);
         const uint64_t plan = open_plan();
-        if (kind == Op::MUL_MAT) {
-            if (const std::optional<Offers> declined = take_declined_offers()) announce_share(0, *declined);
-        }
-        const Operator *ours = prepare(*op);
-        if (ours == &flash_attention || ours == &soft_max) ours = KeyOrder::plan(*op, *ours, plan);
-        if (ours && kind == Op::SET_ROWS) History::plan(*op);
-        auto *node = const_cast<Tensor *>(op);
-        node->extra = const_cast<Operator *>(ours);
-        // Unless this is an output, ggml computes it together with the MUL after it, and does not ask the
-        // hook.
-        if (ours && kind == Op::RMS_NORM && !op->view_src) ggml.set_output(node);
-
-        const bool is_taken = ours && ours != &watch_rows;
-        if (is_taken) bytes = ours->work_bytes(*op, threads);
-        if (!is_taken) note_left(*op);
-        note_unseen_products(*op);
+        // Operations on the cache also tell of the order of its keys.
+        const bool is_on_cache = kind == Op::FLASH_ATTN_EXT || kind == Op::SOFT_MAX || kind == Op::SET_ROWS;
+        Memo memo(*op, threads, plan);
+        size_t own_bytes = 0;
+        const bool is_taken = (!is_on_cache && memo.recalls(own_bytes)) ||
+                              decide(const_cast<Tensor &>(*op), threads, plan, own_bytes);
+        memo.keep(own_bytes);
         count_work(*op, is_taken);
+        if (is_taken) bytes = own_bytes;
         return is_taken;
     }
 
@@ -203,6 +218,7 @@ class Hook final : public ExtraBufferType, TensorTraits {
         if (params->thread == 0) close_plan();
         // The `extra` of a view is not the plug-in's.
         const auto *ours = op_of(*op) == Op::VIEW ? nullptr : static_cast<const Operator *>(op->extra);
+        prefetch(op + 2);
         if (ours) ours->run(*op, Thread(*params));
         return ours && ours != &watch_rows;
     }

@@ -56,6 +56,13 @@ struct Operator {
     void (*run)(const Tensor &op, const Thread &thread);
 };
 
+// Asks for all the cache lines of an object at once, which is quicker than missing them one by one.
+template <class Object>
+void prefetch(const Object *object) {
+    for (size_t offset = 0; offset < sizeof(Object) + LINE - 1; offset += LINE)
+        __builtin_prefetch(reinterpret_cast<const char *>(object) + offset);
+}
+
 inline size_t no_bytes(const Tensor &, size_t) { return 0; }
 
 extern const Operator mul_mat, mul_mat_id, weighted_values, flash_attention, soft_max, set_rows;

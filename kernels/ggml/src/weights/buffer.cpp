@@ -29,6 +29,7 @@ Buffer::~Buffer() { private_bytes_of_all -= private_bytes; }
 
 void Buffer::make_private(Weights &it) {
     if (it.memory) return;
+    changes_to_weights++;
     if (it.pager) it.pager->forget(it);
     if (!written) written.emplace(size);
     char *memory = written->commit(it.place, Weights::memory_bytes(it.tensor));

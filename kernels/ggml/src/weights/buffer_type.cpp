@@ -34,6 +34,7 @@ int init_tensor(BackendBuffer *buffer, Tensor *tensor) {
 
 void set_tensor(BackendBuffer *buffer, Tensor *tensor, const void *data, size_t offset, size_t bytes) {
     Weights &weights = *weights_under(tensor);
+    changes_to_weights++;
     if (weights.refer_to_file(data, tensor->view_offs + offset, bytes)) return;
     contents(buffer).make_private(weights);
     weights.write(data, tensor->view_offs + offset, bytes);

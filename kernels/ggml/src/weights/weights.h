@@ -18,6 +18,9 @@ class Buffer;
 class Pager;
 class PrunedHead;
 
+// Counts the writes to weights, any of which may change where their bytes lie.
+inline std::atomic<Word> changes_to_weights;
+
 // The bytes are in the model's file, in private memory, or both. In memory they start in ggml's layout, and
 // may then be packed where they lie: all rows, those of every expert included, as one matrix. From the file,
 // they are multiplied through a pager, or where they are mapped.
