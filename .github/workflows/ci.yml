@@ -37,9 +37,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, compare, fit, install, llama, lto, musl, oldest-rust]
+        check: [candle, compare, fit, install, llama, logits, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v5
         with:

@@ -42,7 +42,8 @@ pub(crate) struct Packed(Matrix<Aligned>);
 fn format_of(dtype: GgmlDType) -> Option<Format> {
     let plain = |name: &str| name.replace('_', "").to_lowercase();
     let name = plain(&format!("{dtype:?}"));
-    Format::ALL.iter().copied().find(|format| {
+    // candle has blocked products of its own for floats, whose blocks are single weights.
+    Format::ALL.iter().copied().filter(|format| format.block_len() > 1).find(|format| {
         plain(format.name()) == name
             && (format.block_len(), format.block_bytes()) == (dtype.block_size(), dtype.type_size())
     })

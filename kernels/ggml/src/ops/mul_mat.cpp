@@ -138,6 +138,7 @@ size_t product_bytes(const Tensor &op, size_t threads) {
 
 void run_product(const Tensor &op, const Thread &thread) {
     const Factor factor(*op.src[0]);
+    factor.prefetch_successor();
     const Planes planes(factor, op);
     if (factor.is_paged) {
         for (size_t plane = 0; plane < planes.count(); plane++) multiply_from_file(planes[plane], thread);
