@@ -50,18 +50,51 @@ pub(super) trait Loops: Copy {
     fn slide(self, columns: &mut [Chunk], taps: &[Chunk]);
 }
 
+/// [`Loops::map`] for as many whole groups of `N` chunks as there are. It returns the chunks in those.
+#[inline(always)]
+fn map_groups<S: Simd, const N: usize>(
+    simd: S,
+    function: Function,
+    values: &mut [Chunk],
+    up: Option<&[Chunk]>,
+) -> usize {
+    let groups = values.as_chunks_mut::<N>().0;
+    for (index, group) in groups.iter_mut().enumerate() {
+        let value = evaluate(function, load_group(simd, group));
+        let results = match up {
+            Some(up) => {
+                floored(value).mul(floored(load_group(simd, &up.as_chunks::<N>().0[index])))
+            }
+            None if matches!(function, Function::Exp) => value,
+            None => floored(value),
+        };
+        for part in 0..N {
+            group[part] = simd.floats(results[part]);
+        }
+    }
+    groups.len() * N
+}
+
+#[inline(always)]
+fn load_group<S: Simd, const N: usize>(simd: S, group: &[Chunk; N]) -> [S::Wide; N] {
+    let mut loaded = [simd.splat(0.0); N];
+    for (vector, chunk) in loaded.iter_mut().zip(group) {
+        *vector = simd.load(chunk);
+    }
+    loaded
+}
+
 impl<S: Simd> Loops for S {
     fn map<const FUNCTION: usize>(self, values: &mut [Chunk], up: Option<&[Chunk]>) {
         let function = const { Function::ALL[FUNCTION] };
         enter!(self, {
-            for (index, chunk) in values.iter_mut().enumerate() {
-                let value = evaluate(function, self.load(chunk));
-                *chunk = self.floats(match up {
-                    Some(up) => floored(value).mul(floored(self.load(&up[index]))),
-                    None if matches!(function, Function::Exp) => value,
-                    None => floored(value),
-                });
-            }
+            // A function is one long chain of dependent steps, so four registers take them side by side.
+            let done = match S::Wide::REGISTERS {
+                1 => map_groups::<S, 4>(self, function, values, up),
+                2 => map_groups::<S, 2>(self, function, values, up),
+                _ => 0,
+            };
+            map_groups::<S, 1>(self, function, &mut values[done..], up.map(|up| &up[done..]));
         });
     }
 

@@ -18,6 +18,8 @@ pub(crate) type Chunk = [f32; CHUNK];
 /// `LANES` elements.
 pub(crate) trait Vector: Copy {
     const LANES: usize;
+    /// The registers that it takes.
+    const REGISTERS: usize = 1;
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -100,6 +102,7 @@ macro_rules! partwise_memory {
 
 impl<V: Vector, const N: usize> Vector for [V; N] {
     const LANES: usize = N * V::LANES;
+    const REGISTERS: usize = N * V::REGISTERS;
 
     intrinsics! { unsafe fn splat(value: f32) -> Self { [V::splat(value); N] } }
     partwise_memory!(f32, load, store);
