@@ -5,11 +5,12 @@
 //
 //   batch=N    the tokens of each step [all]
 //   threads=N  [1]
-//   company=N  other sequences, which share the steps and the cache, and now and then leave it and start
-//   again [0] streams=1  gives each sequence a cache of its own drafts=N   wrong tokens after each step,
-//   which are then removed, as in speculative decoding [0] restore=1  saves the sequence after its first
-//   step, clears the cache, and restores it flash=0    turns flash attention off cache=N    ggml's number for
-//   the type of the keys and values [f16]
+//   company=N  other sequences, which share the steps and the cache, and now and then start again [0]
+//   streams=1  gives each sequence a cache of its own
+//   drafts=N   wrong tokens after each step, which are then removed, as in speculative decoding [0]
+//   restore=N  after every Nth step, saves the sequence, clears the cache, and restores it
+//   flash=0    turns flash attention off
+//   cache=N    ggml's number for the type of the keys and values [f16]
 
 #include <llama.h>
 
@@ -142,7 +143,7 @@ int main(int count, char **arguments) {
             }
             all.step(own);
             if (drafts > 0) all.cut(0, all.lengths[0] - drafts);
-            if (settings["restore"] != 0 && step == 0) all.save_and_restore();
+            if (settings["restore"] != 0 && (step + 1) % settings["restore"] == 0) all.save_and_restore();
         }
         std::printf("%016" PRIx64 "\n", all.digest);
     }

@@ -6,23 +6,30 @@
 #include <dlfcn.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
-#include "ggml-backend.h"
+#include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
 
 std::vector<ggml_backend_buffer_type_t> &ggml_backend_cpu_get_extra_buffer_types();
 
 namespace {
 
-ggml_backend_t reference;
+ggml_status (*compute)(ggml_backend_t, ggml_cgraph *);
 size_t graphs;
 
-template <class Function>
-Function *next(Function *, const char *name) {
-    return reinterpret_cast<Function *>(dlsym(RTLD_NEXT, name));
+ggml_status compute_without_lowbit(ggml_backend_t backend, ggml_cgraph *graph) {
+    std::vector<ggml_backend_buffer_type_t> &types = ggml_backend_cpu_get_extra_buffer_types(), all = types;
+    for (auto *&type : types) {
+        if (!type || std::strcmp(ggml_backend_buft_name(type), "CPU_LOWBIT") != 0) continue;
+        type = nullptr;
+        graphs++;
+    }
+    const ggml_status status = compute(backend, graph);
+    types = all;
+    return status;
 }
 
 __attribute__((destructor)) void report() {
@@ -32,19 +39,6 @@ __attribute__((destructor)) void report() {
 }  // namespace
 
 void ggml_backend_cpu_set_use_ref(ggml_backend_t backend, bool use_ref) {
-    if (use_ref) reference = backend;
-    next(ggml_backend_cpu_set_use_ref, __func__)(backend, use_ref);
-}
-
-ggml_status ggml_backend_graph_compute(ggml_backend_t backend, ggml_cgraph *graph) {
-    std::vector<ggml_backend_buffer_type_t> &types = ggml_backend_cpu_get_extra_buffer_types(), all = types;
-    for (auto *&type : types) {
-        if (backend != reference || !type || std::strcmp(ggml_backend_buft_name(type), "CPU_LOWBIT") != 0)
-            continue;
-        type = nullptr;
-        graphs++;
-    }
-    const ggml_status status = next(ggml_backend_graph_compute, __func__)(backend, graph);
-    types = all;
-    return status;
+    if (use_ref) compute = std::exchange(backend->iface.graph_compute, compute_without_lowbit);
+    reinterpret_cast<decltype(&ggml_backend_cpu_set_use_ref)>(dlsym(RTLD_NEXT, __func__))(backend, use_ref);
 }

@@ -15,13 +15,16 @@ namespace {
 
 // Between the product with the keys and the softmax there may be a soft cap and a bias.
 constexpr int MOST_STEPS_TO_KEYS = 8;
+// At least so many of the latest keys that were out of order are remembered, in about 40 bytes each.
+constexpr size_t REMEMBERED_KEYS = 1 << 17;
 // The bits of -∞.
 constexpr uint16_t HIDDEN_F16 = 0xfc00;
 constexpr uint32_t HIDDEN_F32 = 0xff800000;
 
 // What is known of the caches in one of ggml's buffers. It lasts until that is freed.
 struct Watched {
-    Word free_buffer = 0;
+    // ggml's own callbacks.
+    Word free_buffer = 0, set_tensor = 0;
     std::map<const Tensor *, History> histories;
     // Those of earlier graphs are used again.
     std::deque<KeyOrder> orders;
@@ -39,10 +42,24 @@ void free_watched(BackendBuffer *buffer) {
     if (original) reinterpret_cast<void (*)(BackendBuffer *)>(original)(buffer);
 }
 
+void set_watched(BackendBuffer *buffer, Tensor *tensor, const void *data, size_t offset, size_t bytes) {
+    std::unique_lock<std::mutex> lock(watching);
+    Watched &all = watched.at(buffer);
+    const auto found = all.histories.find(tensor->view_src ? tensor->view_src : tensor);
+    if (found != all.histories.end()) found->second.note_restore(tensor->view_offs + offset, bytes);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto original = reinterpret_cast<decltype(&set_watched)>(all.set_tensor);
+    lock.unlock();
+    original(buffer, tensor, data, offset, bytes);
+}
+
 Watched &watch(BackendBuffer *buffer) {
     const auto [place, is_new] = watched.try_emplace(buffer);
-    Word &callback = reinterpret_cast<Word *>(buffer)[slots.buffer.free_buffer];
-    if (is_new) place->second.free_buffer = std::exchange(callback, word_of(free_watched));
+    Word *callbacks = reinterpret_cast<Word *>(buffer);
+    if (is_new) {
+        place->second.free_buffer = std::exchange(callbacks[slots.buffer.free_buffer], word_of(free_watched));
+        place->second.set_tensor = std::exchange(callbacks[slots.buffer.set_tensor], word_of(set_watched));
+    }
     return place->second;
 }
 
@@ -74,14 +91,42 @@ void mark_seen(const Tensor &mask, size_t query, size_t sequence, std::vector<ui
     mark(at<uint32_t>(mask, 0, query, 0, sequence), HIDDEN_F32);
 }
 
-uint32_t fingerprint_of(const char *key, size_t bytes) {
-    uint64_t words[4] = {}, mixed = 0;
-    bytes >= sizeof words ? std::memcpy(words, key, sizeof words) : std::memcpy(words, key, bytes);
-    for (const uint64_t word : words) mixed = (mixed + word) * 0x9e3779b97f4a7c15;
-    return mixed >> 32;
+bool sees(const Tensor &mask, size_t query, size_t sequence, int32_t column) {
+    return mask.type == TYPE_F16 ? *at<uint16_t>(mask, column, query, 0, sequence) != HIDDEN_F16
+                                 : *at<uint32_t>(mask, column, query, 0, sequence) != HIDDEN_F32;
 }
 
 }  // namespace
+
+void History::note_restore(size_t offset, size_t bytes) {
+    const size_t end = divide_up(offset + bytes, cache.nb[1]);
+    for (size_t index = offset / cache.nb[1]; index < end; index++) cell(index) = {};
+}
+
+uint64_t History::fingerprint_of(size_t index) const {
+    uint64_t mixed = 0;
+    for (size_t offset = 0; offset + sizeof(uint32_t) <= cache.nb[1]; offset += sizeof(uint32_t)) {
+        uint32_t word;
+        std::memcpy(&word, at<char>(cache, 0, index) + offset, sizeof word);
+        mixed = (mixed ^ mixed >> 32 ^ word) * 0x9e3779b97f4a7c15;
+    }
+    return mixed;
+}
+
+void History::remember(size_t index) {
+    Cell &it = cell(index);
+    if (std::exchange(it.state, State::REMEMBERED) == State::REMEMBERED) return;
+    if (newer.size() == REMEMBERED_KEYS) older = std::exchange(newer, {});
+    newer[fingerprint_of(index)] = it.place;
+}
+
+std::optional<uint32_t> History::recall(size_t index) const {
+    const uint64_t fingerprint = fingerprint_of(index);
+    for (const auto *places : {&newer, &older}) {
+        if (const auto found = places->find(fingerprint); found != places->end()) return found->second;
+    }
+    return std::nullopt;
+}
 
 void History::plan(const Tensor &op) {
     Tensor *cache = cache_under(&op);
@@ -140,6 +185,25 @@ void KeyOrder::update() {
     for (size_t sequence = 0; sequence < lists.size(); sequence++) list_keys(sequence, lists[sequence]);
 }
 
+// Gives the restored cells of one sequence their places and times. If their places are not all
+// remembered, they were saved in order, or by another process.
+void KeyOrder::order_restored(std::vector<size_t> &cells) {
+    std::map<uint32_t, size_t> by_place;
+    for (const size_t index : cells) {
+        const std::optional<uint32_t> place = history->recall(index);
+        if (!place || !by_place.emplace(*place, index).second) break;
+    }
+    if (by_place.size() < cells.size()) {
+        by_place.clear();
+        for (const size_t index : cells) by_place.emplace(by_place.size(), index);
+    }
+    // Their times are their own indices, dealt out by place, so cells that lie in order need no list.
+    std::sort(cells.begin(), cells.end());
+    auto time = cells.begin();
+    for (const auto &[place, index] : by_place)
+        history->cell(index) = {*time++, place, History::State::PLACED};
+}
+
 void KeyOrder::list_keys(size_t sequence, List &list) {
     const auto [keys, _, rows] = sources_of(*leader);
     const size_t queries = leader->src[0]->ne[1], slice = sequence % mask->ne[3];
@@ -149,45 +213,49 @@ void KeyOrder::list_keys(size_t sequence, List &list) {
     const auto row_of = [&, listed = rows](int32_t column) {
         return listed ? *at<int32_t>(*listed, column, sequence) : column;
     };
-    const auto cell_of = [&](int32_t column) -> History::Cell & {
-        return history->cell(first_cell + row_of(column));
-    };
+    const auto index_of = [&](int32_t column) { return first_cell + row_of(column); };
+    const auto cell_of = [&](int32_t column) -> History::Cell & { return history->cell(index_of(column)); };
+    using State = History::State;
 
     is_seen.assign(rows ? rows->ne[0] : keys->ne[1], 0);
     for (size_t query = 0; query < queries; query++) mark_seen(*mask, query, slice, is_seen);
     list.columns.clear();
-    bool is_any_restored = false;
+    size_t restored = 0;
     for (int32_t column = 0; static_cast<size_t>(column) < is_seen.size(); column++) {
         const int32_t row = row_of(column);
         if (!is_seen[column] || row < 0) continue;
         if (row >= keys->ne[1]) fail(std::string(cache.name) + " has no row " + std::to_string(row));
         list.columns.push_back(column);
-        History::Cell &it = cell_of(column);
-        const uint32_t fingerprint = fingerprint_of(at<char>(cache, 0, first_cell + row), cache.nb[1]);
-        it.is_restored = !it.is_new && it.fingerprint != fingerprint;
-        it.fingerprint = fingerprint;
-        is_any_restored |= it.is_restored;
+        restored += cell_of(column).state == State::RESTORED;
     }
 
-    // A sequence is restored whole, in the order of its cells. Some of them may hold the same keys as before.
-    for (size_t query = 0; is_any_restored && query < queries; query++) {
-        std::fill(is_seen.begin(), is_seen.end(), 0);
-        mark_seen(*mask, query, slice, is_seen);
-        const auto is_restored = [&](int32_t column) {
-            return is_seen[column] && cell_of(column).is_restored;
-        };
-        if (std::none_of(list.columns.begin(), list.columns.end(), is_restored)) continue;
+    for (size_t query = 0; restored > 0 && query < queries; query++) {
+        std::vector<size_t> cells;
         for (const int32_t column : list.columns) {
-            if (History::Cell &it = cell_of(column); is_seen[column] && !it.is_new) it.time = 0;
+            if (cell_of(column).state == State::RESTORED && sees(*mask, query, slice, column))
+                cells.push_back(index_of(column));
         }
+        order_restored(cells);
+        restored -= cells.size();
     }
-    for (const int32_t column : list.columns) cell_of(column).is_new = false;
 
     const auto is_older = [&](int32_t a, int32_t b) { return cell_of(a).time < cell_of(b).time; };
-    if (!std::is_sorted(list.columns.begin(), list.columns.end(), is_older)) {
-        is_shuffled = true;
-        std::stable_sort(list.columns.begin(), list.columns.end(), is_older);
+    const bool is_in_order = std::is_sorted(list.columns.begin(), list.columns.end(), is_older);
+    if (!is_in_order) std::stable_sort(list.columns.begin(), list.columns.end(), is_older);
+    is_shuffled |= !is_in_order;
+
+    // The newest key that a query sees is its own, and follows the one before.
+    for (size_t query = 0; query < queries; query++) {
+        const auto is_visible = [&](int32_t column) { return sees(*mask, query, slice, column); };
+        const auto end = list.columns.rend(), own = std::find_if(list.columns.rbegin(), end, is_visible);
+        if (own == end || cell_of(*own).state != State::NEW) continue;
+        const auto before = std::find_if(own + 1, end, is_visible);
+        History::Cell &it = cell_of(*own);
+        it = {it.time, before == end ? 0 : cell_of(*before).place + 1, State::PLACED};
     }
+    for (size_t key = 0; !is_in_order && key < list.columns.size(); key++)
+        history->remember(index_of(list.columns[key]));
+
     list.rows.resize(list.columns.size());
     std::transform(list.columns.begin(), list.columns.end(), list.rows.begin(), row_of);
 }

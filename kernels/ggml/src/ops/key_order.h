@@ -10,8 +10,14 @@
 // A sequence's keys are written in the order of their positions, so that is the order that attention follows.
 // All layers with one mask have the same cells. The first of them leads: its cache is watched, and it works
 // the order out once for each graph.
+//
+// llama.cpp saves a sequence in the order of its cells, and restores it so. llama-server's prompt cache does
+// that all the time. So keys that are out of order are remembered by their bytes, with their places in the
+// sequence.
 #pragma once
 
+#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "operators.h"
@@ -29,14 +35,20 @@ class History {
     static History *written_by(const Tensor &op);
 
     // The cell so many bytes into the cache is the newest.
-    void note_write(size_t offset) { cell(offset / cache.nb[1]) = {++clock, 0, true, false}; }
+    void note_write(size_t offset) { cell(offset / cache.nb[1]) = {++clock, 0, State::NEW}; }
+    // The program has copied so many bytes into the cache.
+    void note_restore(size_t offset, size_t bytes);
 
+    // Remembers a cell's key and place, and recalls the place of the key that is now in a cell.
+    void remember(size_t index);
+    std::optional<uint32_t> recall(size_t index) const;
+
+    enum class State : uint8_t { RESTORED, NEW, PLACED, REMEMBERED };
     struct Cell {
-        // Zero if it is not known.
         uint64_t time = 0;
-        // Of its key. If that changes without a write, the program has restored a saved state.
-        uint32_t fingerprint = 0;
-        bool is_new = false, is_restored = false;
+        // How many keys of its sequence came before it.
+        uint32_t place = 0;
+        State state = State::RESTORED;
     };
     Cell &cell(size_t index) {
         if (index >= cells.size()) cells.resize(index + 1);
@@ -46,8 +58,13 @@ class History {
     const Tensor &cache;
 
   private:
-    uint64_t clock = 0;
+    uint64_t fingerprint_of(size_t index) const;
+
+    // Restored cells are given times below this.
+    uint64_t clock = uint64_t{1} << 32;
     std::vector<Cell> cells;
+    // Places by fingerprint. When the newer map is full, the older one is dropped.
+    std::unordered_map<uint64_t, uint32_t> newer, older;
 };
 
 // The order of the keys under one mask of one graph. It stands in for the operator of each attention with
@@ -75,6 +92,7 @@ class KeyOrder : public Operator {
 
   private:
     void list_keys(size_t sequence, List &list);
+    void order_restored(std::vector<size_t> &cells);
 
     History *history = nullptr;
     const Tensor *leader = nullptr, *mask = nullptr;

@@ -30,6 +30,7 @@ template <class Visit>
 void for_each_row(const Tensor &tensor, const Thread &thread, Visit visit) {
     const size_t ne1 = tensor.ne[1], ne2 = tensor.ne[2];
     const auto [first, count] = thread.part_of(ne1 * ne2 * tensor.ne[3]);
+    if (count == 0) return;
     Row row = first < ne1 ? Row{first, 0, 0} : Row{first % ne1, first / ne1 % ne2, first / ne1 / ne2};
     for (size_t done = 0; done < count; done++) {
         visit(row);
