@@ -1,4 +1,7 @@
 // The graphs of the operations between the products, and attention without the flash.
+//
+// Their results are compared between builds. So no call draws two inputs, as compilers differ in the order in
+// which they evaluate arguments.
 
 #include "graph.h"
 
@@ -49,7 +52,8 @@ void add_elementwise(std::vector<Case> &cases) {
     for (const ggml_glu_op op :
          {GGML_GLU_OP_SWIGLU, GGML_GLU_OP_GEGLU, GGML_GLU_OP_GEGLU_ERF, GGML_GLU_OP_GEGLU_QUICK}) {
         add(ggml_glu_op_name(op), [=](Graph &graph, auto context) {
-            return ggml_glu_split(context, graph.input(70, 5), graph.input(70, 5), op);
+            ggml_tensor *gate = graph.input(70, 5), *up = graph.input(70, 5);
+            return ggml_glu_split(context, gate, up, op);
         });
     }
     for (const bool is_swapped : {false, true}) {
@@ -58,27 +62,34 @@ void add_elementwise(std::vector<Case> &cases) {
         });
     }
     add("gpt-oss's gate", [](Graph &graph, auto context) {
-        return ggml_swiglu_oai(context, graph.input(70, 5), graph.input(70, 5), 1.702F, 0.6F);
+        ggml_tensor *gate = graph.input(70, 5), *up = graph.input(70, 5);
+        return ggml_swiglu_oai(context, gate, up, 1.702F, 0.6F);
     });
     add("a scale, a bias and a logarithm", [](Graph &graph, auto context) {
         return ggml_log(context, ggml_scale_bias(context, graph.input(70, 5), 500, 501));
     });
     add("a repeated row", [](Graph &graph, auto context) {
-        return ggml_add(context, spaced(graph, 70), graph.input(70, 1, 2));
+        ggml_tensor *rows = spaced(graph, 70);
+        return ggml_add(context, rows, graph.input(70, 1, 2));
     });
     add("a factor for each row", [](Graph &graph, auto context) {
-        return ggml_mul(context, graph.input(70, 4, 3), graph.input(1, 4, 3));
+        ggml_tensor *rows = graph.input(70, 4, 3);
+        return ggml_mul(context, rows, graph.input(1, 4, 3));
     });
     add(
         "a repeated part of a row",
-        [](Graph &graph, auto context) { return ggml_mul(context, graph.input(70, 4), graph.input(35)); },
+        [](Graph &graph, auto context) {
+            ggml_tensor *rows = graph.input(70, 4);
+            return ggml_mul(context, rows, graph.input(35));
+        },
         By::GGML);
 }
 
 void add_reductions(std::vector<Case> &cases) {
     const auto add = [&](const std::string &name, auto build) { add_operator(cases, name, build); };
     add("a weighted RMS norm", [](Graph &graph, auto context) {
-        return ggml_mul(context, ggml_rms_norm(context, spaced(graph, 600), 0.01F), graph.input(600));
+        ggml_tensor *rows = spaced(graph, 600);
+        return ggml_mul(context, ggml_rms_norm(context, rows, 0.01F), graph.input(600));
     });
     add("a layer norm",
         [](Graph &graph, auto context) { return ggml_norm(context, spaced(graph, 70), 0.01F); });
@@ -88,14 +99,14 @@ void add_reductions(std::vector<Case> &cases) {
     add("means", [](Graph &graph, auto context) { return ggml_mean(context, spaced(graph, 70)); });
     add("a softmax", [](Graph &graph, auto context) { return ggml_soft_max(context, graph.input(33, 4)); });
     add("a softmax with ALiBi and sinks", [](Graph &graph, auto context) {
-        ggml_tensor *result =
-            ggml_soft_max_ext(context, graph.input(50, 4, 6), mask_of(graph, 50, 4, 1), 3, 8);
+        ggml_tensor *scores = graph.input(50, 4, 6);
+        ggml_tensor *result = ggml_soft_max_ext(context, scores, mask_of(graph, 50, 4, 1), 3, 8);
         ggml_soft_max_add_sinks(result, graph.input(6));
         return result;
     });
     add("a mask of f16", [](Graph &graph, auto context) {
-        return ggml_soft_max_ext(context, graph.input(50, 4, 2), graph.input(50, 4, 1, 1, GGML_TYPE_F16), 3,
-                                 0);
+        ggml_tensor *scores = graph.input(50, 4, 2);
+        return ggml_soft_max_ext(context, scores, graph.input(50, 4, 1, 1, GGML_TYPE_F16), 3, 0);
     });
     for (const ggml_sort_order order : {GGML_SORT_ORDER_ASC, GGML_SORT_ORDER_DESC}) {
         add("a sort",
@@ -128,7 +139,8 @@ void add_positions(std::vector<Case> &cases) {
 void add_layers(std::vector<Case> &cases) {
     for (const int64_t tokens : {1, 7}) {
         add_operator(cases, "a convolution", [=](Graph &graph, auto context) {
-            return ggml_ssm_conv(context, graph.input(3 + tokens, 70, 2), graph.input(4, 70));
+            ggml_tensor *values = graph.input(3 + tokens, 70, 2);
+            return ggml_ssm_conv(context, values, graph.input(4, 70));
         });
         // Every state that is kept must be written, or the result would hold the NaNs that it started with.
         add_operator(cases, "the delta rule", [=](Graph &graph, auto context) {

@@ -85,7 +85,8 @@ pub fn swiglu(cpu: Cpu, gate: &mut [f32], up: &[f32]) -> Result<()> {
 }
 
 fn map_any(cpu: Cpu, function: Function, values: &mut [f32], up: &[f32]) {
-    let maps: [fn(Cpu, &mut [f32], &[f32]); Function::ALL.len()] =
+    type Map = fn(Cpu, &mut [f32], &[f32]);
+    let maps: [Map; Function::ALL.len()] =
         [map::<0>, map::<1>, map::<2>, map::<3>, map::<4>, map::<5>, map::<6>, map::<7>];
     maps[function as usize](cpu, values, up);
 }

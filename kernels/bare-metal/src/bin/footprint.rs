@@ -66,12 +66,14 @@ const WORK: Work = match KERNEL {
 
 fn multiply(cpu: Cpu, memory: &mut Memory) -> Result<usize, Error> {
     let Memory { weights, scratch, input, output, .. } = memory;
-    let layout = Layout::new(cpu, KERNEL.unwrap(), black_box(ROWS), black_box(COLS))?;
+    // The memory holds only half as many rows of F32.
+    let rows = if const { is_chosen("f32.dot") } { ROWS / 2 } else { ROWS };
+    let layout = Layout::new(cpu, KERNEL.unwrap(), black_box(rows), black_box(COLS))?;
     let matrix = Matrix::pack_in_place(layout, &mut weights[..], scratch)?;
     matrix.dequantize_row(0, &mut output[..COLS])?;
     for batch in 1..=MAX_BATCH {
         let activations = Activations::prepare(layout, &input[..batch * COLS], scratch)?;
-        matrix.mul(&activations, &mut output[..batch * ROWS])?;
+        matrix.mul(&activations, &mut output[..batch * rows])?;
     }
     layout.activation_bytes(1)
 }

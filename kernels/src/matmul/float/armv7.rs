@@ -12,8 +12,8 @@ use crate::simd::armv7::halves::widen_scales;
 use crate::simd::armv7::{Armv7, neon};
 use crate::simd::{CHUNK, Chunk, Isa, Scalar};
 
-/// The chunks of two rows that are widened at a time, in 2 KiB of stack.
-const SPAN: usize = 16;
+/// The chunks of two rows that are widened at a time. With more, a product would take over 8 KiB of stack.
+const SPAN: usize = 12;
 
 pub(super) const fn backend<F: Floats>() -> Backend {
     super::backend::<Armv7, F>(loops!(mul<F>, up to 8))
