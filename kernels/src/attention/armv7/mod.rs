@@ -98,7 +98,7 @@ impl RowLoops for Armv7 {
 
     fn best(&self, scores: &[Chunk]) -> f32 {
         // SAFETY: the routine only reads.
-        unsafe { self.reduce(row_loop!("best"), scores, HIDDEN) }
+        unsafe { self.reduce(row_loop!("maximum"), scores, HIDDEN) }
     }
 
     fn estimate(&self, scores: &[Chunk], best: f32, estimates: &mut [Chunk]) -> f32 {

@@ -51,15 +51,6 @@
     vst1.32 {{d2[0]}}, [r3]
 .endm
 
-@ vp: the hidden score. `vmax` passes a NaN on.
-.macro lowbit_best
-    lowbit_each vmov, vb, vp
-2:  lowbit_read va
-    lowbit_each vmax.f32, vb, vb, va
-    lowbit_repeat
-    lowbit_result vmax.f32, vpmax.f32
-.endm
-
 @ vp: the best score. vq: the limit.
 .macro lowbit_estimate
 2:  lowbit_read va
@@ -98,12 +89,7 @@
 2:  lowbit_read va
     lowbit_each vsub.f32, va, va, vp
     lowbit_each vcge.f32, va, va, vq
-    vmovn.i32 d16, q4
-    vmovn.i32 d17, q5
-    vmovn.i32 d18, q6
-    vmovn.i32 d19, q7
-    vmovn.i16 d20, q8
-    vmovn.i16 d21, q9
+    lowbit_narrow_to_bytes
     vand q10, q10, q2
     vpadd.i8 d20, d20, d21
     vpadd.i8 d20, d20, d20

@@ -48,6 +48,30 @@
   .endr
 .endm
 
+@ q8 and q9 = the low 16 bits of each lane of va.
+.macro lowbit_narrow_to_words
+    vmovn.i32 d16, q4
+    vmovn.i32 d17, q5
+    vmovn.i32 d18, q6
+    vmovn.i32 d19, q7
+.endm
+
+@ q10 = the low byte of each lane of va. Overwrites q8 and q9.
+.macro lowbit_narrow_to_bytes
+    lowbit_narrow_to_words
+    vmovn.i16 d20, q8
+    vmovn.i16 d21, q9
+.endm
+
+@ vp: the least result. `vmax` passes a NaN on.
+.macro lowbit_maximum
+    lowbit_each vmov, vb, vp
+2:  lowbit_read va
+    lowbit_each vmax.f32, vb, vb, va
+    lowbit_repeat
+    lowbit_result vmax.f32, vpmax.f32
+.endm
+
 @ vp: zero. The result is the largest magnitude, in the order of the bits.
 .macro lowbit_largest
     lowbit_each vmov, vb, vp
@@ -66,12 +90,7 @@
     lowbit_each vorr, vb, vb, vq
     lowbit_each vadd.f32, va, va, vb
     lowbit_each vcvt.s32.f32, va, va
-    vmovn.i32 d16, q4
-    vmovn.i32 d17, q5
-    vmovn.i32 d18, q6
-    vmovn.i32 d19, q7
-    vmovn.i16 d20, q8
-    vmovn.i16 d21, q9
+    lowbit_narrow_to_bytes
     vst1.8 {{q10}}, [r0]!
     lowbit_repeat
 .endm
@@ -99,10 +118,7 @@
     @ A NaN has become infinity, and gets a mantissa back.
     lowbit_with vcgt.u32, vb, vb, 0x7f800000
     lowbit_each vsra.u32, va, vb, imm, 22
-    vmovn.i32 d16, q4
-    vmovn.i32 d17, q5
-    vmovn.i32 d18, q6
-    vmovn.i32 d19, q7
+    lowbit_narrow_to_words
     vmov.i16 q3, #0x8000
     vbit q8, q0, q3
     vbit q9, q1, q3

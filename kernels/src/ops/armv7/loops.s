@@ -159,15 +159,6 @@
     lowbit_result vadd.f32, vpadd.f32
 .endm
 
-@ vp: -∞.
-.macro lowbit_maximum
-    lowbit_each vmov, vb, vp
-2:  lowbit_read va
-    lowbit_each vmax.f32, vb, vb, va
-    lowbit_repeat
-    lowbit_result vmax.f32, vpmax.f32
-.endm
-
 @ vp: the best score. vq and vr start from zero, and become the two results.
 .macro lowbit_weights
 2:  lowbit_read va
