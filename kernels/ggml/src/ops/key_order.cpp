@@ -82,19 +82,105 @@ Keyed sources_of(const Tensor &op) {
     return {product && product->ne[0] == op.ne[0] ? product->src[0] : nullptr, op.src[1], nullptr};
 }
 
-// Marks the columns that a query sees.
-void mark_seen(const Tensor &mask, size_t query, size_t sequence, std::vector<uint8_t> &is_seen) {
-    const auto mark = [marks = is_seen.data(), count = is_seen.size()](const auto *biases, auto hidden) {
-        for (size_t column = 0; column < count; column++) marks[column] |= biases[column] != hidden;
-    };
-    if (mask.type == TYPE_F16) return mark(at<uint16_t>(mask, 0, query, 0, sequence), HIDDEN_F16);
-    mark(at<uint32_t>(mask, 0, query, 0, sequence), HIDDEN_F32);
+// Calls `read(biases, hidden)` with a query's row of the mask, and the bits with which that hides a key.
+template <class Read>
+auto read_mask(const Tensor &mask, size_t query, size_t slice, Read read) {
+    return mask.type == TYPE_F16 ? read(at<uint16_t>(mask, 0, query, 0, slice), HIDDEN_F16)
+                                 : read(at<uint32_t>(mask, 0, query, 0, slice), HIDDEN_F32);
 }
 
-bool sees(const Tensor &mask, size_t query, size_t sequence, int32_t column) {
-    return mask.type == TYPE_F16 ? *at<uint16_t>(mask, column, query, 0, sequence) != HIDDEN_F16
-                                 : *at<uint32_t>(mask, column, query, 0, sequence) != HIDDEN_F32;
-}
+// The keys of one sequence, known by their columns in the mask.
+class Sequence {
+  public:
+    Sequence(const Tensor &attention, History &history, size_t number)
+        : sources(sources_of(attention)),
+          history(history),
+          number(number),
+          slice(number % sources.mask->ne[3]),
+          queries(attention.src[0]->ne[1]) {
+        const Tensor &keys = *sources.keys;
+        const size_t stream = number / (attention.ne[3] / keys.ne[3]);
+        first_cell = (keys.view_offs + stream * keys.nb[3]) / keys.nb[1];
+    }
+
+    // Lists the keys that any query sees from the oldest to the newest, and returns whether they lay so.
+    bool list_keys(KeyOrder::List &list, std::vector<uint8_t> &is_seen) {
+        std::vector<int32_t> &columns = list.columns;
+        list_seen(columns, is_seen);
+        place_restored(columns);
+        const auto is_older = [&](int32_t a, int32_t b) { return cell_of(a).time < cell_of(b).time; };
+        const bool is_in_order = std::is_sorted(columns.begin(), columns.end(), is_older);
+        if (!is_in_order) std::stable_sort(columns.begin(), columns.end(), is_older);
+        place_new(columns);
+        list.rows.clear();
+        for (const int32_t column : columns) {
+            list.rows.push_back(row_of(column));
+            if (!is_in_order) history.remember(index_of(column));
+        }
+        return is_in_order;
+    }
+
+  private:
+    using State = History::State;
+
+    int32_t row_of(int32_t column) const {
+        return sources.rows ? *at<int32_t>(*sources.rows, column, number) : column;
+    }
+    size_t index_of(int32_t column) const { return first_cell + row_of(column); }
+    History::Cell &cell_of(int32_t column) const { return history.cell(index_of(column)); }
+
+    bool sees(size_t query, int32_t column) const {
+        return read_mask(*sources.mask, query, slice,
+                         [&](const auto *biases, auto hidden) { return biases[column] != hidden; });
+    }
+
+    void list_seen(std::vector<int32_t> &columns, std::vector<uint8_t> &is_seen) const {
+        is_seen.assign(sources.rows ? sources.rows->ne[0] : sources.keys->ne[1], 0);
+        const auto mark = [marks = is_seen.data(), count = is_seen.size()](const auto *biases, auto hidden) {
+            for (size_t column = 0; column < count; column++) marks[column] |= biases[column] != hidden;
+        };
+        for (size_t query = 0; query < queries; query++) read_mask(*sources.mask, query, slice, mark);
+        columns.clear();
+        for (int32_t column = 0; static_cast<size_t>(column) < is_seen.size(); column++) {
+            const int32_t row = row_of(column);
+            if (!is_seen[column] || row < 0) continue;
+            if (row >= sources.keys->ne[1])
+                fail(std::string(history.cache.name) + " has no row " + std::to_string(row));
+            columns.push_back(column);
+        }
+    }
+
+    // The restored keys that one query sees were restored together.
+    void place_restored(const std::vector<int32_t> &columns) const {
+        const auto is_restored = [&](int32_t column) { return cell_of(column).state == State::RESTORED; };
+        size_t left = std::count_if(columns.begin(), columns.end(), is_restored);
+        for (size_t query = 0; left > 0 && query < queries; query++) {
+            std::vector<size_t> cells;
+            for (const int32_t column : columns) {
+                if (is_restored(column) && sees(query, column)) cells.push_back(index_of(column));
+            }
+            left -= cells.size();
+            history.place_restored(cells);
+        }
+    }
+
+    // The newest key that a query sees is its own, and follows the one before.
+    void place_new(const std::vector<int32_t> &columns) const {
+        for (size_t query = 0; query < queries; query++) {
+            const auto is_visible = [&](int32_t column) { return sees(query, column); };
+            const auto end = columns.rend(), own = std::find_if(columns.rbegin(), end, is_visible);
+            if (own == end || cell_of(*own).state != State::NEW) continue;
+            const auto before = std::find_if(own + 1, end, is_visible);
+            History::Cell &it = cell_of(*own);
+            it = {it.time, before == end ? 0 : cell_of(*before).place + 1, State::PLACED};
+        }
+    }
+
+    const Keyed sources;
+    History &history;
+    const size_t number, slice, queries;
+    size_t first_cell = 0;
+};
 
 }  // namespace
 
@@ -126,6 +212,23 @@ std::optional<uint32_t> History::recall(size_t index) const {
         if (const auto found = places->find(fingerprint); found != places->end()) return found->second;
     }
     return std::nullopt;
+}
+
+void History::place_restored(std::vector<size_t> &indices) {
+    std::map<uint32_t, size_t> by_place;
+    for (const size_t index : indices) {
+        const std::optional<uint32_t> place = recall(index);
+        if (!place || !by_place.emplace(*place, index).second) break;
+    }
+    // If their places are not all remembered, they were saved in order, or by another process.
+    if (by_place.size() < indices.size()) {
+        by_place.clear();
+        for (const size_t index : indices) by_place.emplace(by_place.size(), index);
+    }
+    // Their times are their own indices, dealt out by place, so cells that lie in order need no list.
+    std::sort(indices.begin(), indices.end());
+    auto time = indices.begin();
+    for (const auto &[place, index] : by_place) cell(index) = {*time++, place, State::PLACED};
 }
 
 void History::plan(const Tensor &op) {
@@ -182,82 +285,8 @@ KeyOrder *KeyOrder::of(const Tensor &op) {
 void KeyOrder::update() {
     is_shuffled = false;
     lists.resize(leader->ne[3]);
-    for (size_t sequence = 0; sequence < lists.size(); sequence++) list_keys(sequence, lists[sequence]);
-}
-
-// Gives the restored cells of one sequence their places and times. If their places are not all
-// remembered, they were saved in order, or by another process.
-void KeyOrder::order_restored(std::vector<size_t> &cells) {
-    std::map<uint32_t, size_t> by_place;
-    for (const size_t index : cells) {
-        const std::optional<uint32_t> place = history->recall(index);
-        if (!place || !by_place.emplace(*place, index).second) break;
-    }
-    if (by_place.size() < cells.size()) {
-        by_place.clear();
-        for (const size_t index : cells) by_place.emplace(by_place.size(), index);
-    }
-    // Their times are their own indices, dealt out by place, so cells that lie in order need no list.
-    std::sort(cells.begin(), cells.end());
-    auto time = cells.begin();
-    for (const auto &[place, index] : by_place)
-        history->cell(index) = {*time++, place, History::State::PLACED};
-}
-
-void KeyOrder::list_keys(size_t sequence, List &list) {
-    const auto [keys, _, rows] = sources_of(*leader);
-    const size_t queries = leader->src[0]->ne[1], slice = sequence % mask->ne[3];
-    const Tensor &cache = history->cache;
-    const size_t stream = sequence / (lists.size() / keys->ne[3]);
-    const size_t first_cell = (keys->view_offs + stream * keys->nb[3]) / keys->nb[1];
-    const auto row_of = [&, listed = rows](int32_t column) {
-        return listed ? *at<int32_t>(*listed, column, sequence) : column;
-    };
-    const auto index_of = [&](int32_t column) { return first_cell + row_of(column); };
-    const auto cell_of = [&](int32_t column) -> History::Cell & { return history->cell(index_of(column)); };
-    using State = History::State;
-
-    is_seen.assign(rows ? rows->ne[0] : keys->ne[1], 0);
-    for (size_t query = 0; query < queries; query++) mark_seen(*mask, query, slice, is_seen);
-    list.columns.clear();
-    size_t restored = 0;
-    for (int32_t column = 0; static_cast<size_t>(column) < is_seen.size(); column++) {
-        const int32_t row = row_of(column);
-        if (!is_seen[column] || row < 0) continue;
-        if (row >= keys->ne[1]) fail(std::string(cache.name) + " has no row " + std::to_string(row));
-        list.columns.push_back(column);
-        restored += cell_of(column).state == State::RESTORED;
-    }
-
-    for (size_t query = 0; restored > 0 && query < queries; query++) {
-        std::vector<size_t> cells;
-        for (const int32_t column : list.columns) {
-            if (cell_of(column).state == State::RESTORED && sees(*mask, query, slice, column))
-                cells.push_back(index_of(column));
-        }
-        order_restored(cells);
-        restored -= cells.size();
-    }
-
-    const auto is_older = [&](int32_t a, int32_t b) { return cell_of(a).time < cell_of(b).time; };
-    const bool is_in_order = std::is_sorted(list.columns.begin(), list.columns.end(), is_older);
-    if (!is_in_order) std::stable_sort(list.columns.begin(), list.columns.end(), is_older);
-    is_shuffled |= !is_in_order;
-
-    // The newest key that a query sees is its own, and follows the one before.
-    for (size_t query = 0; query < queries; query++) {
-        const auto is_visible = [&](int32_t column) { return sees(*mask, query, slice, column); };
-        const auto end = list.columns.rend(), own = std::find_if(list.columns.rbegin(), end, is_visible);
-        if (own == end || cell_of(*own).state != State::NEW) continue;
-        const auto before = std::find_if(own + 1, end, is_visible);
-        History::Cell &it = cell_of(*own);
-        it = {it.time, before == end ? 0 : cell_of(*before).place + 1, State::PLACED};
-    }
-    for (size_t key = 0; !is_in_order && key < list.columns.size(); key++)
-        history->remember(index_of(list.columns[key]));
-
-    list.rows.resize(list.columns.size());
-    std::transform(list.columns.begin(), list.columns.end(), list.rows.begin(), row_of);
+    for (size_t number = 0; number < lists.size(); number++)
+        is_shuffled |= !Sequence(*leader, *history, number).list_keys(lists[number], is_seen);
 }
 
 }  // namespace lowbit

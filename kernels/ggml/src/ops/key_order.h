@@ -39,9 +39,10 @@ class History {
     // The program has copied so many bytes into the cache.
     void note_restore(size_t offset, size_t bytes);
 
-    // Remembers a cell's key and place, and recalls the place of the key that is now in a cell.
+    // Remembers a cell's key and place.
     void remember(size_t index);
-    std::optional<uint32_t> recall(size_t index) const;
+    // Gives the restored cells of one sequence their places and times.
+    void place_restored(std::vector<size_t> &indices);
 
     enum class State : uint8_t { RESTORED, NEW, PLACED, REMEMBERED };
     struct Cell {
@@ -59,6 +60,8 @@ class History {
 
   private:
     uint64_t fingerprint_of(size_t index) const;
+    // The place of the key that is now in a cell.
+    std::optional<uint32_t> recall(size_t index) const;
 
     // Restored cells are given times below this.
     uint64_t clock = uint64_t{1} << 32;
@@ -91,9 +94,6 @@ class KeyOrder : public Operator {
     std::vector<List> lists;
 
   private:
-    void list_keys(size_t sequence, List &list);
-    void order_restored(std::vector<size_t> &cells);
-
     History *history = nullptr;
     const Tensor *leader = nullptr, *mask = nullptr;
     uint64_t plan_number = 0;
