@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lookahead.h"
 #include "rows.h"
 
 namespace lowbit {
@@ -122,6 +123,7 @@ void run_combination(const Tensor &op, const Thread &thread) {
     const Tensor &first = *op.src[is_swapped], &other = *op.src[!is_swapped];
     const auto combine = op_of(op) == Op::MUL ? lowbit_multiply : lowbit_add;
     const size_t len = op.ne[0];
+    if (is_leaf(other)) look_ahead(other, other.data);
     for_each_row(op, thread, [&](const Row &row) {
         float *values = copied(row.of(op), row.of(first), len);
         const float *with = row.within(other).of(other);

@@ -20,23 +20,6 @@ Factor::Factor(const Tensor &tensor)
       is_paged(weights && weights->pager),
       is_at_hand(weights ? !is_paged : kernel_for(tensor.type)->runs_raw && has_neighbouring_rows(tensor)) {}
 
-void Factor::prefetch_successor() const {
-    // What followed each tensor last time, by a hash of its address. A stale entry only wastes a prefetch.
-    struct Successor {
-        std::atomic<const Tensor *> tensor;
-        std::atomic<const Weights *> weights;
-    };
-    static Successor successors[1 << 10];
-    thread_local Successor *previous = successors;
-    if (previous->tensor.load(std::memory_order_relaxed) != &tensor) {
-        previous->tensor.store(&tensor, std::memory_order_relaxed);
-        previous->weights.store(weights, std::memory_order_relaxed);
-    }
-    previous = &successors[word_of(&tensor) / sizeof(Tensor) % std::size(successors)];
-    prefetch(previous->tensor.load(std::memory_order_relaxed));
-    prefetch(previous->weights.load(std::memory_order_relaxed));
-}
-
 const Weights *Factor::weights_of(const Tensor &tensor) {
     const Weights *weights = weights_under(&tensor);
     return weights && (weights->is_packed || weights->pager) && weights->has_matrices_of(tensor) ? weights

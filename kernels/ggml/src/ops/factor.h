@@ -17,10 +17,6 @@ class Factor {
     // Why lowbit does not multiply by the first source of a product, or null if it does.
     static const char *why_not(const Tensor &op);
 
-    // Starts to load the description of the factor that came after this one in the last graph. A token's
-    // weights drive all of those out of the caches, and a small model would wait for each in turn.
-    void prefetch_successor() const;
-
     // The tokens that one thread prepares at a time: enough to repay reading the weights for them.
     size_t band_tokens() const { return std::clamp<size_t>((512 << 10) / form.token_bytes, 32, 96); }
     // The work buffer of one thread, for a batch of so many tokens.

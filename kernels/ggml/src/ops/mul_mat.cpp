@@ -1,5 +1,6 @@
 // MUL_MAT.
 
+#include "lookahead.h"
 #include "products.h"
 
 namespace lowbit {
@@ -138,7 +139,7 @@ size_t product_bytes(const Tensor &op, size_t threads) {
 
 void run_product(const Tensor &op, const Thread &thread) {
     const Factor factor(*op.src[0]);
-    factor.prefetch_successor();
+    look_ahead(factor.tensor, factor.weights);
     const Planes planes(factor, op);
     if (factor.is_paged) {
         for (size_t plane = 0; plane < planes.count(); plane++) multiply_from_file(planes[plane], thread);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "lookahead.h"
 #include "products.h"
 
 namespace lowbit {
@@ -142,7 +143,7 @@ size_t experts_bytes(const Tensor &op, size_t threads) {
 
 void run_experts(const Tensor &op, const Thread &thread) {
     const Factor factor(*op.src[0]);
-    factor.prefetch_successor();
+    look_ahead(factor.tensor, factor.weights);
     char *buffer = thread.work + Routes::bytes(op) + thread.index * factor.thread_bytes(op.ne[2]);
     const auto way = factor.is_paged                      ? multiply_paged
                      : op.ne[2] == 1 && factor.is_at_hand ? multiply_one_token

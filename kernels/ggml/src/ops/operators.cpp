@@ -79,8 +79,7 @@ bool suits_packed(const Tensor &op) {
 // Tells weights what this operation would have lowbit and ggml do with them, while they may yet be packed.
 void note_uses(const Tensor &op) {
     const bool is_suited = suits_packed(op);
-    if (is_suited && op_of(op) != Op::GET_ROWS)
-        weights_under(op.src[0])->is_multiplied.store(true, std::memory_order_relaxed);
+    if (is_suited && op_of(op) != Op::GET_ROWS) weights_under(op.src[0])->note_product();
     for (size_t index = is_suited ? 1 : 0; index < MAX_SOURCES; index++) {
         if (Weights *weights = weights_under(op.src[index]))
             weights->note_read_by_ggml(ggml.nbytes(op.src[index]));

@@ -1,7 +1,10 @@
 // ROPE, with one position for each token, or one on each of four axes.
 
+#include <array>
 #include <cmath>
 #include <numeric>
+#include <optional>
+#include <vector>
 
 #include "rows.h"
 
@@ -9,6 +12,7 @@ namespace lowbit {
 namespace {
 
 constexpr size_t AXES = 4;
+using Positions = std::array<int32_t, AXES>;
 
 // The parameters, as ggml lays them out.
 struct RopeParams {
@@ -73,53 +77,82 @@ bool takes_rope(const Tensor &op) {
            (!divisors || (has_float_rows(*divisors) && divisors->ne[0] >= pairs));
 }
 
-// For each pair, a thread keeps a speed, that times a position, two angles and an axis.
-size_t rope_bytes(const Tensor &op, size_t threads) {
-    return threads * round_up(RopeParams(op).pairs() * (2 * sizeof(double) + 2 * sizeof(float) + 1), LINE);
-}
+// The angles that a thread last worked out. Every layer of a decode asks for the same.
+class Angles {
+  public:
+    // Readies it for an operation.
+    void follow(const Tensor &op, const RopeParams &params) {
+        const size_t pairs = params.pairs(), count = op.src[2] ? pairs : 0;
+        const float *given = op.src[2] ? at<float>(*op.src[2], 0) : nullptr;
+        if (std::equal(known.begin(), known.end(), op.op_params) &&
+            std::equal(divisors.begin(), divisors.end(), given, given + count))
+            return;
+        std::copy_n(op.op_params, known.size(), known.begin());
+        divisors.assign(given, given + count);
+        place.reset();
+        speeds.resize(pairs);
+        turned.resize(pairs);
+        angles.resize(2 * pairs);
+        const lowbit_rope rope = params.described();
+        if (params.mode == RopeParams::VISION) {
+            // Each section starts again from the fastest speed.
+            must(lowbit_rope_speeds(&rope, nullptr, 0, turned.data(), pairs, &gain));
+            for (size_t pair = 0; pair < pairs; pair++)
+                speeds[pair] = turned[params.place_of(pair).second] / (given ? given[pair] : 1);
+        } else {
+            must(lowbit_rope_speeds(&rope, given, count, speeds.data(), pairs, &gain));
+        }
+        gain *= params.gain;
+        axes.assign(pairs, 0);
+        for (size_t pair = 0; params.has_axes() && pair < pairs; pair++)
+            axes[pair] = params.place_of(pair).first;
+    }
+
+    // The cosines and then the sines for a token's position on each axis.
+    const float *of(const Positions &positions) {
+        if (place == positions) return angles.data();
+        place = positions;
+        for (size_t pair = 0; pair < speeds.size(); pair++)
+            turned[pair] = speeds[pair] * positions[axes[pair]];
+        must(lowbit_rope_angles(turned.data(), turned.size(), 1, gain, angles.data(), angles.size()));
+        return angles.data();
+    }
+
+  private:
+    std::array<int32_t, MAX_PARAMS> known{};
+    std::optional<Positions> place;
+    double gain = 0;
+    // For each pair: its speed, that times its position, and its axis.
+    std::vector<double> speeds, turned;
+    std::vector<uint8_t> axes;
+    std::vector<float> divisors, angles;
+};
 
 void run_rope(const Tensor &op, const Thread &thread) {
+    thread_local Angles kept;
+    Angles &last = kept;
     const RopeParams params(op);
-    const size_t pairs = params.pairs(), tokens = op.ne[2];
-    auto *speeds = reinterpret_cast<double *>(thread.work + rope_bytes(op, thread.index)),
-         *turned = speeds + pairs;
-    auto *angles = reinterpret_cast<float *>(turned + pairs);
-    auto *axes = reinterpret_cast<uint8_t *>(angles + 2 * pairs);
-    const auto *positions = static_cast<const int32_t *>(op.src[1]->data);
-    const float *divisors = op.src[2] ? at<float>(*op.src[2], 0) : nullptr;
-
-    const lowbit_rope rope = params.described();
-    double gain = 0;
-    if (params.mode == RopeParams::VISION) {
-        // Each section starts again from the fastest speed.
-        must(lowbit_rope_speeds(&rope, nullptr, 0, turned, pairs, &gain));
-        for (size_t pair = 0; pair < pairs; pair++)
-            speeds[pair] = turned[params.place_of(pair).second] / (divisors ? divisors[pair] : 1);
-    } else {
-        must(lowbit_rope_speeds(&rope, divisors, divisors ? pairs : 0, speeds, pairs, &gain));
-    }
-    gain *= params.gain;
-    for (size_t pair = 0; params.has_axes() && pair < pairs; pair++) axes[pair] = params.place_of(pair).first;
-
+    last.follow(op, params);
+    const auto *all = static_cast<const int32_t *>(op.src[1]->data);
+    const size_t axes = params.has_axes() ? AXES : 1, tokens = op.ne[2];
     const uint32_t pairing =
         params.mode == RopeParams::ADJACENT ? LOWBIT_PAIRING_ADJACENT : LOWBIT_PAIRING_HALVES;
     size_t token = SIZE_MAX;
+    const float *angles = nullptr;
     for_each_row(op, thread, [&](const Row &row) {
         if (row.i2 != token) {
             token = row.i2;
-            for (size_t pair = 0; params.has_axes() && pair < pairs; pair++)
-                turned[pair] = speeds[pair] * positions[axes[pair] * tokens + token];
-            must(params.has_axes()
-                     ? lowbit_rope_angles(turned, pairs, 1, gain, angles, 2 * pairs)
-                     : lowbit_rope_angles(speeds, pairs, positions[token], gain, angles, 2 * pairs));
+            Positions positions{};
+            for (size_t axis = 0; axis < axes; axis++) positions[axis] = all[axis * tokens + token];
+            angles = last.of(positions);
         }
         float *head = copied(row.of(op), row.of(*op.src[0]), op.ne[0]);
-        must(lowbit_rotate(&settings.cpu, pairing, head + params.offset, angles, 2 * pairs));
+        must(lowbit_rotate(&settings.cpu, pairing, head + params.offset, angles, 2 * params.pairs()));
     });
 }
 
 }  // namespace
 
-const Operator rope = {takes_rope, rope_bytes, run_rope};
+const Operator rope = {takes_rope, no_bytes, run_rope};
 
 }  // namespace lowbit

@@ -38,7 +38,7 @@ void Buffer::make_private(Weights &it) {
 }
 
 bool Buffer::is_only_looked_up(const Weights &it) const {
-    return offers && !offers->is_embedding_multiplied && !it.is_multiplied &&
+    return offers && !offers->is_embedding_multiplied && it.first_product == 0 &&
            std::strcmp(it.tensor.name, EMBEDDING) == 0;
 }
 
@@ -128,6 +128,9 @@ void Buffer::place_weights(uint64_t locked) {
         it.pack(&it == pruned && settings.head == Settings::SHORTLIST);
         private_bytes += ggml.nbytes(&it.tensor);
     };
+    // A loop prefetches past the end of its matrix, so the matrices lie in the order of their use.
+    std::stable_sort(plan.packed.begin(), plan.packed.end(),
+                     [](const Weights *a, const Weights *b) { return a->first_product < b->first_product; });
     for (Weights *it : plan.packed) {
         it->move_to(next);
         pack(*it);

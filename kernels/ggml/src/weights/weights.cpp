@@ -155,6 +155,11 @@ lowbit_matrix Weights::matrix_of(const Tensor &part, size_t i2, size_t i3) const
     return slice;
 }
 
+void Weights::note_product() {
+    static std::atomic<Word> products;
+    if (first_product == 0) first_product = ++products;
+}
+
 void Weights::note_read_by_ggml(size_t bytes) {
     if (bytes > SMALL_COPY_BYTES) is_needed_by_ggml.store(true, std::memory_order_relaxed);
 }

@@ -63,7 +63,9 @@ class Weights {
     // One of those matrices. The weights must be packed.
     lowbit_matrix matrix_of(const Tensor &part, size_t i2 = 0, size_t i3 = 0) const;
 
-    // Notes before the weights are packed that ggml will read so many of their bytes.
+    // Notes before the weights are packed that lowbit will multiply by them, or that ggml will read so many
+    // of their bytes.
+    void note_product();
     void note_read_by_ggml(size_t bytes);
 
     bool is_floats() const { return ggml.blck_size(tensor.type) == 1; }
@@ -77,8 +79,8 @@ class Weights {
     char *memory = nullptr;
     // Whether ggml reads so much of it that a packed form would be a second copy.
     std::atomic<bool> is_needed_by_ggml{false};
-    // Whether a graph has been seen to multiply by it.
-    std::atomic<bool> is_multiplied{false};
+    // Zero until a graph is seen to multiply by it. The numbers follow the order of the products.
+    std::atomic<Word> first_product{0};
 
     bool is_packed = false;
     Pager *pager = nullptr;
