@@ -44,7 +44,9 @@ fn every_type_agrees_with_candle_and_those_with_a_kernel_use_it() -> Result<()> 
     let types = [(F32, 0), (F16, 1), (Q4_0, 2), (Q4_1, 3), (Q5_0, 6), (Q5_1, 7), (Q8_0, 8)];
     for (dtype, id) in types.into_iter().chain([Q2K, Q3K, Q4K, Q5K, Q6K].into_iter().zip(10..)) {
         let (ours, theirs) = both(dtype)?;
-        assert_eq!(ours.kernel().map(|kernel| kernel.format()), Format::from_ggml_type(id));
+        // Floats stay with candle.
+        let expected = Format::from_ggml_type(id).filter(|_| ![F32, F16].contains(&dtype));
+        assert_eq!(ours.kernel().map(|kernel| kernel.format()), expected);
         for shape in [&[1, COLS][..], &[2, 3, COLS], &[1, 2, 75, COLS]] {
             let error = error(&ours.forward(&noise(shape))?, &theirs.forward(&noise(shape))?);
             assert!(error < 5e-4, "{dtype:?}, {shape:?}: {error}");
