@@ -57,6 +57,8 @@ pub enum Error {
     ActivationsMismatch,
     /// The kernel cannot read raw blocks; its weights have to be packed.
     NeedsPacking,
+    /// The format of that name can be read and multiplied, but not written.
+    NoQuantizer(&'static str),
     /// A token has to be scored, but the head was cut without its row.
     TokenMissing(u32),
     /// A setting has a value that means nothing.
@@ -88,6 +90,10 @@ impl fmt::Display for Error {
                 f.write_str("the activations were prepared for another kernel, tier or row length")
             }
             Self::NeedsPacking => f.write_str("this kernel needs packed weights, not raw blocks"),
+            Self::NoQuantizer(format) => write!(
+                f,
+                "lowbit has no quantizer for {format}; llama.cpp's llama-quantize makes it"
+            ),
             Self::TokenMissing(token) => write!(f, "the head was cut without token {token}"),
             Self::Invalid { what } => f.write_str(what),
         }

@@ -20,7 +20,7 @@ fn main() {
         }
     }
     let mut rng = Rng::new(1);
-    for format in Format::ALL {
+    for format in Format::ALL.iter().filter(|format| format.has_quantizer()) {
         let values = Vec::from_iter((0..format.block_len()).map(|_| rng.gaussian()));
         let (mut block, mut back) = (vec![0; format.block_bytes()], vec![0.0; values.len()]);
         format.quantize(&values, &mut block).unwrap();

@@ -20,7 +20,7 @@ pub enum Weights<'a> {
     Wild,
     /// As `Wild`, but one scale in 16 is infinite or NaN.
     Broken,
-    /// Gaussian values, through the format's quantizer.
+    /// Gaussian values, through the format's quantizer. For a format without one, it is `Random`.
     Quantized,
     /// These bytes in hexadecimal, over and over.
     Hex(&'a str),
@@ -56,7 +56,7 @@ impl<'a> Weights<'a> {
                     *byte = digit(high) << 4 | digit(low);
                 }
             }
-            Self::Quantized => {
+            Self::Quantized if format.has_quantizer() => {
                 let values = &mut [0.0; MAX_BLOCK_LEN][..format.block_len()];
                 for block in blocks.chunks_exact_mut(format.block_bytes()) {
                     values.fill_with(|| rng.gaussian());
@@ -76,6 +76,19 @@ impl<'a> Weights<'a> {
                                 bytes.copy_from_slice(
                                     &Self::wide_scale(half, rng).to_le_bytes()[2..],
                                 );
+                            }
+                            1 if format == Format::MXFP4 => {
+                                bytes[0] = (Self::wide_scale(half, rng) >> 23) as u8
+                            }
+                            // NVFP4 has no scale that is not finite, but FP8's two bytes for NaN are special.
+                            1 if half & 0x7c00 == 0x7c00 => bytes[0] = (half >> 8) as u8 | 0x7f,
+                            1 => bytes[0] = (half >> 7) as u8,
+                            8 => {
+                                for (nibble, byte) in
+                                    bytes.iter_mut().skip(1).step_by(2).enumerate()
+                                {
+                                    *byte = *byte & 15 | ((half >> (4 * nibble)) as u8) << 4;
+                                }
                             }
                             2 => bytes.copy_from_slice(&half.to_le_bytes()),
                             _ => bytes.copy_from_slice(&Self::wide_scale(half, rng).to_le_bytes()),

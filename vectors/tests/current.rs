@@ -94,7 +94,9 @@ fn only_broken_weights_have_scales_that_are_not_finite() {
             kind.fill(format, &mut Rng::new(1), &mut blocks);
             format.dequantize(&blocks, &mut values).unwrap();
             let finite = values.iter().all(|value| value.is_finite());
-            assert_eq!(finite, kind != Weights::Broken, "{format} {kind:?}");
+            // Every byte is a finite scale in NVFP4.
+            let can_break = format != Format::NVFP4;
+            assert_eq!(finite, !(can_break && kind == Weights::Broken), "{format} {kind:?}");
         }
     }
 }

@@ -65,8 +65,10 @@ pub fn kernel_parser() -> impl TypedValueParser<Value = Kernel> {
     one_of(Kernel::ALL.iter().copied(), Kernel::name, alias)
 }
 
+/// The formats that weights can be quantized to.
 pub fn format_parser() -> impl TypedValueParser<Value = Format> {
-    one_of(Format::ALL.iter().copied(), Format::name, |_| None)
+    let writable = Format::ALL.iter().copied().filter(|format| format.has_quantizer());
+    one_of(writable, Format::name, |_| None)
 }
 
 pub fn operator_parser() -> impl TypedValueParser<Value = Operator> {

@@ -7,6 +7,7 @@
 use anyhow::Result;
 use half::f16;
 use lowbit::Format;
+use lowbit_vectors::{Rng, Weights};
 
 /// Marsaglia's 64-bit xorshift generator.
 #[derive(Debug)]
@@ -60,7 +61,11 @@ impl Blocks {
         let (size, mut random) = (format.block_bytes(), Random::new(1));
         let count = (bytes / size / 256).clamp(8, 256);
         let mut stock = vec![0; count * size];
-        format.quantize(&random.gaussian(count * format.block_len(), 0.02), &mut stock)?;
+        if format.has_quantizer() {
+            format.quantize(&random.gaussian(count * format.block_len(), 0.02), &mut stock)?;
+        } else {
+            Weights::Random.fill(format, &mut Rng::new(1), &mut stock);
+        }
         Ok(Self { stock, size, random })
     }
 

@@ -184,7 +184,7 @@ fn refuse_unsupported_types(tensors: &BTreeMap<String, Tensor>) -> Result<()> {
     };
     ensure!(
         by_type.is_empty(),
-        "unsupported tensor type {}: the supported ones are {}, f32, f16 and bf16",
+        "unsupported tensor type {}: the supported ones are {}",
         by_type.iter().map(describe).collect::<Vec<_>>().join(", "),
         Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ")
     );

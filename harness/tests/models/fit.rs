@@ -246,15 +246,16 @@ fn mixture(scratch: &Scratch, architecture: &str, ty: u32) -> String {
 #[test]
 fn slots_are_offered_only_by_a_runtime_that_can_page_them() {
     let scratch = Scratch::new();
-    let (f16, q8_0, mxfp4) = (1, 8, 39);
+    let (f16, q8_0, q8_k, iq2_xxs) = (1, 8, 15, 16);
     for (architecture, ty, options, runtime, can_page) in [
         ("qwen3moe", q8_0, "", "run", true),
         ("qwen3moe", f16, "", "run", true),
-        ("qwen3moe", mxfp4, "", "run", false),
+        ("qwen3moe", iq2_xxs, "", "run", true),
+        ("qwen3moe", q8_k, "", "run", false),
         ("qwen3moe", f16, "--runtime llama.cpp", "llama.cpp", false),
         ("llama", q8_0, "", "llama.cpp", true),
         ("olmoe", q8_0, "", "llama.cpp", true),
-        ("olmoe", mxfp4, "", "llama.cpp", false),
+        ("olmoe", q8_k, "", "llama.cpp", false),
     ] {
         let model = mixture(&scratch, architecture, ty);
         let found = fit(&model, &format!("{options} --memory 1G"));

@@ -110,7 +110,7 @@ fn a_sharded_folder_gives_the_bits_of_the_gguf_file_in_every_format() {
     let models =
         [save(&scratch, &tiny, &config, &["a.safetensors", "b.safetensors"]), scratch.model(&tiny)];
     let mut digests = Vec::new();
-    for format in lowbit::Format::ALL {
+    for format in lowbit::Format::ALL.iter().filter(|format| format.has_quantizer()) {
         let [folder, file] = models.each_ref().map(|model| {
             report(
                 &format!("run --model {model} --quant {format} --prompt the-end --max-tokens 3"),

@@ -526,6 +526,7 @@ const char *lowbit_kernel_for_type(uint32_t ggml_type);
 lowbit_status lowbit_kernel_describe(const char *kernel, struct lowbit_kernel_info *info);
 
 // Quantizes whole blocks of values, as ggml's reference does. `blocks` is exactly their size.
+// The IQ1, IQ2 and IQ3 types have no quantizer, and give `LOWBIT_ERROR_UNSUPPORTED`.
 lowbit_status lowbit_quantize(uint32_t ggml_type,
                               const float *values,
                               size_t values_len,

@@ -89,6 +89,7 @@ pub unsafe extern "C" fn lowbit_kernel_describe(
 }
 
 /// Quantizes whole blocks of values, as ggml's reference does. `blocks` is exactly their size.
+/// The IQ1, IQ2 and IQ3 types have no quantizer, and give `LOWBIT_ERROR_UNSUPPORTED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lowbit_quantize(
     ggml_type: u32,

@@ -84,9 +84,10 @@ pub(crate) fn unknown(what: &str, value: u32) -> Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::TierUnavailable(_) | Error::UnknownName { .. } | Error::NeedsPacking => {
-                LOWBIT_ERROR_UNSUPPORTED
-            }
+            Error::TierUnavailable(_)
+            | Error::UnknownName { .. }
+            | Error::NeedsPacking
+            | Error::NoQuantizer(_) => LOWBIT_ERROR_UNSUPPORTED,
             Error::Columns { .. }
             | Error::Length { .. }
             | Error::TooSmall { .. }

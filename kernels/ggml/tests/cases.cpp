@@ -132,8 +132,10 @@ void add_shapes(std::vector<Case> &cases) {
         result->src[2] = graph.input(ROWS);
         return result;
     });
-    add("weights without a kernel", By::GGML,
-        [](Graph &graph) { return product(graph, GGML_TYPE_MXFP4, graph.input(64, 2)); });
+    if (NO_KERNEL < GGML_TYPE_COUNT) {
+        add("weights without a kernel", By::GGML,
+            [](Graph &graph) { return product(graph, NO_KERNEL, graph.input(64, 2)); });
+    }
     add("a long batch for weights in ggml's buffer", By::LOWBIT_UNPACKED, [](Graph &graph) {
         return ggml_mul_mat(graph.context(), graph.input(256, 130, 1, 1, TYPE), graph.input(256, 101));
     });

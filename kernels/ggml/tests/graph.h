@@ -19,6 +19,15 @@ inline void require(bool holds, const std::string &what) {
 }
 #define CHECK(condition) require(condition, #condition)
 
+// F8_E4M3, which lowbit has no kernel for. Older versions of ggml lack it, and have no other such type.
+constexpr auto NO_KERNEL = static_cast<ggml_type>(43);
+
+// ggml's quantizers for these first build large tables, and most need an importance matrix.
+inline bool is_codebook(ggml_type type) {
+    const std::string family = std::string(ggml_type_name(type)).substr(0, 3);
+    return family == "iq1" || family == "iq2" || family == "iq3";
+}
+
 using Bytes = std::vector<uint8_t>;
 using Floats = std::vector<float>;
 
@@ -92,8 +101,15 @@ class Graph {
         Floats values(pool * ggml_blck_size(type));
         for (float &value : values) value = noise();
         Bytes few(pool * block_bytes), all;
-        ggml_quantize_chunk(type, values.data(), few.data(), 0, 1, static_cast<int64_t>(values.size()),
-                            nullptr);
+        if (is_codebook(type)) {
+            for (uint8_t &byte : few) byte = static_cast<uint8_t>(below(256));
+            // A block's f16 scale has its exponent in the second byte, or in IQ1_M in the last.
+            for (size_t at = 0; at < few.size(); at += block_bytes)
+                few[at + 1] = few[at + block_bytes - 1] = 0x14;
+        } else {
+            ggml_quantize_chunk(type, values.data(), few.data(), 0, 1, static_cast<int64_t>(values.size()),
+                                nullptr);
+        }
         for (int64_t done = 0; done < count; done += ggml_blck_size(type)) {
             const uint8_t *block = &few[below(pool) * block_bytes];
             all.insert(all.end(), block, block + block_bytes);

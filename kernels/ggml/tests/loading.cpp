@@ -140,7 +140,7 @@ void act(const std::string &scene, ggml_backend_buffer_type_t type) {
         other.join();
     } else if (scene == "unknown-type") {
         Model model(type);
-        model.offer("matrix", GGML_OP_MUL_MAT, GGML_TYPE_MXFP4, 1024);
+        model.offer("matrix", GGML_OP_MUL_MAT, NO_KERNEL, 1024);
         model.load(true);
         for (int turn = 0; turn < 2; turn++) model.run(1024);
     } else if (scene == "mapped" || scene == "read") {

@@ -22,7 +22,7 @@ macro_rules! float_format {
                 1,
                 Codec::BYTES,
                 core::slice::from_ref(&(0..Codec::BYTES)),
-                quantize::<Codec>,
+                Some(quantize::<Codec>),
                 dequantize::<Codec>
             );
             pub(crate) static DOT: KernelSpec =

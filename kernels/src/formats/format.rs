@@ -1,7 +1,7 @@
 //! Weight formats: the shape of their blocks, and conversion from and to `f32`.
 
 use crate::Kernel;
-use crate::error::{self, Result};
+use crate::error::{self, Error, Result};
 use crate::matmul::backend::FormatSpec;
 use crate::names::{self, named_constant};
 
@@ -9,7 +9,7 @@ use crate::names::{self, named_constant};
 macro_rules! format_spec {
     ($name:literal, $ggml_type:expr, [$($scales:expr),+]) => {
         $crate::formats::format_spec!($name, $ggml_type, codec::BLOCK_LEN, codec::BLOCK_BYTES,
-            &[$($scales),+], codec::quantize, codec::dequantize)
+            &[$($scales),+], Some(codec::quantize), codec::dequantize)
     };
     ($name:expr, $ggml_type:expr, $len:expr, $bytes:expr, $scales:expr, $quantize:expr, $dequantize:expr) => {{
         assert!($bytes <= $crate::matmul::backend::MAX_BLOCK_BYTES);
@@ -20,6 +20,7 @@ macro_rules! format_spec {
             block_bytes: $bytes,
             scales: $scales,
             quantize: $quantize,
+            limit: None,
             dequantize: $dequantize,
         }
     }};
@@ -29,7 +30,7 @@ pub(super) use format_spec;
 /// Defines the `FORMAT` and the kernel `DOT` of a folder that has a `SHAPE` and a `codec::Codec`. The
 /// last argument names one of the shared quantizers.
 macro_rules! dot_format {
-    ($name:literal, $ggml_type:expr, $quantizer:ident) => {
+    ($name:literal, $ggml_type:expr, $($quantizer:ident)::+) => {
         use $crate::matmul::{backend, dot};
 
         impl dot::shape::DotFormat for codec::Codec {
@@ -39,17 +40,41 @@ macro_rules! dot_format {
         pub(super) static FORMAT: backend::FormatSpec = $crate::formats::format_spec!(
             $name,
             $ggml_type,
-            SHAPE.block_len,
-            SHAPE.block_bytes(),
-            const { &SHAPE.scale.ranges() }.split_at(1 + SHAPE.scale.has_min as usize).0,
-            |values, block| $crate::formats::quantize::$quantizer(&SHAPE, values, block),
+            <codec::Codec as dot::reference::Block>::LEN,
+            <codec::Codec as dot::reference::Block>::BYTES,
+            const { &[SHAPE.scale.range(0), SHAPE.scale.range(1)] }.split_at(SHAPE.scale.count()).0,
+            Some(|values, block| $crate::formats::quantize::$($quantizer)::+(&SHAPE, values, block)),
             dot::reference::dequantize::<codec::Codec>
         );
         pub(super) static DOT: backend::KernelSpec =
-            dot::kernel::<codec::Codec>(concat!($name, ".dot"), &FORMAT);
+            dot::kernel::<codec::Codec>(concat!($name, ".dot"), &FORMAT, dot::reference::multiply::<codec::Codec>);
     };
 }
 pub(super) use dot_format;
+
+/// The same for a folder with a codebook's `SHAPE`, given the bytes that hold its scale.
+macro_rules! codebook_format {
+    ($name:literal, $ggml_type:expr, $scale:expr) => {
+        use $crate::matmul::{backend, codebook, dot};
+
+        impl codebook::shape::Codebook for codec::Codec {
+            const SHAPE: Shape = SHAPE;
+        }
+
+        pub(super) static FORMAT: backend::FormatSpec = $crate::formats::format_spec!(
+            $name,
+            $ggml_type,
+            256,
+            SHAPE.bytes,
+            core::slice::from_ref(&$scale),
+            None,
+            dot::reference::dequantize::<codec::Codec>
+        );
+        pub(super) static DOT: backend::KernelSpec =
+            codebook::kernel::<codec::Codec>(concat!($name, ".dot"), &FORMAT);
+    };
+}
+pub(super) use codebook_format;
 
 /// A block format for weights, byte for byte as GGUF files store it.
 ///
@@ -107,7 +132,9 @@ impl Format {
     }
 
     /// Where a block's floats lie: two bytes for a little-endian f16, and four for an f32. Any bits
-    /// are valid in the rest of a block. The two bytes of [`Format::BF16`] are a bf16.
+    /// are valid in the rest of a block. The two bytes of [`Format::BF16`] are a bf16. One byte is an E8M0 in
+    /// [`Format::MXFP4`] and a UE4M3 in [`Format::NVFP4`]. [`Format::IQ1_M`] has an f16 in the high nibbles of
+    /// the odd bytes of eight.
     #[must_use]
     pub const fn scales(self) -> &'static [core::ops::Range<usize>] {
         self.0.scales
@@ -117,10 +144,16 @@ impl Format {
     ///
     /// # Errors
     ///
-    /// [`Error::Columns`](crate::Error::Columns) unless `cols` is a positive multiple of
-    /// [`Format::block_len`], and [`Error::Overflow`](crate::Error::Overflow).
+    /// [`Error::Columns`] unless `cols` is a positive multiple of
+    /// [`Format::block_len`], and [`Error::Overflow`].
     pub fn row_bytes(self, cols: usize) -> Result<usize> {
         self.0.row_bytes(cols)
+    }
+
+    /// Whether [`Format::quantize`] can write it. The IQ1, IQ2 and IQ3 formats are only read.
+    #[must_use]
+    pub const fn has_quantizer(self) -> bool {
+        self.0.quantize.is_some()
     }
 
     /// Quantizes `values` to `blocks`, as ggml's reference quantizer does, or where that searches,
@@ -128,13 +161,21 @@ impl Format {
     ///
     /// # Errors
     ///
-    /// [`Error::Columns`](crate::Error::Columns) unless `values` is a whole number of blocks, and
-    /// [`Error::Length`](crate::Error::Length) unless `blocks` is exactly their size.
+    /// [`Error::Columns`] unless `values` is a whole number of blocks, and
+    /// [`Error::Length`] unless `blocks` is exactly their size.
+    /// [`Error::NoQuantizer`] unless the format [has one](Format::has_quantizer). [`Error::Invalid`] if
+    /// [`Format::NVFP4`] is given a NaN or a magnitude over 2,688, which it could only clip.
     pub fn quantize(self, values: &[f32], blocks: &mut [u8]) -> Result<()> {
         error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
+        let quantize = self.0.quantize.ok_or(Error::NoQuantizer(self.name()))?;
+        if self.0.limit.is_some_and(|limit| !values.iter().all(|value| value.abs() <= limit)) {
+            return Err(Error::Invalid {
+                what: "a value is NaN, or too large for the format to hold",
+            });
+        }
         let (len, bytes) = self.0.codec_step();
         for (values, blocks) in values.chunks(len).zip(blocks.chunks_mut(bytes)) {
-            (self.0.quantize)(values, blocks);
+            quantize(values, blocks);
         }
         Ok(())
     }
@@ -143,7 +184,7 @@ impl Format {
     ///
     /// # Errors
     ///
-    /// As for [`Format::quantize`].
+    /// As for the lengths in [`Format::quantize`].
     pub fn dequantize(self, blocks: &[u8], values: &mut [f32]) -> Result<()> {
         error::exactly("blocks", blocks.len(), self.0.bytes_of(values.len())?)?;
         let (len, bytes) = self.0.codec_step();

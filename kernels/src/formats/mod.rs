@@ -5,8 +5,17 @@ mod format;
 mod quantize;
 
 pub(crate) mod int8;
+pub(crate) mod iq1_m;
+pub(crate) mod iq1_s;
+pub(crate) mod iq2_s;
+pub(crate) mod iq2_xs;
+pub(crate) mod iq2_xxs;
+pub(crate) mod iq3_s;
+pub(crate) mod iq3_xxs;
 pub(crate) mod iq4_nl;
 pub(crate) mod iq4_xs;
+pub(crate) mod mxfp4;
+pub(crate) mod nvfp4;
 pub(crate) mod q1_0;
 pub(crate) mod q2_0;
 pub(crate) mod q2_k;
@@ -24,7 +33,7 @@ pub(crate) mod tq2_0;
 
 use floats::{bf16, f16, f32};
 pub use format::Format;
-use format::{dot_format, format_spec};
+use format::{codebook_format, dot_format, format_spec};
 
 use crate::Kernel;
 
@@ -151,5 +160,50 @@ formats! {
     BF16 in bf16 {
         /// `bf16.dot`: sums in f32, of weights where they lie.
         BF16_DOT = DOT,
+    }
+    /// 32 four-bit floats, and a power of two as their scale, in 17 bytes.
+    MXFP4 in mxfp4 {
+        /// `mxfp4.dot`: exact integer sums over each block.
+        MXFP4_DOT = DOT,
+    }
+    /// 64 four-bit floats, with an eight-bit float as the scale of every 16, in 36 bytes.
+    NVFP4 in nvfp4 {
+        /// `nvfp4.dot`: exact integer sums over every 16 weights.
+        NVFP4_DOT = DOT,
+    }
+    /// 256 weights in 50 bytes, with a grid index of 11 bits for every 8 and a scale for every 32.
+    IQ1_S in iq1_s {
+        /// `iq1_s.dot`: exact integer sums over each block, where it lies.
+        IQ1_S_DOT = DOT,
+    }
+    /// 256 weights in 56 bytes, with a grid index of 11 bits for every 8 and a scale for every 16.
+    IQ1_M in iq1_m {
+        /// `iq1_m.dot`: exact integer sums over each block, where it lies.
+        IQ1_M_DOT = DOT,
+    }
+    /// 256 weights in 66 bytes, with a grid index of 8 bits for every 8 and a scale for every 32.
+    IQ2_XXS in iq2_xxs {
+        /// `iq2_xxs.dot`: exact integer sums over each block, where it lies.
+        IQ2_XXS_DOT = DOT,
+    }
+    /// 256 weights in 74 bytes, with a grid index of 9 bits for every 8 and a scale for every 16.
+    IQ2_XS in iq2_xs {
+        /// `iq2_xs.dot`: exact integer sums over each block, where it lies.
+        IQ2_XS_DOT = DOT,
+    }
+    /// 256 weights in 82 bytes, with a grid index of 10 bits for every 8 and a scale for every 16.
+    IQ2_S in iq2_s {
+        /// `iq2_s.dot`: exact integer sums over each block, where it lies.
+        IQ2_S_DOT = DOT,
+    }
+    /// 256 weights in 98 bytes, with a grid index of 8 bits for every 4 and a scale for every 32.
+    IQ3_XXS in iq3_xxs {
+        /// `iq3_xxs.dot`: exact integer sums over each block, where it lies.
+        IQ3_XXS_DOT = DOT,
+    }
+    /// 256 weights in 110 bytes, with a grid index of 9 bits for every 4 and a scale for every 32.
+    IQ3_S in iq3_s {
+        /// `iq3_s.dot`: exact integer sums over each block, where it lies.
+        IQ3_S_DOT = DOT,
     }
 }

@@ -3,6 +3,7 @@
 //! The driver does every check, and handles tails, splitting and cache blocking. An inner loop sees
 //! only whole tiles.
 
+use super::expanded_rows::Expansion;
 use super::reference::Reference;
 use crate::Cpu;
 use crate::error::{self, Error, Result};
@@ -21,6 +22,8 @@ pub(crate) const MAX_TOKENS: usize = 8;
 /// The bytes in the largest block of any format.
 pub(crate) const MAX_BLOCK_BYTES: usize = 210;
 
+pub(crate) type Quantize = fn(&[f32], &mut [u8]);
+
 /// What a format's folder provides.
 pub(crate) struct FormatSpec {
     pub name: &'static str,
@@ -30,8 +33,10 @@ pub(crate) struct FormatSpec {
     /// The bytes of each float in a block.
     pub scales: &'static [core::ops::Range<usize>],
     /// The values of one [step](FormatSpec::codec_step) to its bytes.
-    pub quantize: fn(&[f32], &mut [u8]),
-    /// The inverse.
+    pub quantize: Option<Quantize>,
+    /// The largest magnitude, if a block has no way to show that a value was beyond it.
+    pub limit: Option<f32>,
+    /// The inverse of `quantize`.
     pub dequantize: fn(&[u8], &mut [f32]),
 }
 
@@ -85,12 +90,22 @@ pub(crate) struct Backend {
     pub tiles: Option<Tiles>,
     /// Loops over raw blocks. Either every tier of a kernel has them or none does.
     pub raw: Option<Raw>,
+    /// How a batch of raw rows is multiplied, if not by those loops.
+    pub expansion: Option<Expansion>,
 }
 
 impl Backend {
     /// One that has no loops yet.
     pub const fn new(form: Form, prepared_bytes: usize, prepare: Prepare) -> Self {
-        Self { prepared_bytes, form, prepare, prepare_paired: None, tiles: None, raw: None }
+        Self {
+            prepared_bytes,
+            form,
+            prepare,
+            prepare_paired: None,
+            tiles: None,
+            raw: None,
+            expansion: None,
+        }
     }
 }
 
@@ -117,7 +132,7 @@ pub(crate) type Prepare = unsafe fn(Cpu, &[f32], *mut u8);
 pub(crate) struct Form {
     /// On one tier, kernels with the same name and block length read each other's activations.
     pub name: &'static str,
-    /// Whether [outliers](super::outliers) are kept apart. It is the same on every tier, and rules out raw loops.
+    /// Whether [outliers](super::outliers) are kept apart. It is the same on every tier.
     pub coarse: bool,
 }
 
@@ -143,6 +158,8 @@ pub(crate) struct Tiles {
     pub write_tile: Option<WriteTile>,
     /// `mul[n - 1]` multiplies one tile by `n` tokens. Where tokens are paired, `mul[n]` takes `n` pairs.
     pub mul: &'static [unsafe fn(&Task<*const u8>)],
+    /// The loops take each block as so many shorter ones, and their tasks count those.
+    pub parts: usize,
     pub expanded: Option<Expanded>,
 }
 
@@ -207,7 +224,7 @@ pub(crate) struct Task<W> {
     /// The values from one token's output to the next's.
     pub output_stride: usize,
     /// Whether the sums start from `output`, which holds those of the earlier blocks, rather than
-    /// from zero. Never set for raw rows.
+    /// from zero. For raw rows it is set only if the kernel is coarse.
     pub resume: bool,
     /// Includes the tier of the loop.
     pub cpu: Cpu,

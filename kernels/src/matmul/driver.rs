@@ -8,27 +8,30 @@
 //!                 for each tile of the panel:      inner loop
 //! ```
 //!
-//! Where a tier can, most tokens of a long batch go [another way](expanded). A partial tile goes through a buffer on the
-//! stack, so there is no scalar tail.
+//! Where a tier can, most tokens of a long batch go [another way](expanded), and so does any batch of a
+//! [codebook](expanded_rows) format. A partial tile goes through a buffer on the stack, so there is no scalar tail.
 
 use core::{array, mem::MaybeUninit, ops::Range, ptr};
 
-use super::backend::{MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
+use super::backend::{Backend, MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
 use super::pieces::{even_pieces, pieces};
 use super::tokens::Output;
-use super::{expanded, outliers};
+use super::{expanded, expanded_rows, outliers};
 use crate::simd::{arch::IS_X86, prefetch};
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
 /// The least tokens in a band, however large their activations are. Each band reads all the weights again,
 /// and fewer tokens would not repay that.
 const BAND_TOKENS: usize = 24;
+/// The results of the widest inner loop.
+const BUFFERED: usize = MAX_TOKENS * MAX_TILE_ROWS;
 
 /// The rows that one call of an inner loop covers.
 pub(super) fn rows_at_once(weights: &Matrix<&[u8]>) -> usize {
-    match (weights.tiles(), &weights.layout().backend().raw) {
+    match (weights.tiles(), weights.layout().backend()) {
         (Some(tiles), _) => tiles.rows,
-        (None, raw) => raw.as_ref().map_or(1, |raw| raw.rows),
+        (None, Backend { expansion: Some(loops), .. }) => loops.rows,
+        (None, Backend { raw, .. }) => raw.as_ref().map_or(1, |raw| raw.rows),
     }
 }
 
@@ -42,10 +45,16 @@ pub(super) unsafe fn multiply(weights: Matrix<&[u8]>, activations: &Activations,
     if rows == 0 {
         return;
     }
+    // None of the three is inlined, so that each has only its own frame on the stack.
     if let Some(tiles) = weights.tiles() {
         let wanted = weights.skipped()..weights.skipped() + rows;
         // SAFETY: passed on from the caller.
         unsafe { multiply_tiles(layout, tiles, bytes, wanted, activations, output) }
+    } else if let Some(loops) =
+        layout.backend().expansion.as_ref().filter(|_| activations.batch() > 1)
+    {
+        // SAFETY: passed on from the caller.
+        unsafe { expanded_rows::multiply(layout, loops, bytes, activations, output) }
     } else if let Some(raw) = &layout.backend().raw {
         let row_bytes = layout.row_bytes();
         let row = |index| bytes.as_ptr().wrapping_add(index * row_bytes);
@@ -59,6 +68,7 @@ pub(super) unsafe fn multiply(weights: Matrix<&[u8]>, activations: &Activations,
 /// # Safety
 ///
 /// `bytes` holds every tile with a wanted row; otherwise the conditions of [`multiply`].
+#[inline(never)]
 unsafe fn multiply_tiles(
     layout: Layout,
     tiles: &Tiles,
@@ -93,7 +103,7 @@ unsafe fn multiply_tiles(
             let span_blocks = span_blocks.filter(|_| panel.len() > tiles.rows).unwrap_or(blocks);
             for span in even_pieces(0..blocks, span_blocks) {
                 let mut task = Task {
-                    blocks: span.len(),
+                    blocks: span.len() * tiles.parts,
                     prepared: prepared.wrapping_add(span.start * block_step),
                     prepared_stride,
                     output: output.token(0).wrapping_add(panel.start).wrapping_sub(wanted.start),
@@ -127,7 +137,14 @@ unsafe fn multiply_tiles(
                                 rows.start - first..rows.end - first,
                                 output.at(0, rows.start - wanted.start),
                             );
-                            run_buffered(inner, tokens.len(), &task, step, lanes, kept);
+                            run_buffered::<_, BUFFERED>(
+                                inner,
+                                tokens.len(),
+                                &task,
+                                step,
+                                lanes,
+                                kept,
+                            );
                         }
                     }
                     first += step;
@@ -138,13 +155,14 @@ unsafe fn multiply_tiles(
         }
         if layout.is_coarse() {
             let rows = panel.start.max(wanted.start)..panel.end;
-            for token in band {
-                let output = output.at(0, rows.start - wanted.start).token(token);
-                // SAFETY: the panel's results for this token are complete, and this product's alone.
-                unsafe {
-                    outliers::add(layout, tiles, bytes, rows.clone(), activations, token, output)
-                };
-            }
+            let output = output.at(0, rows.start - wanted.start);
+            let tile = |first: usize, block: usize| {
+                bytes[first * row_bytes + block * tile_block_bytes..].as_ptr()
+            };
+            let outliers =
+                outliers::Products { layout, activations, width: tiles.rows, inner: tiles.mul[0] };
+            // SAFETY: the panel's results for the band are complete, and this product's alone.
+            unsafe { outliers.add::<MAX_TILE_ROWS>(band, rows, tile, output) };
         }
     }
 }
@@ -173,6 +191,7 @@ fn span_blocks(cpu: Cpu, prepared: usize, weights: usize, first_tokens: bool) ->
 /// # Safety
 ///
 /// Each of those pointers is to a whole row of `layout`; otherwise the conditions of [`multiply`].
+#[inline(never)]
 pub(crate) unsafe fn multiply_rows(
     layout: Layout,
     raw: &Raw,
@@ -193,7 +212,7 @@ pub(crate) unsafe fn multiply_rows(
         weights: [ptr::null(); MAX_RAW_ROWS],
     };
     for (band, panel) in bands_and_panels(layout, activations, count, raw.rows) {
-        for (tokens, inner) in token_groups(band, layout.pairs_tokens().into(), raw.mul) {
+        for (tokens, inner) in token_groups(band.clone(), layout.pairs_tokens().into(), raw.mul) {
             task.prepared = activations.start().wrapping_add(tokens.start * prepared_stride);
             for rows in pieces(panel.clone(), raw.rows) {
                 let output = output.at(tokens.start, rows.start);
@@ -210,17 +229,38 @@ pub(crate) unsafe fn multiply_rows(
                     if rows.len() == raw.rows && (output.listed.is_none() || tokens.len() == 1) {
                         inner(&task);
                     } else {
-                        run_buffered(inner, tokens.len(), &task, raw.rows, 0..rows.len(), output);
+                        run_buffered::<_, BUFFERED>(
+                            inner,
+                            tokens.len(),
+                            &task,
+                            raw.rows,
+                            0..rows.len(),
+                            output,
+                        );
                     }
                 }
             }
+        }
+        if layout.is_coarse() {
+            let block_bytes = layout.kernel().0.format.block_bytes;
+            let blocks = |first: usize, block: usize| {
+                array::from_fn(|lane| {
+                    row((first + lane).min(count - 1)).wrapping_add(block * block_bytes)
+                })
+            };
+            let outliers =
+                outliers::Products { layout, activations, width: raw.rows, inner: raw.mul[0] };
+            // SAFETY: the panel's results for the band are complete, and this product's alone.
+            unsafe {
+                outliers.add::<MAX_RAW_ROWS>(band, panel.clone(), blocks, output.at(0, panel.start))
+            };
         }
     }
 }
 
 /// Divides a band into groups of nearly equal size, and gives each its inner loop. If `paired` is 1, the
 /// groups are whole pairs of tokens, and a last odd token takes the first loop.
-fn token_groups<F: Copy>(
+pub(super) fn token_groups<F: Copy>(
     band: Range<usize>,
     paired: usize,
     loops: &[F],
@@ -232,13 +272,13 @@ fn token_groups<F: Copy>(
 }
 
 /// Runs a loop for `tokens` tokens, which computes `width` rows, and keeps those in `lanes`. It goes by way
-/// of a buffer on the stack, so that a partial tile and listed outputs stay on the vector path.
+/// of `ROOM` floats on the stack, so that a partial tile and listed outputs stay on the vector path.
 ///
 /// # Safety
 ///
 /// The task is valid for that loop, except that its results go to `kept`, which has only `lanes.len()` rows.
 #[inline(never)]
-unsafe fn run_buffered<W: Copy>(
+pub(super) unsafe fn run_buffered<W: Copy, const ROOM: usize>(
     inner: unsafe fn(&Task<W>),
     tokens: usize,
     task: &Task<W>,
@@ -246,7 +286,7 @@ unsafe fn run_buffered<W: Copy>(
     lanes: Range<usize>,
     kept: Output,
 ) {
-    let mut buffer = [MaybeUninit::<f32>::uninit(); MAX_TOKENS * MAX_TILE_ROWS];
+    let mut buffer = [MaybeUninit::<f32>::uninit(); ROOM];
     let buffer = &mut buffer[..tokens * width];
     buffer.fill(MaybeUninit::new(0.0));
     let whole = Output::strided(buffer.as_mut_ptr().cast(), width);

@@ -95,7 +95,7 @@ pub(super) unsafe fn multiply(
                         (loops.expand)(
                             cpu,
                             bytes[place(first, span.start)..].as_ptr(),
-                            span.len(),
+                            span.len() * tiles.parts,
                             span_room,
                         )
                     };
@@ -111,7 +111,7 @@ pub(super) unsafe fn multiply(
                     let mut next = bytes.as_ptr().wrapping_add(next);
                     let prepared = first_token * prepared_stride + span.start * prepared_bytes;
                     let mut task = Task {
-                        blocks: span.len(),
+                        blocks: span.len() * tiles.parts,
                         prepared: activations.start().wrapping_add(prepared),
                         prepared_stride,
                         output: to.start,

@@ -5,6 +5,7 @@
 //! | [`lut`] | Q1_0, Q2_0, TQ2_0, Q2_K | A lookup in a table of sums of activations |
 //! | [`dot`] | Those of 3 to 8 bits | An integer multiply |
 //! | [`ternary`] | TQ1_0 | The same, once its base-3 digits are taken apart |
+//! | [`codebook`] | IQ1, IQ2 and IQ3 | The same, once its level is loaded from a grid |
 //! | [`addsub`] | Q1_0, unpacked | A mask and an add |
 //! | [`float`] | F32, F16, BF16 | A multiply in f32 |
 //!
@@ -13,9 +14,11 @@
 mod activations;
 pub(crate) mod addsub;
 pub(crate) mod backend;
+pub(crate) mod codebook;
 pub(crate) mod dot;
 pub(crate) mod driver;
 mod expanded;
+mod expanded_rows;
 pub(crate) mod float;
 mod kernel;
 mod layout;

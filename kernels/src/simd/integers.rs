@@ -22,6 +22,7 @@ impl Element for i16 {}
 impl Element for u32 {}
 impl Element for i32 {}
 impl Element for f32 {}
+impl Element for u64 {}
 
 #[inline(always)]
 fn get<T: Element, V: Vector>(vector: V, at: usize) -> T {
@@ -99,6 +100,8 @@ pub(crate) trait Integers: Vector {
         fn shift_words_right_signed(by) = |a| -> i16 { a >> by }
 
         fn add_i8() = |a, other| -> u8 { a.wrapping_add(other) }
+        /// Each byte, negated where that of `other` is negative. Where that is zero, it may become zero.
+        fn with_signs() = |a, other| -> i8 { if other < 0 { a.wrapping_neg() } else { a } }
         /// The mean of two unsigned bytes, rounded up.
         fn average_u8() = |a, other| -> u8 { (u16::from(a) + u16::from(other)).div_ceil(2) as u8 }
         /// All ones in each byte where the two are equal.
@@ -173,6 +176,9 @@ pub(crate) trait Integers: Vector {
 
         /// [`Integers::look_up`] by the low nibble of each byte, for a table that is the same in every quad.
         fn look_up_nibbles(self, bytes: Self) -> Self { self.look_up(bytes.and_bits(bytes.all_u8(15))) }
+
+        /// For each word, that entry of a table whose length is a multiple of 64.
+        fn look_up_words(self, table: &[u16]) -> Self { build(self, |at| table[usize::from(get::<u16, _>(self, at))]) }
 
         /// Fills each quad with its lane `at`.
         fn spread_lane(self, at: usize) -> Self { self.look_up(self.all_i32(0x0302_0100 + 0x0404_0404 * at as i32)) }
@@ -296,6 +302,30 @@ pub(crate) trait Integers: Vector {
         unsafe fn load_quad_pairs(from: impl Fn(usize) -> *const u8) -> Self {
             // SAFETY: passed on from the caller.
             unsafe { Self::load_quads(|quad| from(quad / 2).add(quad % 2 * 16)) }
+        }
+
+        /// A quarter of a register of unsigned bytes, as lanes.
+        unsafe fn load_u8(from: *const u8) -> Self {
+            // SAFETY: passed on from the caller.
+            unsafe { build(Self::splat(0.0), |at| u32::from(from.add(at).read())) }
+        }
+
+        /// Each half of a quad is the eight bytes at `from(half)`.
+        unsafe fn load_halves(from: impl Fn(usize) -> *const u8) -> Self {
+            // SAFETY: passed on from the caller.
+            unsafe { build(Self::splat(0.0), #[inline(always)] |at| from(at).cast::<u64>().read_unaligned()) }
+        }
+
+        /// Each lane is the four bytes at `from(lane)`.
+        unsafe fn load_lanes(from: impl Fn(usize) -> *const u8) -> Self {
+            // SAFETY: passed on from the caller.
+            unsafe { build(Self::splat(0.0), #[inline(always)] |at| from(at).cast::<u32>().read_unaligned()) }
+        }
+
+        /// A string of numbers of 2 or 4 bits, each in the low bits of a byte. The bits above them mean nothing.
+        unsafe fn load_fields(from: *const u8, width: usize) -> Self {
+            // SAFETY: passed on from the caller.
+            unsafe { build(Self::splat(0.0), |at| from.add(at * width / 8).read() >> (at * width % 8)) }
         }
 
         /// Half a register of signed bytes, as words.

@@ -90,6 +90,7 @@ impl Integers for v128 {
         fn shift_words_left(self, by: u32) -> Self { u16x8_shl(self, by) }
         fn shift_words_right(self, by: u32) -> Self { u16x8_shr(self, by) }
         fn shift_words_right_signed(self, by: u32) -> Self { i16x8_shr(self, by) }
+        fn with_signs(self, other: Self) -> Self { v128_bitselect(i8x16_neg(self), self, i8x16_lt(other, self.all_i32(0))) }
         fn keep_if_any(self, mask: Self) -> Self { v128_andnot(self, i32x4_eq(self.and_bits(mask), self.all_i32(0))) }
         fn sum_float_pairs(self, other: Self) -> Self {
             i32x4_shuffle::<0, 2, 4, 6>(self, other).add(i32x4_shuffle::<1, 3, 5, 7>(self, other))
@@ -99,6 +100,7 @@ impl Integers for v128 {
             i8x16_narrow_i16x8(i16x8_narrow_i32x4(a, b), i16x8_narrow_i32x4(c, d))
         }
         unsafe fn broadcast(from: *const u8) -> Self { v128_load32_splat(from.cast()) }
+        unsafe fn load_u8(from: *const u8) -> Self { u32x4_extend_low_u16x8(u16x8_extend_low_u8x16(v128_load32_zero(from.cast()))) }
         unsafe fn load_i8(from: *const u8) -> Self { i16x8_load_extend_i8x8(from.cast()) }
     }
 

@@ -1,7 +1,7 @@
 //! The quantizers and dequantizers, against results recorded from ggml 0.26's reference ones
 //! (`quantize_row_*_ref` and `dequantize_row_*`, built without fused multiply-adds).
 
-use lowbit::{Format, Kernel};
+use lowbit::{Error, Format, Kernel};
 use lowbit_vectors::{Bits, Rng};
 
 use crate::support::assert_refused;
@@ -27,8 +27,10 @@ enum Quantized {
     Bytes(&'static str),
     /// The mean squared error that its search leaves on each.
     Errors([f64; 8]),
+    /// Nothing is recorded, as lowbit only reads the format.
+    Never,
 }
-use Quantized::{Bytes, Errors};
+use Quantized::{Bytes, Errors, Never};
 
 /// For each ggml type, the digest of its values for random blocks, and what its quantizer does.
 #[rustfmt::skip]
@@ -52,6 +54,15 @@ const RECORDED: &[(u32, &str, Quantized)] = &[
     (14, "e2d5dcfaea1cfd4a 4a391700", Errors([2.994e-4, 5.622e-4, 2.771e-3, 2.832e-3, 3.899e-10, 4.056e-7, 1.390e-6, 1.346e0])),
     (20, "ca8eb27701359e27 c4881800", Errors([5.873e-3, 8.219e-3, 9.680e-2, 1.005e-1, 3.275e-12, 4.667e-5, 1.472e-4, 2.581e1])),
     (23, "23f93ee05d02d03f c8845f58", Errors([5.629e-3, 8.385e-3, 8.449e-2, 8.718e-2, 3.899e-10, 5.570e-5, 1.551e-4, 2.284e1])),
+    (39, "8af724228301b3f6 68000000", Bytes("c32b43edfd26ff09 00000000")),
+    (40, "6885eb6b846ac5f5 c1e00000", Bytes("49e59dd2a44534db 00000000")),
+    (19, "0c4f5948d812e167 42be8800", Never),
+    (29, "855005578a92d54f 3ef1b800", Never),
+    (16, "3098fcdb138fbbe9 43a35000", Never),
+    (17, "d9587726d71544f8 459f7c20", Never),
+    (22, "886c5a25ee8100ad c624cd10", Never),
+    (18, "0e7e561290fc95a6 c5991b00", Never),
+    (21, "778e5eebe0fa4904 c6b01240", Never),
 ];
 
 /// Every format that ggml has, with its record. One without a record fails.
@@ -62,6 +73,10 @@ fn recorded() -> impl Iterator<Item = (Format, &'static str, &'static Quantized)
         let (_, values, quantized) = found.unwrap_or_else(|| panic!("no record of {format}"));
         (format, *values, quantized)
     })
+}
+
+fn writable_formats() -> impl Iterator<Item = Format> {
+    Format::ALL.iter().copied().filter(|format| format.has_quantizer())
 }
 
 fn sample(distribution: Distribution) -> Vec<f32> {
@@ -108,6 +123,12 @@ fn quantizers_write_ggmls_bytes_or_leave_no_more_error() {
                     );
                 }
             }
+            Never => {
+                let mut blocks = vec![7; format.row_bytes(LEN).unwrap()];
+                let refusal = format.quantize(&samples[0], &mut blocks).unwrap_err();
+                assert_eq!(refusal, Error::NoQuantizer(format.name()));
+                assert!(blocks.iter().all(|&byte| byte == 7), "{format}");
+            }
         }
     }
 }
@@ -135,9 +156,9 @@ fn a_format_is_found_by_its_ggml_type_and_names_its_default_kernel() {
 
 #[test]
 fn zeros_and_tiny_values_become_zeros() {
-    // These two have the range of the values, and keep them.
-    for &format in Format::ALL.iter().filter(|format| ![Format::F32, Format::BF16].contains(format))
-    {
+    // These have the range of the values, and keep them.
+    let wide = [Format::F32, Format::BF16, Format::MXFP4];
+    for format in writable_formats().filter(|format| !wide.contains(format)) {
         for value in [0.0, 1e-37, -1e-44] {
             let blocks = quantize(format, &vec![value; format.block_len()]);
             assert!(dequantize(format, &blocks).iter().all(|&x| x == 0.0), "{format}, {value}");
@@ -147,7 +168,7 @@ fn zeros_and_tiny_values_become_zeros() {
 
 #[test]
 fn a_value_out_of_range_shows_in_its_own_block() {
-    for &format in Format::ALL {
+    for format in writable_formats().filter(|&format| format != Format::NVFP4) {
         let len = format.block_len();
         // The other scales have the range of an f32.
         let in_f16 = format.scales()[0].len() == 2 && format != Format::BF16;
@@ -159,6 +180,19 @@ fn a_value_out_of_range_shows_in_its_own_block() {
             assert!(!restored[len / 2].is_finite(), "{format} hides {bad}");
             assert!(restored[len..].iter().all(|x| (x - 1.0).abs() < 1e-3), "{format}, {bad}");
         }
+    }
+}
+
+/// NVFP4 has no scale that could show such a value.
+#[test]
+fn nvfp4_refuses_a_value_out_of_range_and_writes_nothing() {
+    let mut values = [-2688.0; 128];
+    assert_eq!(dequantize(Format::NVFP4, &quantize(Format::NVFP4, &values)), values);
+    for bad in [f32::NAN, f32::INFINITY, -2689.0] {
+        let mut blocks = [7; 72];
+        values[100] = bad;
+        assert_refused!(Format::NVFP4.quantize(&values, &mut blocks), Invalid);
+        assert_eq!(blocks, [7; 72]);
     }
 }
 

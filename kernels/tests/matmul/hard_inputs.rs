@@ -49,6 +49,47 @@ fn sums_of_wider_codes_do_not_overflow() {
 }
 
 #[test]
+fn sums_of_fp4_codes_do_not_overflow() {
+    // The code 7 stands for 6, and the scales for 1 and for 448.
+    assert_exact(Format::MXFP4, &["7f", &"77".repeat(16)], 1024, 127, 780_288.0);
+    assert_exact(Format::NVFP4, &[&"7e".repeat(4), &"ff".repeat(32)], 256, 127, -87_392_256.0);
+}
+
+#[test]
+fn the_smallest_fp4_scales() {
+    let sixes = "77".repeat(32);
+    // The least E8M0 scale that counts is 2⁻⁴⁸, and the least UE4M3 scale is the subnormal 2⁻⁹.
+    assert_exact(Format::MXFP4, &["4f", &sixes[..32]], 32, 1, 192.0 / (1u64 << 48) as f64);
+    assert_exact(Format::NVFP4, &["01010101", &sixes], 64, 1, 384.0 / 512.0);
+    for (kernel, block) in [
+        (Kernel::MXFP4_DOT, ["4e", &sixes[..32]]),
+        (Kernel::MXFP4_DOT, ["00", &sixes[..32]]),
+        (Kernel::NVFP4_DOT, ["7f7f7f7f", &sixes]),
+    ] {
+        let block = block.concat();
+        let problem =
+            Problem::new(kernel, [ROWS, 64, 3], (Weights::Hex(&block), Input::Constant(1)), 0);
+        assert!(problem.agreed().iter().all(|&sum| sum == 0.0), "{kernel}: {block}");
+    }
+}
+
+/// Bytes of 0xff give the last entry of a grid and the largest scale of a group.
+#[test]
+fn sums_of_the_largest_codebook_entries_do_not_overflow() {
+    for &format in Format::ALL.iter().filter(|format| !format.has_quantizer()) {
+        let mut block = vec!["ff"; format.block_bytes()];
+        // The f16 scale's top bits are in the second byte, or in IQ1_M in the last.
+        block[format.scales()[0].end - 1] = "3f";
+        let hex = block.concat();
+        for input in [127, -127] {
+            let kinds = (Weights::Hex(&hex), Input::Constant(input));
+            let exact = Problem::new(Kernel::for_format(format), [1, 512, 1], kinds, 0).exact()[0];
+            assert_exact(format, &block, 512, input, exact);
+        }
+    }
+}
+
+#[test]
 fn minus_128_does_not_wrap() {
     let lowest = "80".repeat(32);
     assert_exact(Format::Q8_0, &[ONE, &lowest], 32, -127, 520_192.0);

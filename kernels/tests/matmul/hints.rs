@@ -1,6 +1,7 @@
 //! Hints about the cores and the memory system change no bit.
 
 use lowbit::{Activations, Cpu, Kernel, Layout, Matrix};
+use lowbit_vectors::{Rng, Weights};
 
 const ROWS: usize = 200;
 const COLS: usize = 768;
@@ -22,7 +23,7 @@ fn any_hints_give_the_same_bits_and_take_each_others_activations() {
         let layout = |cpu| Layout::new(cpu, kernel, ROWS, COLS).unwrap();
         // Seven rows repeat, which no tile divides.
         let mut raw = vec![0; layout(plain).raw_bytes() / ROWS * 7];
-        kernel.format().quantize(&wave(7 * COLS), &mut raw).unwrap();
+        Weights::Quantized.fill(kernel.format(), &mut Rng::new(1), &mut raw);
         let raw = Vec::from_iter(raw.into_iter().cycle().take(layout(plain).raw_bytes()));
         let mut scratch = vec![0; layout(plain).activation_bytes(BATCH).unwrap()];
         let pack = |cpu| Matrix::pack(layout(cpu), &raw, vec![0; layout(cpu).packed_bytes()]);

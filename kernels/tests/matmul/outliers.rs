@@ -52,7 +52,7 @@ fn with_one_activation_in_256_a_hundred_times_larger_no_kernel_is_worse_than_ggm
 /// Rounded with the outlier's scale, every other activation would be zero.
 #[test]
 fn a_huge_activation_that_meets_no_weight_costs_no_accuracy() {
-    for kernel in coarse_kernels() {
+    for kernel in coarse_kernels().filter(|kernel| kernel.format().has_quantizer()) {
         let (format, rng) = (kernel.format(), &mut Rng::new(2));
         let mut problem = Problem::plain(kernel, 32, 512, 16);
         // Whole runs of 32 zeros stay zeros in every format.
@@ -61,6 +61,16 @@ fn a_huge_activation_that_meets_no_weight_costs_no_accuracy() {
         problem.input.iter_mut().step_by(512).for_each(|value| *value = 3000.0);
         let error = problem.error_of(&problem.agreed());
         assert!(error <= kernel.max_error(), "{kernel}: {error:e}");
+    }
+}
+
+/// A codebook has no weight of zero to hide an outlier behind, so the product is split by hand.
+#[test]
+fn a_codebook_rounds_the_other_activations_as_if_the_outlier_were_zero() {
+    for kernel in coarse_kernels().filter(|kernel| !kernel.format().has_quantizer()) {
+        let mut problem = Problem::plain(kernel, 32, 512, 1);
+        problem.input[300] = 3000.0;
+        assert_same_bits(&problem.agreed(), &problem.in_two(&[300]), kernel);
     }
 }
 

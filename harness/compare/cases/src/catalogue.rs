@@ -17,7 +17,10 @@ pub fn in_ggml(format: Format) -> bool {
 impl Work {
     fn all() -> impl Iterator<Item = Self> {
         let kernels = Kernel::ALL.iter().copied();
-        let has_two_forms = |kernel: &Kernel| kernel.runs_raw() && kernel.format().block_len() > 1;
+        // Floats and codebooks are never rearranged, so their raw form is their only one.
+        let is_rearranged = |format: Format| format.block_len() > 1 && format.has_quantizer();
+        let has_two_forms =
+            move |kernel: &Kernel| kernel.runs_raw() && is_rearranged(kernel.format());
         let raw = kernels.clone().filter(has_two_forms).map(Self::Raw);
         let attention = [Pruning::Full, Pruning::Threshold(1e-3)].map(Self::Attention);
         let heads = [Tokens::All, Tokens::Subset(None), Tokens::Shortlist(None)].map(Self::Head);
@@ -104,6 +107,9 @@ impl Work {
         self.cases(match self {
             Self::Packed(kernel) if kernel.format().block_len() == 1 => {
                 &[(64, 512, 1), (32, 256, 8)]
+            }
+            Self::Packed(kernel) if !kernel.format().has_quantizer() => {
+                &[(128, 512, 1), (64, 256, 8)]
             }
             Self::Packed(_) | Self::Raw(_) => &[(512, 512, 1), (256, 256, 8)],
             Self::Attention(_) => &[(256, 64, 1), (64, 64, 8)],

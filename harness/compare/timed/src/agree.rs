@@ -8,6 +8,7 @@ use compare_cases::measure::inputs::Random;
 use compare_cases::{Case, Step, Work};
 use lowbit::Format;
 use lowbit::attention::Pruning;
+use lowbit_vectors::{Rng, Weights};
 
 use crate::ggml;
 
@@ -72,6 +73,9 @@ pub fn outputs(case: &Case, ours: &dyn Step, theirs: &dyn Step) -> Result<(), Di
 
 /// Compares one format's quantizer and dequantizer with ggml's, and says how well they agree.
 pub fn codec(format: Format) -> Result<String> {
+    if !format.has_quantizer() {
+        return dequantizer(format);
+    }
     let mut report = None;
     for (kind, values) in codec_inputs() {
         let fail =
@@ -105,6 +109,18 @@ pub fn codec(format: Format) -> Result<String> {
             format!("the same weights; other blocks, with at most {share:.3} of the error")
         }
     })
+}
+
+/// The same for a format that lowbit only reads, on random blocks.
+fn dequantizer(format: Format) -> Result<String> {
+    let mut values = vec![f32::NAN; 1 << 20];
+    let mut blocks = vec![0; format.row_bytes(values.len())?];
+    Weights::Random.fill(format, &mut Rng::new(3), &mut blocks);
+    format.dequantize(&blocks, &mut values)?;
+    if values != ggml::dequantize(format, &blocks)? {
+        return Err(Disagreement(format!("{format}: the dequantized weights differ")).into());
+    }
+    Ok("the same weights; no quantizer".into())
 }
 
 /// ggml's K and IQ families search for their scales.

@@ -34,12 +34,16 @@ macro_rules! formats {
 formats! {
     quantize_row_q8_0 =>
         "q1_0" ggml_vec_dot_q1_0_q8_0, "q2_0" ggml_vec_dot_q2_0_q8_0, "q4_0" ggml_vec_dot_q4_0_q8_0,
-        "q5_0" ggml_vec_dot_q5_0_q8_0, "q8_0" ggml_vec_dot_q8_0_q8_0, "iq4_nl" ggml_vec_dot_iq4_nl_q8_0;
+        "q5_0" ggml_vec_dot_q5_0_q8_0, "q8_0" ggml_vec_dot_q8_0_q8_0, "iq4_nl" ggml_vec_dot_iq4_nl_q8_0,
+        "mxfp4" ggml_vec_dot_mxfp4_q8_0, "nvfp4" ggml_vec_dot_nvfp4_q8_0;
     quantize_row_q8_1 => "q4_1" ggml_vec_dot_q4_1_q8_1, "q5_1" ggml_vec_dot_q5_1_q8_1;
     quantize_row_q8_K =>
         "q2_k" ggml_vec_dot_q2_K_q8_K, "q3_k" ggml_vec_dot_q3_K_q8_K, "q4_k" ggml_vec_dot_q4_K_q8_K,
         "q5_k" ggml_vec_dot_q5_K_q8_K, "q6_k" ggml_vec_dot_q6_K_q8_K, "iq4_xs" ggml_vec_dot_iq4_xs_q8_K,
-        "tq1_0" ggml_vec_dot_tq1_0_q8_K, "tq2_0" ggml_vec_dot_tq2_0_q8_K;
+        "tq1_0" ggml_vec_dot_tq1_0_q8_K, "tq2_0" ggml_vec_dot_tq2_0_q8_K,
+        "iq1_s" ggml_vec_dot_iq1_s_q8_K, "iq1_m" ggml_vec_dot_iq1_m_q8_K, "iq2_xxs" ggml_vec_dot_iq2_xxs_q8_K,
+        "iq2_xs" ggml_vec_dot_iq2_xs_q8_K, "iq2_s" ggml_vec_dot_iq2_s_q8_K,
+        "iq3_xxs" ggml_vec_dot_iq3_xxs_q8_K, "iq3_s" ggml_vec_dot_iq3_s_q8_K;
 }
 
 /// The dot products convert f16 by this table, which the rest of ggml would own and fill.

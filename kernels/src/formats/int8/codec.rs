@@ -14,7 +14,7 @@ pub(crate) struct Codec;
 impl Block for Codec {
     const LEN: usize = 32;
     const BYTES: usize = 36;
-    const FLOOR: f32 = 1.0 / (1u64 << 46) as f32;
+    const WIDE_SCALE: bool = true;
 
     fn scale_and_min(block: &[u8]) -> (f32, f32) {
         let block_scale = f32::from_le_bytes([block[0], block[1], block[2], block[3]]);

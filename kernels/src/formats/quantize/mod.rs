@@ -1,5 +1,6 @@
 //! The quantizers that formats share: rounding to the nearest level, and a search.
 
+pub(crate) mod fp4;
 mod search;
 
 use half::f16;
@@ -89,7 +90,8 @@ fn put_block_scale(
     block_scale: f32,
     block_min: f32,
 ) -> (f32, f32) {
-    let (encoding, [scale_at, min_at]) = (shape.scale.encoding, shape.scale.ranges());
+    let (encoding, [scale_at, min_at]) =
+        (shape.scale.encoding, [0, 1].map(|at| shape.scale.range(at)));
     let block_min =
         if shape.scale.has_min { encoding.put(block_min, &mut block[min_at]) } else { 0.0 };
     (encoding.put(block_scale, &mut block[scale_at]), block_min)

@@ -1,7 +1,7 @@
 //! The definition of `q1_0.addsub`.
 
 use super::{BLOCK_BYTES, BLOCK_LEN};
-use crate::matmul::dot::reference::{FLOOR, round};
+use crate::matmul::dot::reference::{floor, round};
 use crate::matmul::reference::{Input, f16_at};
 
 /// The rows that share one rounding of the activations. It has no effect on the result.
@@ -16,7 +16,7 @@ pub(super) fn multiply(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
         for index in 0..input.cols() / 32 {
             let (mut values, mut activations) = ([0.0; 32], [0; 32]);
             input.read(32 * index, &mut values);
-            let scale = round(&values, FLOOR, &mut activations);
+            let scale = round(&values, floor(false), &mut activations);
             let quarter = index % 4;
             for (row, totals) in band.chunks(row_bytes).zip(&mut totals) {
                 let block = &row[index / 4 * BLOCK_BYTES..];

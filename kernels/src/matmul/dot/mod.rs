@@ -15,6 +15,7 @@
 //! A format gives a [`Shape`], which says where its bits lie, and a plain reading of its block for the
 //! [`reference`]. Packing and every tier's loops follow from the shape.
 
+arch::with_vectors! { mod bytes; }
 pub(crate) mod reference;
 pub(super) mod rounding;
 mod scalar;
@@ -26,24 +27,19 @@ arch::on_aarch64! { pub(super) mod aarch64; }
 arch::on_armv7! { pub(super) mod armv7; }
 
 use super::backend::{Backend, FormatSpec, KernelSpec};
+use super::reference::Reference;
 use crate::Cpu;
 use crate::simd::{arch, dispatch};
-use reference::Block;
 use shape::DotFormat;
 
-pub(crate) const fn kernel<F: DotFormat + Block>(
+pub(crate) const fn kernel<F: DotFormat>(
     name: &'static str,
     format: &'static FormatSpec,
+    reference: Reference,
 ) -> KernelSpec {
-    assert!(F::BLOCK_BYTES == F::BYTES && F::SHAPE.block_len == F::LEN);
+    assert!(F::BLOCK_BYTES == format.block_bytes && F::SHAPE.block_len == format.block_len);
     assert!(F::SHAPE.runs_fit());
-    KernelSpec {
-        name,
-        format,
-        max_error: 1e-4,
-        reference: reference::multiply::<F>,
-        backend: backend::<F>,
-    }
+    KernelSpec { name, format, max_error: 1e-4, reference, backend: backend::<F> }
 }
 
 fn backend<F: DotFormat>(cpu: Cpu) -> &'static Backend {

@@ -2,8 +2,10 @@
 
 use crate::matmul::reference::Input;
 
-/// The least that the largest magnitude of a block of activations counts as: 2^-70.
-pub(crate) const FLOOR: f32 = f32::from_bits((127 - 70) << 23);
+/// The least that the largest magnitude of a block of activations counts as.
+pub(crate) fn floor(wide_scale: bool) -> f32 {
+    libm::ldexpf(1.0, if wide_scale { -46 } else { -70 })
+}
 
 /// A format's block, read one number at a time. A weight is
 /// `block scale × sub-block scale × quant − block min × sub-block min`.
@@ -11,7 +13,8 @@ pub(crate) trait Block {
     /// The weights in a block, which is also how many activations share a scale.
     const LEN: usize;
     const BYTES: usize;
-    const FLOOR: f32 = FLOOR;
+    /// Whether a block scale may be smaller than any f16. In a product, one below 2^-49 then counts as zero.
+    const WIDE_SCALE: bool = false;
 
     fn scale_and_min(block: &[u8]) -> (f32, f32);
 
@@ -43,6 +46,9 @@ impl Numbers {
     fn read<B: Block>(&mut self, block: &[u8]) {
         let block = &block[..B::BYTES];
         self.scale_and_min = B::scale_and_min(block);
+        if B::WIDE_SCALE && self.scale_and_min.0.abs() < 1.0 / (1u64 << 49) as f32 {
+            self.scale_and_min.0 = 0.0;
+        }
         for column in 0..B::LEN {
             if column.is_multiple_of(16) {
                 self.sub_scales_and_mins[column / 16] = B::sub_scale_and_min(block, column);
@@ -74,7 +80,13 @@ pub(crate) fn round(values: &[f32], floor: f32, quants: &mut [i32]) -> f32 {
 }
 
 pub(crate) fn multiply<B: Block>(weights: &[u8], input: Input<'_>, output: &mut [f32]) {
-    sum_blocks(weights, input, output, (B::LEN, B::BYTES, B::FLOOR), Numbers::read::<B>);
+    sum_blocks(
+        weights,
+        input,
+        output,
+        (B::LEN, B::BYTES, floor(B::WIDE_SCALE)),
+        Numbers::read::<B>,
+    );
 }
 
 /// Each output is the sum of one term for each block, first block first.

@@ -64,11 +64,11 @@ impl<G> LongGroup<G> {
     }
 }
 
-/// The bits of the least that a group's largest magnitude counts as: 2^-70, or 2^-46 if the weights
-/// have f32 scales. The least block scale is 2^-24 or 2^-49, so no term and no sum of terms is subnormal,
+/// The bits of the least that a group's largest magnitude counts as: 2^-70, or 2^-46 if the weights'
+/// scales have the range of an f32. The least block scale is 2^-24 or 2^-49, so no term and no sum of terms is subnormal,
 /// which ARMv7 would flush to zero. A subnormal input rounds to the quant 0, flushed or not.
-pub(crate) const fn floor(f32_scale: bool) -> u32 {
-    (127 - if f32_scale { 46 } else { 70 }) << 23
+pub(crate) const fn floor(wide_scale: bool) -> u32 {
+    (127 - if wide_scale { 46 } else { 70 }) << 23
 }
 
 /// Takes the largest magnitude as bits, in whose order a NaN is above infinity and cannot vanish.
@@ -88,7 +88,7 @@ pub(crate) trait Round: Isa {
 
     /// Calls `visit` with the index of each group, and its rounding.
     #[inline(always)]
-    unsafe fn round_all<const F32_SCALE: bool>(
+    unsafe fn round_all<const WIDE_SCALE: bool>(
         groups: &[Values],
         mut visit: impl FnMut(usize, Group),
     ) {
@@ -96,7 +96,7 @@ pub(crate) trait Round: Isa {
             // SAFETY: passed on from the caller.
             unsafe {
                 let largest = Self::largest(slice::from_ref(values));
-                let (scale, inverse) = scale_and_inverse(largest.max(floor(F32_SCALE)));
+                let (scale, inverse) = scale_and_inverse(largest.max(floor(WIDE_SCALE)));
                 let (quants, [first, second]) = Self::quants(values, inverse);
                 let minus_sum = -i32::from(first) - i32::from(second);
                 visit(index, Group { scale, minus_sum, quants });
@@ -120,7 +120,7 @@ impl Round for Scalar {
 }
 
 /// A backend's `prepare` that stores one `G` after another.
-pub(crate) unsafe fn prepare_groups<R: Round, G: From<Group>, const F32_SCALE: bool>(
+pub(crate) unsafe fn prepare_groups<R: Round, G: From<Group>, const WIDE_SCALE: bool>(
     cpu: Cpu,
     input: &[f32],
     prepared: *mut u8,
@@ -129,12 +129,12 @@ pub(crate) unsafe fn prepare_groups<R: Round, G: From<Group>, const F32_SCALE: b
     // SAFETY: the driver vouches for the tier, and for aligned room for each group.
     unsafe {
         let store = |index, group: Group| groups.add(index).write(group.into());
-        enter!(*R::of(cpu), R::round_all::<F32_SCALE>(values, store))
+        enter!(*R::of(cpu), R::round_all::<WIDE_SCALE>(values, store))
     }
 }
 
 /// The same for a [`LongGroup`].
-pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
+pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>, const WIDE_SCALE: bool>(
     cpu: Cpu,
     input: &[f32],
     prepared: *mut u8,
@@ -145,7 +145,7 @@ pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
         enter!(*R::of(cpu), {
             for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
                 let long = &mut *prepared.cast::<LongGroup<G>>().add(index);
-                let (scale, inverse) = scale_and_inverse(R::largest(block).max(floor(false)));
+                let (scale, inverse) = scale_and_inverse(R::largest(block).max(floor(WIDE_SCALE)));
                 let mut all = 0;
                 for (at, values) in block.iter().enumerate() {
                     let (quants, sums) = R::quants(values, inverse);
@@ -161,26 +161,39 @@ pub(crate) unsafe fn prepare_long<R: Round, G: From<Group>>(
     }
 }
 
-pub(super) const LONG: Form = Form::coarse("int8");
-
-/// The backend of loops that read a [`LongGroup`] for each block.
-pub(crate) const fn long_backend<R: Round, G: From<Group>>(tiles: Option<Tiles>) -> Backend {
-    let bytes = size_of::<LongGroup<G>>();
-    Backend { tiles, ..Backend::new(LONG, bytes, prepare_long::<R, G>) }
+/// The form of [`LongGroup`]s.
+pub(super) const fn long_form(wide_scale: bool) -> Form {
+    Form::coarse(if wide_scale { "int8 for f32" } else { "int8" })
 }
 
-/// The backend of loops that read a `G`, or if `F` has sub-blocks eight of them, for each block. Loops
+/// The backend of loops that read a [`LongGroup`] for each block.
+pub(crate) const fn long_backend<R: Round, G: From<Group>, const WIDE_SCALE: bool>(
+    tiles: Option<Tiles>,
+) -> Backend {
+    let bytes = size_of::<LongGroup<G>>();
+    Backend {
+        tiles,
+        ..Backend::new(long_form(WIDE_SCALE), bytes, prepare_long::<R, G, WIDE_SCALE>)
+    }
+}
+
+/// The backend of loops that read a `G`, or if `F` has sub-blocks eight of them, for each part of a block. Loops
 /// that it has no use for are not compiled.
 pub(super) const fn backend<F: DotFormat, R: Round, G: From<Group>>(
     tiles: Option<Tiles>,
     raw: Raw,
 ) -> Backend {
-    let (name, prepare): (_, crate::matmul::backend::Prepare) = match (F::SUB_SCALED, F::F32_SCALE)
+    let (name, prepare): (_, crate::matmul::backend::Prepare) = match (F::SUB_SCALED, F::WIDE_SCALE)
     {
-        (true, _) => return long_backend::<R, G>(tiles),
+        (true, true) => return long_backend::<R, G, true>(tiles),
+        (true, false) => return long_backend::<R, G, false>(tiles),
         (_, true) => ("int8 for f32", prepare_groups::<R, G, true>),
         _ => ("int8", prepare_groups::<R, G, false>),
     };
     let raw = if F::RUNS_RAW { Some(raw) } else { None };
-    Backend { tiles, raw, ..Backend::new(Form::fine(name), size_of::<G>(), prepare) }
+    Backend {
+        tiles,
+        raw,
+        ..Backend::new(Form::fine(name), F::SHAPE.parts() * size_of::<G>(), prepare)
+    }
 }

@@ -15,7 +15,7 @@
 use core::{array, slice};
 
 use super::rounding::{self, GROUP_LEN, Group, LongGroup, WideGroup};
-use super::shape::{Bits, DotFormat, Field, LEAST_F32_SCALE, Place, RUN, ones};
+use super::shape::{Bits, DotFormat, Field, LEAST_E8M0_SCALE, LEAST_F32_SCALE, Place, RUN, ones};
 use super::widened::{self, ROWS, Widen};
 use crate::matmul::backend::{Backend, Raw, RowPointers, Task};
 use crate::matmul::lookahead::Lookahead;
@@ -48,18 +48,18 @@ impl From<Group> for FieldGroup {
     }
 }
 
-/// For quants that index a table. A byte has those of the columns `i` and `16 + i`, and so has each pair.
+/// For quants that index a table. A byte has those of two columns that are `APART`, and so has each pair.
 #[repr(C)]
-struct PairGroup {
+struct PairGroup<const APART: usize = RUN> {
     scale: f32,
     minus_sum: i32,
     pairs: [i32; RUN],
 }
 
-impl From<Group> for PairGroup {
+impl<const APART: usize> From<Group> for PairGroup<APART> {
     fn from(Group { scale, minus_sum, quants }: Group) -> Self {
-        let pair = |at: usize| (i32::from(quants[at]) << 16) + i32::from(quants[RUN + at]);
-        Self { scale, minus_sum, pairs: array::from_fn(pair) }
+        let pair = |low: usize| (i32::from(quants[low]) << 16) + i32::from(quants[low + APART]);
+        Self { scale, minus_sum, pairs: array::from_fn(|at| pair(at + at / APART * APART)) }
     }
 }
 
@@ -76,10 +76,13 @@ pub(super) const fn backend<F: DotFormat>() -> Backend {
     let raw = Raw { rows: ROWS, mul: &[raw::<F>] };
     let (name, mut backend) = match (F::BITS, F::HAS_TABLE) {
         (8, _) => return rounding::backend::<F, Scalar, WideGroup>(tiles, raw),
+        _ if F::RUN_SCALED => {
+            ("int8 in near pairs", rounding::backend::<F, Scalar, PairGroup<8>>(tiles, raw))
+        }
         (_, true) => ("int8 in pairs", rounding::backend::<F, Scalar, PairGroup>(tiles, raw)),
         _ => ("int8 in fields", rounding::backend::<F, Scalar, FieldGroup>(tiles, raw)),
     };
-    backend.form.name = name;
+    backend.form.name = if F::WIDE_SCALE { "int8 in pairs, for f32" } else { name };
     backend
 }
 
@@ -157,6 +160,10 @@ unsafe fn multiply<F: DotFormat, W>(
             });
             for (row, total) in totals.iter_mut().enumerate() {
                 let block = block(row);
+                if const { F::RUN_SCALED } {
+                    add_runs::<F>(total, block, &*task.token::<[PairGroup<8>; 2]>(0).add(index));
+                    continue;
+                }
                 *total += if F::SUB_SCALED {
                     let long = &*task.token::<LongGroup<FieldGroup>>(0).add(index);
                     let (sum, mins) = sub_block_sums::<F>(block, long);
@@ -174,16 +181,35 @@ unsafe fn multiply<F: DotFormat, W>(
     }
 }
 
+/// Adds a term for each run of a block whose runs have scales of their own.
+#[inline(always)]
+fn add_runs<F: DotFormat>(total: &mut f32, block: &[u8], groups: &[PairGroup<8>; 2]) {
+    for (run, Place(bits, _)) in F::SHAPE.quants.places.iter().enumerate() {
+        let (bytes, group) = (&block[bits.byte.into()..].as_chunks().0[0], &groups[run / 2]);
+        let sum = in_pairs::<F, 8>(bytes, &group.pairs.as_chunks().0[run % 2]);
+        *total += sum as f32 * block_float::<F>(block, run) * group.scale;
+    }
+}
+
 #[inline(always)]
 fn term<F: DotFormat>(block: &[u8], sum: i32, mins: i32) -> f32 {
     let term = sum as f32 * block_float::<F>(block, 0);
     if F::HAS_MIN { term - mins as f32 * block_float::<F>(block, 1) } else { term }
 }
 
-/// The block scale if `which` is 0, and the block min if it is 1.
+/// The block scale if `which` is 0, and the block min if it is 1; or the scale of that run.
 #[inline(always)]
 fn block_float<F: DotFormat>(block: &[u8], which: usize) -> f32 {
-    let bytes = &block[F::SHAPE.scale.ranges()[which].start..];
+    let bytes = &block[F::SHAPE.scale.range(which).start..];
+    if F::BYTE_SCALE {
+        return match u32::from(bytes[0]) {
+            byte if F::E8M0_SCALE && byte < LEAST_E8M0_SCALE.into() => 0.0,
+            byte if F::E8M0_SCALE => f32::from_bits((byte - 1) << 23),
+            0x7f => 0.0,
+            byte if byte & 0x78 == 0 => (byte & 7) as f32 / 1024.0,
+            byte => f32::from_bits(((byte & 0x7f) << 20) + ((127 - 8) << 23)),
+        };
+    }
     if F::F32_SCALE {
         let scale = f32::from_le_bytes(bytes.as_chunks().0[0]);
         return scale.abs().if_less(LEAST_F32_SCALE, 0.0, scale);
@@ -221,7 +247,7 @@ fn products<F: DotFormat, const SUB: usize>(block: &[u8], group: &FieldGroup) ->
         let (bytes, group) = (&block[places[first].0.byte.into()..], core::ptr::from_ref(group));
         return match F::HAS_TABLE {
             // SAFETY: this is the kind of group that `backend` gives to such a format.
-            true => in_pairs::<F>(&bytes.as_chunks().0[0], unsafe {
+            true => in_pairs::<F, RUN>(&bytes.as_chunks().0[0], unsafe {
                 &(*group.cast::<PairGroup>()).pairs
             }),
             // SAFETY: as above.
@@ -283,7 +309,7 @@ fn dots<const N: usize>(rows: [&[u8; GROUP_LEN]; N], group: &WideGroup) -> [i32;
 
 /// One lookup gives the values of a byte's two nibbles, in two fields.
 #[inline(never)]
-fn in_pairs<F: DotFormat>(bytes: &[u8; RUN], activations: &[i32; RUN]) -> i32 {
+fn in_pairs<F: DotFormat, const N: usize>(bytes: &[u8; N], activations: &[i32; N]) -> i32 {
     let values = &const {
         let (mut values, mut byte) = ([0; 256], 0);
         while byte < 256 {
@@ -293,5 +319,5 @@ fn in_pairs<F: DotFormat>(bytes: &[u8; RUN], activations: &[i32; RUN]) -> i32 {
         values
     };
     let product = |at: usize| values[usize::from(bytes[at])].wrapping_mul(activations[at]);
-    (0..RUN).map(|at| product(at).wrapping_add(1 << 15) >> 16).sum()
+    (0..N).map(|at| product(at).wrapping_add(1 << 15) >> 16).sum()
 }

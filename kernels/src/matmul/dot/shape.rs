@@ -7,9 +7,12 @@ use half::f16;
 /// The columns whose quants share a [`Place`]: they lie in the same bits of neighbouring bytes.
 pub(crate) const RUN: usize = 16;
 
-/// An f32 block scale of a smaller magnitude, 2^-49, counts as zero. That keeps every sum above the
+/// An f32 or E8M0 block scale of a smaller magnitude, 2^-49, counts as zero. That keeps every sum above the
 /// subnormals, which ARMv7 flushes to zero.
 pub(crate) const LEAST_F32_SCALE: f32 = f32::from_bits((127 - 49) << 23);
+/// The same as an [`Encoding::E8M0`].
+#[allow(dead_code, reason = "the portable tiers compare floats")]
+pub(crate) const LEAST_E8M0_SCALE: u8 = 128 - 49;
 
 /// A format of this family. Only `SHAPE` is stated; the loops branch on the rest while they compile.
 #[allow(dead_code, reason = "some serve only the vector tiers")]
@@ -23,20 +26,35 @@ pub(crate) trait DotFormat: 'static {
     const SUB_SCALED: bool = Self::SHAPE.has_sub_scales();
     const HAS_MIN: bool = Self::SHAPE.scale.has_min;
     const F32_SCALE: bool = matches!(Self::SHAPE.scale.encoding, Encoding::F32);
+    const E8M0_SCALE: bool = matches!(Self::SHAPE.scale.encoding, Encoding::E8M0);
+    /// Whether each run has a float scale of its own, and so gives a term of its own.
+    const RUN_SCALED: bool = matches!(Self::SHAPE.scale.encoding, Encoding::Ue4m3);
+    const BYTE_SCALE: bool = Self::E8M0_SCALE || Self::RUN_SCALED;
+    /// Whether the scales have the range of an f32, so that the activations need a higher floor.
+    const WIDE_SCALE: bool = Self::F32_SCALE || Self::E8M0_SCALE;
+    /// The columns of one of a block's [parts](Shape::parts), which the vector loops take for a block.
+    const PART_LEN: usize = Self::SHAPE.block_len / Self::SHAPE.parts();
     const HAS_TABLE: bool = matches!(Self::SHAPE.quants.coding, Coding::Table(_));
     const TABLE: [i8; 16] = match Self::SHAPE.quants.coding {
         Coding::Table(table) => table.values,
         _ => [0; 16],
     };
-    /// Whether a quant's value may fill a byte, so that 16 bits hold only two products.
+    /// Whether what is multiplied of a quant is a signed byte: the quant itself, or its value in a table.
     const FULL_BYTE: bool = Self::BITS == 8 || Self::HAS_TABLE;
+    /// The largest magnitude of a quant's value.
+    const LARGEST: usize = Self::SHAPE.quants.largest();
+    /// On ARM without a dot product, the steps whose products add up in 16 bits. Each step adds two.
+    const WORD_STEPS: usize = {
+        let fitting = 1 << (i16::MAX as usize / (2 * 127 * Self::LARGEST)).ilog2();
+        if Self::FULL_BYTE && fitting < Self::SUB_LEN / 4 { fitting } else { Self::SUB_LEN / 4 }
+    };
     /// Whether there are loops over raw blocks, which have to be an f16 and 32 bytes.
     const RUNS_RAW: bool = Self::BITS == 8 && !Self::F32_SCALE;
 }
 
 /// The numbers of a raw block. One without sub-blocks counts their scale and their min as 1.
 pub(crate) struct Shape {
-    /// 32, or 256 if there are sub-blocks.
+    /// 32, or 256 if there are sub-blocks, or 64 in two [parts](Shape::parts).
     pub block_len: usize,
     pub scale: BlockScale,
     /// One place for each [`RUN`] of columns: of 3 to 6 bits, or signed bytes.
@@ -47,7 +65,7 @@ pub(crate) struct Shape {
     pub sub_mins: Field,
 }
 
-/// A block's floats: its scale, and after that any block min.
+/// A block's floats: its scale, and after that any block min. Or else a scale for each run.
 #[derive(Clone, Copy)]
 pub(crate) struct BlockScale {
     /// The offset in a block.
@@ -63,6 +81,10 @@ pub(crate) enum Encoding {
     F16,
     /// See [`LEAST_F32_SCALE`].
     F32,
+    /// A byte `e` that means 2^(e − 128), or zero below [`LEAST_F32_SCALE`].
+    E8M0,
+    /// A byte for each run, which means half of the FP8 number E4M3 without its sign. 0x7f means zero.
+    Ue4m3,
 }
 
 /// A block's integers of one kind.
@@ -84,10 +106,11 @@ pub(crate) enum Coding {
     Table(&'static Table),
 }
 
-/// The values of [`Coding::Table`], in ascending order.
+/// The values of [`Coding::Table`].
 pub(crate) struct Table {
     pub values: [i8; 16],
-    /// For the quantizer: the value nearest to `index / 2 - 128`, or to anything less than a half more.
+    /// For the search, which needs ascending values: the one nearest to `index / 2 - 128`, or to anything
+    /// less than a half more.
     pub nearest: [i8; 512],
 }
 
@@ -101,7 +124,7 @@ pub(crate) struct Bits {
     pub byte: u8,
     pub shift: u8,
     pub width: u8,
-    /// The bits from one column's to the next's.
+    /// The bits of the block that each column takes up: 8, or 4 for [`Bits::nibbles`], or 1 for a string.
     pub stride: u8,
 }
 
@@ -149,6 +172,11 @@ impl Bits {
     pub const fn string(byte: usize) -> Self {
         Self { stride: 1, ..Self::at(byte, 0, 1) }
     }
+
+    /// Eight columns in the low nibbles of the bytes from `byte` on, and then eight in their high ones.
+    pub const fn nibbles(byte: usize) -> Self {
+        Self { stride: 4, ..Self::at(byte, 0, 4) }
+    }
 }
 
 /// A byte with its low `width` bits set.
@@ -183,6 +211,7 @@ impl Place {
             let from = &block[usize::from(bits.byte)..];
             let bytes: [u8; RUN] = match bits.stride {
                 1 => core::array::from_fn(|column| from[column / 8] >> (column % 8)),
+                4 => core::array::from_fn(|column| from[column % 8] >> (column / 8 * 4)),
                 _ => from.as_chunks().0[0],
             };
             for (quant, byte) in quants.iter_mut().zip(bytes) {
@@ -200,10 +229,10 @@ impl Place {
             let to = &mut block[usize::from(bits.byte)..];
             let parts =
                 quants.map(|quant| (quant >> position & ones(bits.width)) << (bits.shift % 8));
-            if bits.stride == 1 {
-                (0..RUN).for_each(|column| to[column / 8] |= parts[column] << (column % 8));
-            } else {
-                to[..RUN].iter_mut().zip(parts).for_each(|(byte, part)| *byte |= part);
+            match bits.stride {
+                1 => (0..RUN).for_each(|column| to[column / 8] |= parts[column] << (column % 8)),
+                4 => (0..RUN / 2).for_each(|at| to[at] |= parts[at] | parts[8 + at] << 4),
+                _ => to[..RUN].iter_mut().zip(parts).for_each(|(byte, part)| *byte |= part),
             }
         }
     }
@@ -233,6 +262,16 @@ impl Field {
         }
     }
 
+    /// The largest magnitude that an integer can stand for.
+    const fn largest(self) -> usize {
+        let (mut largest, mut number) = (0, 0);
+        while number < 1 << self.bits() {
+            let magnitude = self.value(number as u8).unsigned_abs() as usize;
+            (largest, number) = (if magnitude > largest { magnitude } else { largest }, number + 1);
+        }
+        largest
+    }
+
     /// A block's `index`th sub-block scale or min.
     #[inline(always)]
     pub fn get(self, index: usize, block: &[u8]) -> i8 {
@@ -254,6 +293,7 @@ impl Encoding {
         match self {
             Self::F16 => 2,
             Self::F32 => 4,
+            Self::E8M0 | Self::Ue4m3 => 1,
         }
     }
 
@@ -263,6 +303,9 @@ impl Encoding {
         match self {
             Self::F16 => (bytes[..2].copy_from_slice(&half.to_le_bytes()), half.to_f32()).1,
             Self::F32 => (bytes[..4].copy_from_slice(&value.to_le_bytes()), value).1,
+            Self::E8M0 | Self::Ue4m3 => {
+                unreachable!("the FP4 formats have quantizers of their own")
+            }
         }
     }
 }
@@ -276,15 +319,19 @@ impl BlockScale {
         Self { has_min: true, ..Self::f16(at) }
     }
 
-    /// The bytes of the scale and of any min.
-    pub const fn bytes(self) -> usize {
-        self.encoding.bytes() << self.has_min as usize
+    /// The floats of one part of a block.
+    pub const fn count(self) -> usize {
+        1 + (self.has_min || matches!(self.encoding, Encoding::Ue4m3)) as usize
     }
 
-    /// Where the scale lies, and where a min would.
-    pub const fn ranges(self) -> [Range<usize>; 2] {
-        let (at, bytes) = (self.at, self.encoding.bytes());
-        [at..at + bytes, at + bytes..at + 2 * bytes]
+    /// Their bytes.
+    pub const fn bytes(self) -> usize {
+        self.encoding.bytes() * self.count()
+    }
+
+    /// Where a block's float of that number lies.
+    pub const fn range(self, which: usize) -> Range<usize> {
+        self.at + which * self.encoding.bytes()..self.at + (which + 1) * self.encoding.bytes()
     }
 }
 
@@ -295,8 +342,16 @@ impl Shape {
         Self { block_len: 32, scale, quants, sub_scales: Field::NONE, sub_mins: Field::NONE }
     }
 
+    /// NVFP4's block is packed and multiplied as two *parts* of 32 columns, each with half of the scales.
+    /// Any other block is one part.
+    pub const fn parts(&self) -> usize {
+        if self.has_sub_scales() { 1 } else { self.block_len / 32 }
+    }
+
     pub const fn block_bytes(&self) -> usize {
-        self.scale.bytes() + self.sub_scale_bytes() + self.block_len * self.quants.bits() / 8
+        self.parts() * self.scale.bytes()
+            + self.sub_scale_bytes()
+            + self.block_len * self.quants.bits() / 8
     }
 
     /// Whether the scale and every run lie within a block, and only a fifth bit is in a [string](Bits::string).
@@ -305,12 +360,13 @@ impl Shape {
         let (mut rest, bytes) = (self.quants.places, self.block_bytes());
         let mut fit = rest.len() * RUN == self.block_len;
         while let [Place(low, high), later @ ..] = rest {
-            fit &= low.byte as usize + RUN <= bytes
+            fit &= low.byte as usize + 2 * low.stride as usize <= bytes
                 && high.byte as usize + 2 * high.stride as usize <= bytes;
-            fit &= low.stride == 8 && (high.stride == 8 || self.quants.bits() == 5);
+            fit &= low.stride == (if self.parts() == 1 { 8 } else { 4 });
+            fit &= high.stride == 8 || self.quants.bits() == 5;
             rest = later;
         }
-        fit && self.scale.at + self.scale.bytes() <= bytes
+        fit && self.scale.at + self.parts() * self.scale.bytes() <= bytes
     }
 
     /// The least and the greatest product of a sub-block scale and a quant's value.
@@ -323,10 +379,12 @@ impl Shape {
         !self.sub_scales.places.is_empty()
     }
 
-    /// The columns in a sub-block.
+    /// The columns in a sub-block, or else those that share a float scale.
     pub const fn sub_len(&self) -> usize {
         if self.has_sub_scales() {
             self.block_len / self.sub_scales.places.len()
+        } else if matches!(self.scale.encoding, Encoding::Ue4m3) {
+            RUN
         } else {
             self.block_len
         }

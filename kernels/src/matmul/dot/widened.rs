@@ -8,7 +8,7 @@
 use core::slice;
 
 use super::rounding::{LongGroup, WideGroup, long_backend};
-use crate::matmul::backend::{Backend, Task, Tiles, loops};
+use crate::matmul::backend::{Backend, Raw, RowPointers, Task, Tiles, loops};
 use crate::simd::{Scalar, arch::VECTORIZES_WORDS};
 
 pub(super) const ROWS: usize = 4;
@@ -22,7 +22,13 @@ pub(crate) trait Widen {
 }
 
 pub(crate) const fn backend<W: Widen>() -> Backend {
-    long_backend::<Scalar, WideGroup>(Some(tiles::<W>(loops!(packed<W>, up to 4))))
+    long_backend::<Scalar, WideGroup, false>(Some(tiles::<W>(loops!(packed<W>, up to 4))))
+}
+
+/// The backend of a format that is never packed, and whose scales have the range of an f32.
+pub(crate) const fn raw_backend<W: Widen>() -> Backend {
+    let raw = Some(Raw { rows: ROWS, mul: loops!(raw<W>, up to 8) });
+    Backend { raw, ..long_backend::<Scalar, WideGroup, true>(None) }
 }
 
 /// The tile that is drawn above, which the scalar tier has for every dot format.
@@ -33,6 +39,7 @@ pub(super) const fn tiles<W: Widen>(mul: &'static [unsafe fn(&Task<*const u8>)])
         read_row: |tile, row, raw| copy(W::BYTES, &tile[row * W::BYTES..], ROWS, raw, 1),
         write_tile: None,
         mul,
+        parts: 1,
         expanded: None,
     }
 }
@@ -46,18 +53,29 @@ fn copy(size: usize, from: &[u8], from_step: usize, to: &mut [u8], to_step: usiz
 }
 
 unsafe fn packed<W: Widen, const TOKENS: usize>(task: &Task<*const u8>) {
-    // SAFETY: passed on from the driver.
-    unsafe { multiply::<W>(task, TOKENS) }
+    let block = |row, index| task.weights.wrapping_add((index * ROWS + row) * W::BYTES);
+    // SAFETY: passed on from the driver. That is how a tile's blocks lie.
+    unsafe { multiply::<W, _>(task, TOKENS, &block) }
 }
 
+unsafe fn raw<W: Widen, const TOKENS: usize>(task: &Task<RowPointers>) {
+    // SAFETY: passed on from the driver.
+    unsafe { multiply::<W, _>(task, TOKENS, &|row, index| task.weights[row].add(index * W::BYTES)) }
+}
+
+/// `block(row, index)` is where one of the task's blocks lies.
 #[inline(never)]
-unsafe fn multiply<W: Widen>(task: &Task<*const u8>, tokens: usize) {
+unsafe fn multiply<W: Widen, T>(
+    task: &Task<T>,
+    tokens: usize,
+    block: &dyn Fn(usize, usize) -> *const u8,
+) {
     let mut weights = [0; 256];
-    // SAFETY: the task has `blocks` blocks of a tile, as many groups of each token, and their outputs.
+    // SAFETY: the task has `blocks` blocks of each row, as many groups of each token, and their outputs.
     unsafe {
         (0..tokens).filter(|_| !task.resume).for_each(|at| task.output(at).write_bytes(0, ROWS));
-        let tile = slice::from_raw_parts(task.weights, task.blocks * ROWS * W::BYTES);
-        for (at, block) in tile.chunks_exact(W::BYTES).enumerate() {
+        for at in 0..task.blocks * ROWS {
+            let block = slice::from_raw_parts(block(at % ROWS, at / ROWS), W::BYTES);
             W::widen(block, &mut weights);
             for token in 0..tokens {
                 let long = &*task.token::<LongGroup<WideGroup>>(token).add(at / ROWS);

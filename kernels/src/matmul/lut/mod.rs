@@ -110,7 +110,15 @@ const fn assemble<S: Scheme, O: tile::RowOrder, B: tables::Builder>(
 ) -> Backend {
     let (write_row, read_row) = (tile::write_row::<S, O>, tile::read_row::<S, O>);
     let write_tile = tile::write_tile::<S, O>();
-    let tiles = Some(Tiles { rows: O::ROWS, write_row, read_row, write_tile, mul, expanded: None });
+    let tiles = Some(Tiles {
+        rows: O::ROWS,
+        write_row,
+        read_row,
+        write_tile,
+        mul,
+        parts: 1,
+        expanded: None,
+    });
     let form = match S::KIND {
         Kind::Signs => Form::fine("sign tables"),
         Kind::Ternary => Form::coarse("ternary tables"),

@@ -15,10 +15,12 @@
 
 mod search;
 
-use core::ops::Range;
+use core::{ops::Range, slice};
 
-use super::backend::{MAX_TILE_ROWS, Task, Tiles};
+use super::backend::Task;
 use super::layout::WINDOW;
+use super::pieces::pieces;
+use super::tokens::Output;
 use crate::{Activations, Layout};
 
 /// Prepares `input`, which is whole windows of `token` from block `first` on.
@@ -87,54 +89,100 @@ unsafe fn prepare_apart(
     }
 }
 
-/// Adds the products of `token`'s outliers, if it has any, with `rows` of the tiles in `bytes`.
-///
-/// # Safety
-///
-/// The kernel is coarse, the activations suit `layout`, `bytes` holds every tile with one of `rows`,
-/// and `output` holds the token's results for them, which nothing else is using.
-pub(super) unsafe fn add(
-    layout: Layout,
-    tiles: &Tiles,
-    bytes: &[u8],
-    rows: Range<usize>,
-    activations: &Activations<'_>,
-    token: usize,
-    output: *mut f32,
-) {
-    // SAFETY: there is a flag for each window, and the preparation has ended.
-    let flags =
-        unsafe { core::slice::from_raw_parts(activations.outlier_flags(token), layout.windows()) };
-    if flags.iter().all(|&flag| flag == 0) {
-        return;
+/// The second products of a coarse kernel, by its loop for one token, which covers `width` rows.
+pub(super) struct Products<'a, W> {
+    pub layout: Layout,
+    pub activations: &'a Activations<'a>,
+    pub width: usize,
+    pub inner: unsafe fn(&Task<W>),
+}
+
+impl<W: Copy> Products<'_, W> {
+    /// Adds the products of any outliers of `tokens` with `rows`. `weights(row, block)` gives the window of the
+    /// loop's rows that starts there. It may be costly, so as many tokens share it as `ROOM` floats have sums for.
+    ///
+    /// # Safety
+    ///
+    /// The activations suit the layout, and the weights the loop. `output` starts at the first of `rows`, and holds
+    /// the tokens' results for them, which nothing else is using.
+    #[inline(always)]
+    pub unsafe fn add<const ROOM: usize>(
+        &self,
+        tokens: Range<usize>,
+        rows: Range<usize>,
+        mut weights: impl FnMut(usize, usize) -> W,
+        output: Output,
+    ) {
+        if let Some(first) = tokens.clone().find(|&token| self.has_outliers(token)) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.add_some::<ROOM>(first..tokens.end, rows, &mut weights, output) };
+        }
     }
-    let (step, block_bytes) = (layout.window_blocks(), layout.kernel().0.format.block_bytes);
-    let mut sums = [0.0; MAX_TILE_ROWS];
-    for first in (rows.start - rows.start % tiles.rows..rows.end).step_by(tiles.rows) {
-        let flagged = (0..).step_by(step).zip(flags).filter(|(_, flag)| **flag != 0);
-        for (index, (block, _)) in flagged.enumerate() {
-            let task = Task {
-                blocks: step.min(layout.blocks() - block),
-                prepared: activations.outlier_block(token, block),
-                prepared_stride: layout.prepared_stride(),
-                output: sums.as_mut_ptr(),
-                output_stride: tiles.rows,
-                resume: index > 0,
-                cpu: layout.cpu(),
-                weights: bytes[first * layout.row_bytes() + block * tiles.rows * block_bytes..]
-                    .as_ptr(),
-            };
-            // SAFETY: the window lies within the tile and the token, and `sums` has room for a tile.
-            unsafe { tiles.mul[0](&task) };
+
+    #[inline(never)]
+    unsafe fn add_some<const ROOM: usize>(
+        &self,
+        tokens: Range<usize>,
+        rows: Range<usize>,
+        weights: &mut dyn FnMut(usize, usize) -> W,
+        output: Output,
+    ) {
+        let (layout, width, mut room) = (self.layout, self.width, [0.0; ROOM]);
+        let (step, prepared_stride) = (layout.window_blocks(), layout.prepared_stride());
+        for tokens in pieces(tokens, (ROOM / width).min(u32::BITS as usize)) {
+            let flagged = tokens
+                .clone()
+                .rev()
+                .fold(0, |bits, token| bits << 1 | u32::from(self.has_outliers(token)));
+            let flagged = || tokens.clone().enumerate().filter(|(at, _)| flagged >> at & 1 != 0);
+            for first in (rows.start - rows.start % width..rows.end)
+                .step_by(width)
+                .take_while(|_| flagged().next().is_some())
+            {
+                room[..tokens.len() * width].fill(0.0);
+                for (window, blocks) in pieces(0..layout.blocks(), step).enumerate() {
+                    let mut known = None;
+                    for (at, token) in
+                        flagged().filter(|&(_, token)| self.flags(token)[window] != 0)
+                    {
+                        let task = Task {
+                            blocks: blocks.len(),
+                            prepared: self.activations.outlier_block(token, blocks.start),
+                            prepared_stride,
+                            output: room[at * width..][..width].as_mut_ptr(),
+                            output_stride: width,
+                            resume: true,
+                            cpu: layout.cpu(),
+                            weights: *known.get_or_insert_with(|| weights(first, blocks.start)),
+                        };
+                        // SAFETY: the window lies within the rows and the token, and the sums have room.
+                        unsafe { (self.inner)(&task) };
+                    }
+                }
+                let kept = first.max(rows.start)..(first + width).min(rows.end);
+                for (at, token) in flagged() {
+                    let results = output.at(0, kept.start - rows.start).token(token);
+                    // SAFETY: these are some of `rows`.
+                    let results = unsafe { slice::from_raw_parts_mut(results, kept.len()) };
+                    for (result, &sum) in
+                        results.iter_mut().zip(&room[at * width + kept.start - first..])
+                    {
+                        *result = merged(*result, sum);
+                    }
+                }
+            }
         }
-        let kept = first.max(rows.start)..(first + tiles.rows).min(rows.end);
-        // SAFETY: these are some of `rows`.
-        let results = unsafe {
-            core::slice::from_raw_parts_mut(output.add(kept.start - rows.start), kept.len())
-        };
-        for (result, &sum) in results.iter_mut().zip(&sums[kept.start - first..]) {
-            *result = merged(*result, sum);
+    }
+
+    fn flags(&self, token: usize) -> &[u8] {
+        // SAFETY: `add` takes only tokens of the batch, which has been prepared with a flag for each window.
+        unsafe {
+            slice::from_raw_parts(self.activations.outlier_flags(token), self.layout.windows())
         }
+    }
+
+    fn has_outliers(&self, token: usize) -> bool {
+        self.flags(token).iter().any(|&flag| flag != 0)
     }
 }
 

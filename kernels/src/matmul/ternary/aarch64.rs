@@ -23,9 +23,9 @@ use crate::simd::aarch64::{Dotprod, Neon};
 use crate::simd::{Isa, enter, inlining};
 
 pub(super) static NEON: Backend =
-    long_backend::<Neon, Group>(tiles::<16, 2>(loops!(packed<Neon>, up to 3)));
+    long_backend::<Neon, Group, false>(tiles::<16, 2>(loops!(packed<Neon>, up to 3)));
 pub(super) static DOTPROD: Backend =
-    long_backend::<Neon, Group>(tiles::<16, 4>(loops!(packed<Dotprod>, up to 3)));
+    long_backend::<Neon, Group, false>(tiles::<16, 4>(loops!(packed<Dotprod>, up to 3)));
 
 /// The bytes of one word of every row.
 pub(super) const WORD: usize = 64;

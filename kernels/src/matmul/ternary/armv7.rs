@@ -18,7 +18,7 @@ use crate::matmul::dot::rounding::{Group, LongGroup, long_backend};
 use crate::simd::armv7::{Armv7, neon};
 
 pub(super) static BACKEND: Backend =
-    long_backend::<Armv7, Group>(tiles::<16, 2>(&[packed::<1>, packed::<2>]));
+    long_backend::<Armv7, Group, false>(tiles::<16, 2>(&[packed::<1>, packed::<2>]));
 
 /// For each word, the offsets of its digits' activations.
 static ACTIVATIONS_AT: [[u16; 5]; 13] = {

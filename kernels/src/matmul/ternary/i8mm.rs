@@ -14,8 +14,8 @@ use crate::simd::aarch64::{Dotprod, Neon};
 use crate::simd::inlining;
 
 pub(super) static BACKEND: Backend = Backend {
-    prepare_paired: Some(pair_long_groups),
-    ..long_backend::<Neon, Group>(tiles::<16, 4>(&[
+    prepare_paired: Some(pair_long_groups::<false>),
+    ..long_backend::<Neon, Group, false>(tiles::<16, 4>(&[
         packed::<Dotprod, 1>,
         paired::<2>,
         paired::<4>,

@@ -26,7 +26,7 @@ pub(super) fn backend<I: Portable>(_: &I) -> &'static Backend {
             8 => tiles::<16, 4>(loops!(packed<I>, up to 4)),
             _ => tiles::<32, 4>(loops!(packed<I>, up to 6)),
         };
-        &long_backend::<I>(tiles)
+        &long_backend::<I, false>(tiles)
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) const fn tiles<const ROWS: usize, const RUN: usize>(
             for_each_run::<ROWS, RUN>(row, |raw, at| block[raw].copy_from_slice(&packed[at]));
         }
     };
-    Some(Tiles { rows: ROWS, write_row, read_row, write_tile: None, mul, expanded: None })
+    Some(Tiles { rows: ROWS, write_row, read_row, write_tile: None, mul, parts: 1, expanded: None })
 }
 
 /// Visits a row's runs with their bytes in the raw block and in the packed one.

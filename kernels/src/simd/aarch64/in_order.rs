@@ -112,6 +112,12 @@ instructions! {
     out fn all_odd_lanes(a, b) "uzp2 {0:v}.4s, {1:v}.4s, {2:v}.4s";
     /// Each of the first eight bytes twice.
     out fn bytes_twice(bytes) "zip1 {0:v}.16b, {1:v}.16b, {1:v}.16b";
+    out fn add_i8(a, b) "add {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    /// All ones in each byte where the two are equal.
+    out fn equal_bytes(a, b) "cmeq {0:v}.16b, {1:v}.16b, {2:v}.16b";
+    /// The first eight bytes as words, seven bits up.
+    out fn raise_low_bytes(bytes) "ushll {0:v}.8h, {1:v}.8b, #7";
+    out fn raise_high_bytes(bytes) "ushll2 {0:v}.8h, {1:v}.16b, #7";
     out fn subtract_i8(a, b) "sub {0:v}.16b, {1:v}.16b, {2:v}.16b";
     /// The top two bits of each byte, above the top six of `below`.
     inout fn join_tops(bytes, below) "sri {0:v}.16b, {1:v}.16b, #2";
@@ -130,6 +136,7 @@ instructions! {
     out fn magnitude(floats) "fabs {0:v}.4s, {1:v}.4s";
     /// The nearest integers, ties to even.
     out fn to_i32(floats) "fcvtns {0:v}.4s, {1:v}.4s";
+    out fn add_i32(a, b) "add {0:v}.4s, {1:v}.4s, {2:v}.4s";
     out fn add_i16(a, b) "add {0:v}.8h, {1:v}.8h, {2:v}.8h";
     /// The sums of neighbouring words of `a`, then of `b`.
     out fn word_pairs(a, b) "addp {0:v}.8h, {1:v}.8h, {2:v}.8h";
@@ -281,6 +288,18 @@ pub(crate) unsafe fn load_low(from: *const u8, offset: isize) -> Register {
     // SAFETY: the caller vouches for the bytes.
     unsafe {
         asm!("ldr {0:d}, [{1}, {2}]", lateout(vreg) vector, in(reg) from, in(reg) offset,
+            options(readonly, nostack, preserves_flags));
+    }
+    vector
+}
+
+/// The same for four bytes.
+#[inline(always)]
+pub(crate) unsafe fn load_lane(from: *const u8, offset: isize) -> Register {
+    let vector;
+    // SAFETY: the caller vouches for the bytes.
+    unsafe {
+        asm!("ldr {0:s}, [{1}, {2}]", lateout(vreg) vector, in(reg) from, in(reg) offset,
             options(readonly, nostack, preserves_flags));
     }
     vector

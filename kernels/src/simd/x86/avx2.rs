@@ -103,6 +103,7 @@ impl Integers for __m256 {
         mul_i16(other) = _mm256_mullo_epi16;
         mul_high_u16(other) = mul_high;
         add_i8(other) = _mm256_add_epi8;
+        with_signs(other) = _mm256_sign_epi8;
         average_u8(other) = _mm256_avg_epu8;
         dot_bytes(signed) = _mm256_maddubs_epi16;
         dot_words(other) = _mm256_madd_epi16;

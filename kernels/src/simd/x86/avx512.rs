@@ -114,9 +114,29 @@ impl Integers for __m512 {
 
     intrinsics! {
         fn keep_if_any(self, mask: Self) -> Self { _mm512_maskz_mov_ps(_mm512_test_epi32_mask(cast(self), cast(mask)), self) }
+        fn with_signs(self, other: Self) -> Self {
+            cast(_mm512_mask_sub_epi8(cast(self), _mm512_movepi8_mask(cast(other)), _mm512_setzero_si512(), cast(self)))
+        }
         fn largest_lane(self) -> u32 { _mm512_reduce_max_epu32(cast(self)) }
         // `vpermb` needs no mask: the two bits above a nibble only choose among equal quads.
         fn look_up_nibbles(self, bytes: Self) -> Self { cast(_mm512_permutexvar_epi8(cast(bytes), cast(self))) }
+        // Each 64 entries serve the words that are not below them, and the later ones take over.
+        fn look_up_words(self, table: &[u16]) -> Self {
+            let mut found = cast(self);
+            for (at, entries) in table.as_chunks::<64>().0.iter().enumerate() {
+                let [low, high]: [__m512i; 2] = cast(*entries);
+                let reached = _mm512_cmpge_epu16_mask(cast(self), _mm512_set1_epi16(64 * at as i16));
+                found = _mm512_mask_blend_epi16(reached, found, _mm512_permutex2var_epi16(low, cast(self), high));
+            }
+            cast(found)
+        }
+        unsafe fn load_fields(from: *const u8, width: usize) -> Self {
+            let eights = match width {
+                2 => _mm512_cvtepu16_epi64(_mm_loadu_si128(from.cast())),
+                _ => _mm512_cvtepu32_epi64(_mm256_loadu_si256(from.cast())),
+            };
+            cast(_mm512_multishift_epi64_epi8(_mm512_set1_epi64(0x0706_0504_0302_0100 * width as i64), eights))
+        }
         fn sum_quad_pairs(self, other: Self) -> Self {
             _mm512_shuffle_f32x4::<0x88>(self, other).add_bits(_mm512_shuffle_f32x4::<0xdd>(self, other))
         }

@@ -83,6 +83,7 @@ impl Integers for __m128 {
         mul_i16(other) = _mm_mullo_epi16;
         mul_high_u16(other) = mul_high;
         add_i8(other) = _mm_add_epi8;
+        with_signs(other) = _mm_sign_epi8;
         average_u8(other) = _mm_avg_epu8;
         dot_bytes(signed) = _mm_maddubs_epi16;
         dot_words(other) = _mm_madd_epi16;

@@ -17,7 +17,9 @@
 //! One *pass* runs this loop for `WIDTH` vectors of rows and `TOKENS` tokens. The registers hold the whole
 //! tile for a token or two. With more tokens, each strip takes a pass of its own.
 
-pub(super) mod dotprod;
+mod byte_scales;
+pub(crate) mod bytes;
+pub(crate) mod dotprod;
 pub(crate) mod i8mm;
 pub(super) mod neon;
 mod raw;
@@ -28,7 +30,7 @@ mod unpack;
 use core::{array, ops::Range};
 
 use super::shape::DotFormat;
-use super::tile::STRIPS;
+use super::tile::{Pairs, STRIPS, TileMap};
 use crate::matmul::backend::Task;
 use crate::simd::aarch64::in_order::*;
 use crate::simd::inlining;
@@ -79,23 +81,29 @@ pub(crate) unsafe fn over_tile<const WIDTH: usize, const TOKENS: usize>(
     }
 }
 
-/// [`over_tile`] for `terms(first, block, groups)`, which are added to the totals. It has to advance the
-/// groups.
+/// [`over_tile`] for `terms(totals, first, block, groups)`, which are added to the totals. It has to advance
+/// the groups. If each run has a scale, it adds the first run's terms itself.
 ///
 /// Beside a block with sub-blocks there are registers for only four totals. More stay in the output.
 #[inline(always)]
 unsafe fn over_blocks<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     task: &Task<*const u8>,
-    terms: impl Fn(usize, *const u8, &mut [*const u8; TOKENS]) -> Grid<WIDTH, TOKENS>,
+    terms: impl Fn(
+        &mut Grid<WIDTH, TOKENS>,
+        usize,
+        *const u8,
+        &mut [*const u8; TOKENS],
+    ) -> Grid<WIDTH, TOKENS>,
 ) {
-    let bytes = 8 * STRIPS * F::BLOCK_BYTES;
+    let bytes = TileMap::<F, Pairs>::BYTES;
     // SAFETY: passed on from the caller. The task's output has 16 values for each token.
     unsafe {
         if const { !F::SUB_SCALED || WIDTH * TOKENS <= 4 } {
             return inlining!(
                 over_tile::<WIDTH, TOKENS>(task),
                 |totals, first, [block], groups| {
-                    add_terms(totals, terms(first, *block, groups));
+                    let terms = terms(totals, first, *block, groups);
+                    add_terms(totals, terms);
                     *block = block.add(bytes);
                 }
             );
@@ -106,7 +114,12 @@ unsafe fn over_blocks<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
         for first in (0..8 * STRIPS).step_by(4 * WIDTH) {
             let mut groups = array::from_fn(|token| task.token(token));
             for index in 0..task.blocks {
-                let terms = terms(first, task.weights.add(index * bytes), &mut groups);
+                let terms = terms(
+                    &mut [[splat(0); WIDTH]; TOKENS],
+                    first,
+                    task.weights.add(index * bytes),
+                    &mut groups,
+                );
                 let (mut totals, place) = (terms, |token, v| task.output(token).add(first + 4 * v));
                 update(&mut totals, |_, token, v| load_whole(place(token, v).cast()));
                 add_terms(&mut totals, terms);

@@ -9,7 +9,7 @@
 
 use super::sums::{SubScales, Sums};
 use super::unpack::{START, Unpacker, shares_bytes};
-use super::{PREFETCH_BYTES, over_blocks, prefetch_lines, raw};
+use super::{Grid, PREFETCH_BYTES, add_terms, over_blocks, prefetch_lines, raw};
 use crate::matmul::backend::{Backend, Task};
 use crate::matmul::dot::rounding::{self, GROUP_QUANTS, Group};
 use crate::matmul::dot::shape::DotFormat;
@@ -21,8 +21,9 @@ use crate::simd::inlining;
 type Map<F> = TileMap<F, Pairs>;
 
 pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
-    // Quants that fill a byte need 32-bit accumulators beside the 16-bit ones, so fewer tokens fit.
-    let tiles = Map::<F>::with(match (F::FULL_BYTE, F::SUB_SCALED) {
+    // Large quants need 32-bit accumulators beside the 16-bit ones, and a table takes registers too. So
+    // fewer tokens fit.
+    let tiles = Map::<F>::with(match (F::FULL_BYTE, F::SUB_SCALED || F::RUN_SCALED) {
         (true, false) => &[packed::<F, 4, 1>, packed::<F, 4, 2>, packed::<F, 2, 3>],
         (true, true) => &[packed::<F, 4, 1>, packed::<F, 2, 2>, packed::<F, 2, 3>],
         // Two tokens take both strips, since one gives an in-order core too few accumulators to keep busy.
@@ -39,14 +40,14 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
     unsafe {
-        inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |first, block, groups| {
+        inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |totals, first, block, groups| {
             let mut room = SubScales::new();
             let sub_scales = room.read::<F, WIDTH>(block, first, Some(ahead));
             let head = block.add(first * Map::<F>::SCALE_BYTES);
             let mut sums = Sums::<F, WIDTH, TOKENS>::new(head, sub_scales);
             let mut bundles = block.add(Map::<F>::QUANTS_AT + first / 8 * Map::<F>::BUNDLE);
-            for _ in 0..F::SHAPE.block_len / 32 {
-                multiply(bundles, ahead, groups, &mut sums);
+            for _ in 0..F::PART_LEN / 32 {
+                multiply(bundles, ahead, groups, &mut sums, totals);
                 bundles = bundles.wrapping_add(2 * STRIPS * Map::<F>::BUNDLE);
             }
             sums.end(groups)
@@ -72,7 +73,7 @@ const fn starts_sub<F: DotFormat>(step: usize) -> bool {
 ///
 /// A 16-bit lane gets half of a sub-block's products, which is at most 16 × 16 × 127, or 8 × 32 × 127 for 6
 /// bits. Quants that fill a byte reach 2 × 128 × 127 in one step, so for them every step ends with `sadalp`,
-/// as a third operation.
+/// as a third operation. With smaller values, that comes after each [`DotFormat::WORD_STEPS`].
 ///
 /// # Safety
 ///
@@ -84,6 +85,7 @@ unsafe fn multiply<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     ahead: usize,
     groups: &mut [*const u8; TOKENS],
     subs: &mut Sums<F, WIDTH, TOKENS>,
+    totals: &mut Grid<WIDTH, TOKENS>,
 ) {
     // SAFETY: passed on from the caller.
     unsafe {
@@ -96,7 +98,7 @@ unsafe fn multiply<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
         let mut quants = Unpacker::<F, WIDTH>::start(bundles);
         let (mut shorts, mut sums) = ([[splat(0); WIDTH]; TOKENS], [[splat(0); WIDTH]; TOKENS]);
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let (first, last) = (starts_sub::<F>(STEP), starts_sub::<F>(STEP + 1));
+            let last = starts_sub::<F>(STEP + 1);
             let starts = *groups;
             let turn = |activations: [Register; TOKENS]| {
                 each::<TOKENS>(|token| match STEP {
@@ -106,7 +108,7 @@ unsafe fn multiply<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
                     _ => swap_pairs(activations[token]),
                 })
             };
-            update(&mut shorts, |sum, token, v| match first || F::FULL_BYTE {
+            update(&mut shorts, |sum, token, v| match STEP.is_multiple_of(F::WORD_STEPS) {
                 true => multiply_low(quants.get(STEP, v), activations[token]),
                 false => multiply_add_low(sum, quants.get(STEP, v), activations[token]),
             });
@@ -128,14 +130,17 @@ unsafe fn multiply<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
                     *both = multiply_subtract_i16(*both, *high, constant(0x0010_0010));
                 }
             }
-            if last || F::FULL_BYTE {
-                update(&mut sums, |sum, token, v| match first || !F::FULL_BYTE {
+            if (STEP + 1).is_multiple_of(F::WORD_STEPS) {
+                update(&mut sums, |sum, token, v| match starts_sub::<F>(STEP + 1 - F::WORD_STEPS) {
                     true => pairs_i16(shorts[token][v]),
                     false => add_pairs_i16(sum, shorts[token][v]),
                 });
             }
             if last {
                 subs.add(sums);
+            }
+            if const { F::RUN_SCALED && STEP == 3 } {
+                add_terms(totals, subs.terms());
             }
         });
     }

@@ -36,11 +36,11 @@ impl Round for Neon {
     /// Two groups at a time, which share a reduction and fill each other's waits.
     #[inline]
     #[target_feature(enable = "neon")]
-    unsafe fn round_all<const F32_SCALE: bool>(
+    unsafe fn round_all<const WIDE_SCALE: bool>(
         groups: &[Values],
         mut visit: impl FnMut(usize, Group),
     ) {
-        let (most, floor) = (vdup_n_f32(127.0), vdup_n_u32(floor(F32_SCALE)));
+        let (most, floor) = (vdup_n_f32(127.0), vdup_n_u32(floor(WIDE_SCALE)));
         for (index, two) in groups.chunks(2).enumerate() {
             let (a, b) = (load_all(&two[0]), load_all(&two[two.len() - 1]));
             let largest = |values: [Register; 8]| {
@@ -104,19 +104,23 @@ fn flat(activations: [int8x16_t; 2]) -> [i8; GROUP_LEN] {
 }
 
 /// A backend's `prepare_paired` for [`Group`]s.
-pub(crate) unsafe fn pair_groups<const F32_SCALE: bool>(_: Cpu, input: &[f32], prepared: *mut u8) {
+pub(crate) unsafe fn pair_groups<const WIDE_SCALE: bool>(_: Cpu, input: &[f32], prepared: *mut u8) {
     let groups = input.as_chunks().0;
     // SAFETY: passed on from the driver.
-    unsafe { Neon::round_all::<F32_SCALE>(groups, |at, group| spread(&group, at, prepared)) }
+    unsafe { Neon::round_all::<WIDE_SCALE>(groups, |at, group| spread(&group, at, prepared)) }
 }
 
 /// The same for [`LongGroup`]s.
-pub(crate) unsafe fn pair_long_groups(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+pub(crate) unsafe fn pair_long_groups<const WIDE_SCALE: bool>(
+    cpu: Cpu,
+    input: &[f32],
+    prepared: *mut u8,
+) {
     // SAFETY: passed on from the driver. Any bytes are a valid group.
     unsafe {
         let mut long: LongGroup = zeroed();
         for (index, block) in input.chunks_exact(8 * GROUP_LEN).enumerate() {
-            prepare_long::<Neon, Group>(cpu, block, (&raw mut long).cast());
+            prepare_long::<Neon, Group, WIDE_SCALE>(cpu, block, (&raw mut long).cast());
             spread(&long, index, prepared);
         }
     }

@@ -4,11 +4,15 @@
 use core::marker::PhantomData;
 use core::mem::{MaybeUninit, offset_of};
 
-use super::{Grid, Headers, load_halves, terms};
+use super::{Grid, Headers, byte_scales, load_halves, terms};
 use crate::matmul::dot::rounding::{Group, LongGroup};
 use crate::matmul::dot::shape::{DotFormat, LEAST_F32_SCALE};
 use crate::matmul::dot::tile::{Pairs, STRIPS, TileMap};
 use crate::simd::aarch64::in_order::*;
+
+/// The block scales and the block mins, as they are stored. Scales of a byte go through their
+/// [stages](byte_scales::stage) in the first vector of each.
+pub(super) type StoredScales<const WIDTH: usize> = [[Register; WIDTH]; 2];
 
 /// Room for the sub-block scales and mins of a tile's block, a byte for each.
 pub(super) struct SubScales(MaybeUninit<[u8; STRIPS * 8 * 16]>);
@@ -53,8 +57,7 @@ pub(super) struct Sums<F, const WIDTH: usize, const TOKENS: usize> {
     sums: Grid<WIDTH, TOKENS>,
     /// Each token's scale, and minus the sum of its 32 activations.
     headers: [Register; TOKENS],
-    /// The block scales and the block mins, as they are stored.
-    block_scales: [[Register; WIDTH]; 2],
+    block_scales: StoredScales<WIDTH>,
     head: *const u8,
     /// The first strip's scales for the next sub-block. The second strip's lie after all of the first's.
     sub_scales: *const u8,
@@ -86,11 +89,12 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
     }
 
     /// The work for the gap in the middle of a step. Over the last three steps of a sub-block, its scales
-    /// are widened from 8 bits to 32. The last step of all loads what [`Sums::end`] needs.
+    /// are widened from 8 bits to 32. Without sub-blocks, those steps ready what [`Sums::terms`] needs.
     #[inline]
     pub unsafe fn fetch<const STEP: usize>(&mut self, groups: &[*const u8; TOKENS]) {
+        let left = (F::SUB_LEN - 4 - STEP * 4 % F::SUB_LEN) / 4;
         if const { F::SUB_SCALED } {
-            let (left, before) = ((F::SUB_LEN - 4 - STEP * 4 % F::SUB_LEN) / 4, self.scales);
+            let before = self.scales;
             self.scales = each(|v| match (left, v % 2) {
                 (2, 0) => widen_i8(before[v]),
                 (1, 1) => widen_high_i16(before[v - 1]),
@@ -100,13 +104,22 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         }
         // SAFETY: passed on from the caller.
         unsafe {
-            if const { F::SUB_LEN == 16 && STEP == 4 } {
+            if const { F::SUB_SCALED && F::SUB_LEN == 16 && STEP == 4 } {
                 self.next_scales();
             }
-            if STEP == 7 && (Self::CORRECTED || !F::SUB_SCALED) {
+            if STEP == 7 && Self::CORRECTED || left == 0 && !F::SUB_SCALED {
                 self.headers = each(|token| load!(d, groups[token], 0));
             }
-            if const { STEP == 7 && !F::SUB_SCALED } {
+            if const { F::BYTE_SCALE } {
+                let [a, b] = self.block_scales.each_mut().map(|vectors| &mut vectors[0]);
+                [*a, *b] = match byte_scales::STAGES.checked_sub(left) {
+                    Some(0) => byte_scales::load::<WIDTH>(
+                        self.head.add(4 * STEP / F::SUB_LEN * 8 * STRIPS),
+                    ),
+                    Some(done) => byte_scales::stage::<F, WIDTH>(done - 1, [*a, *b]),
+                    None => return,
+                };
+            } else if const { STEP == 7 && !F::SUB_SCALED } {
                 self.block_scales = load_block_scales::<F, WIDTH>(self.head);
             }
         }
@@ -132,17 +145,23 @@ impl<F: DotFormat, const WIDTH: usize, const TOKENS: usize> Sums<F, WIDTH, TOKEN
         });
     }
 
-    /// The block's terms. Each token's pointer is just past the last group of 32, and moves on to the
+    /// The terms of the columns that have just been added, in a format without sub-blocks.
+    #[inline(always)]
+    pub fn terms(&self) -> Grid<WIDTH, TOKENS> {
+        let headers = Headers::apart(self.headers);
+        block_terms::<F, _, _>(self.sums, from_i32, self.block_scales, self.sums, headers)
+    }
+
+    /// The block's last terms. Each token's pointer is just past the last group of 32, and moves on to the
     /// next block.
     #[inline(always)]
     pub unsafe fn end(self, groups: &mut [*const u8; TOKENS]) -> Grid<WIDTH, TOKENS> {
-        let Self { sums, block_scales, headers, head, sub_scales, .. } = self;
+        let Self { sums, head, sub_scales, .. } = self;
         if const { F::SUB_SCALED } {
             // SAFETY: passed on from the caller. The mins follow the scales.
             unsafe { long_block_terms::<F, _, _>(sums, head, sub_scales, groups) }
         } else {
-            let headers = Headers::apart(headers);
-            block_terms::<F, _, _>(sums, from_i32, block_scales, sums, headers)
+            self.terms()
         }
     }
 }
@@ -175,14 +194,21 @@ pub(super) unsafe fn long_block_terms<F: DotFormat, const WIDTH: usize, const TO
     }
 }
 
-/// The block scales and the block mins at `head`, as they are stored.
+/// The scales at `head`, ready for [`block_terms`].
 #[inline(always)]
 pub(super) unsafe fn load_block_scales<F: DotFormat, const WIDTH: usize>(
     head: *const u8,
-) -> Grid<WIDTH, 2> {
+) -> StoredScales<WIDTH> {
     let mut block_scales = [[splat(0); WIDTH]; 2];
     // SAFETY: the caller vouches for the rows' block scales.
     unsafe {
+        if F::BYTE_SCALE {
+            let stages = 0..byte_scales::STAGES;
+            let bytes = byte_scales::load::<WIDTH>(head);
+            return stages
+                .fold(bytes, |now, at| byte_scales::stage::<F, WIDTH>(at, now))
+                .map(|words| [words; WIDTH]);
+        }
         block_scales[0] = match F::F32_SCALE {
             true => each(|v| load!(q, head.add(16 * v), 0)),
             false => load_halves::<0, WIDTH>(head),
@@ -200,7 +226,7 @@ pub(super) unsafe fn load_block_scales<F: DotFormat, const WIDTH: usize>(
 pub(super) fn block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     sums: Grid<WIDTH, TOKENS>,
     to_float: impl Fn(Register) -> Register,
-    block_scales: Grid<WIDTH, 2>,
+    block_scales: StoredScales<WIDTH>,
     mut mins: Grid<WIDTH, TOKENS>,
     headers: Headers<TOKENS>,
 ) -> Grid<WIDTH, TOKENS> {
@@ -208,6 +234,8 @@ pub(super) fn block_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>
     if F::F32_SCALE {
         let tiny = each::<WIDTH>(|v| exceeds(constant(LEAST_F32_SCALE.to_bits()), block_scales[v]));
         block_scales = each(|v| and_not(block_scales[v], tiny[v]));
+    } else if F::BYTE_SCALE {
+        block_scales = byte_scales::floats::<F, WIDTH>([block_scales[0], block_mins[0]]);
     } else {
         block_scales = each(|v| from_f16(block_scales[v]));
     }

@@ -30,12 +30,13 @@
     .endif
 .endm
 
-@ A block's end. d0 and d1 get each token's scale and minus the sum of its activations.
+@ A block's end. d0 and d1 get each token's scale and minus the sum of its activations, of
+@ which so many are `left` to read.
 
-.macro lowbit_dot_headers
-    vldr d0, [r1, #-.Lgroup]
+.macro lowbit_dot_headers left=0
+    vldr d0, [r1, #\left - .Lgroup]
     .if .Ltokens == 2
-        vldr d1, [r2, #-.Lgroup]
+        vldr d1, [r2, #\left - .Lgroup]
     .endif
 .endm
 
@@ -149,6 +150,11 @@
         lowbit_dot_skip #.Lsums
     .elseif .Lwide
         lowbit_dot_skip #.Lactivations
+        .if .Lrun_scaled
+            lowbit_dot_wide_sub
+            lowbit_dot_headers 16
+            lowbit_dot_byte_end 0
+        .endif
         lowbit_dot_wide_sub
         lowbit_dot_headers
     .else
@@ -169,6 +175,8 @@
     .endif
     .if .Lf32_scale
         lowbit_dot_f32_end
+    .elseif .Lbyte_scale
+        lowbit_dot_byte_end .Lrun_scaled
     .else
         lowbit_dot_f16_end
     .endif

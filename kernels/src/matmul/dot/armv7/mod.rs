@@ -1,12 +1,13 @@
 //! The dot kernels on ARMv7 NEON. The loops are assembler macros, starting from `loops.s`.
 
+pub(crate) mod bytes;
 mod raw;
 mod rounding;
 
 use core::mem::{MaybeUninit, offset_of};
 
 use super::rounding::{GROUP_QUANTS, Group, LongGroup, backend as reading};
-use super::shape::{DotFormat, LEAST_F32_SCALE};
+use super::shape::{DotFormat, LEAST_E8M0_SCALE, LEAST_F32_SCALE};
 use super::tile::{Pairs, TileMap};
 use crate::matmul::backend::{Backend, Raw, Task, loops};
 use crate::simd::armv7::{Armv7, neon};
@@ -42,7 +43,7 @@ macro_rules! macros {
                 floats: [q1 from d24 d28 with q4, q2 from d25 d29 with q5],
             ),
             ".endm\n",
-            $crate::matmul::dot::armv7::files!("loops", "narrow", "wide", "scaled"),
+            $crate::matmul::dot::armv7::files!("loops", "narrow", "wide", "scaled", "byte_scales"),
             ".endif\n",
         )
     };
@@ -91,7 +92,9 @@ struct Buffer {
     table: [i8; 16],
     /// The distance from a pass's block scales to its sub-block scales.
     to_sub_scales: usize,
-    padding: [u32; 3],
+    padding: u32,
+    /// See `byte_scales.s`.
+    subnormals: [u8; 8],
     /// Each strip's sub-block scales and mins, a byte for each.
     sub_scales: [[u8; 128]; 2],
     /// Each sub-block's accumulators.
@@ -125,6 +128,9 @@ unsafe fn packed<F: DotFormat, const TOKENS: usize>(task: &Task<*const u8>) {
             if F::HAS_TABLE {
                 (*buffer).table = F::TABLE;
             }
+            if F::RUN_SCALED {
+                (*buffer).subnormals = [0, 16, 24, 28, 32, 34, 36, 38];
+            }
             if F::SUB_SCALED {
                 (*buffer).to_sub_scales = TileMap::<F, Pairs>::SUB_SCALES_AT
                     + pass * TileMap::<F, Pairs>::SUB_SCALE_BYTES
@@ -141,6 +147,11 @@ unsafe fn packed<F: DotFormat, const TOKENS: usize>(task: &Task<*const u8>) {
                     min = F::HAS_MIN as u8,
                     f32_scale = F::F32_SCALE as u8,
                     least_scale = LEAST_F32_SCALE.to_bits(),
+                    byte_scale = F::BYTE_SCALE as u8,
+                    run_scaled = F::RUN_SCALED as u8,
+                    least_byte = LEAST_E8M0_SCALE,
+                    subnormals = offset_of!(Buffer, subnormals),
+                    word_steps = F::WORD_STEPS,
                     sub_len = F::SUB_LEN,
                     sub_scale_count = F::SHAPE.sub_scale_count(),
                     scale_bits = F::SHAPE.sub_scales.bits(),

@@ -116,17 +116,17 @@
     add lr, buffer, #.Lsubs
 3:
     lowbit_dot_skip #.Lactivations
-    .if .Ltable
-        lowbit_dot_wide_sub
-        vst1.32 {{q8, q9}}, [lr]!
-        vst1.32 {{q10, q11}}, [lr]!
-    .else
-        .rept 32 / .Lsub_len
+    .rept 32 / .Lsub_len
+        .if .Lwide
+            lowbit_dot_wide_sub
+            vst1.32 {{q8, q9}}, [lr]!
+            vst1.32 {{q10, q11}}, [lr]!
+        .else
             lowbit_dot_narrow_sub
             vst1.16 {{q4, q5}}, [lr]!
             vst1.16 {{q6, q7}}, [lr]!
-        .endr
-    .endif
+        .endif
+    .endr
     sub r12, lr, buffer
     cmp r12, #.Lsubs + 64 * 256 / .Lsub_len
     bne 3b
@@ -135,7 +135,7 @@
     .set .Lat, 0
     .rept 256 / .Lsub_len
         lowbit_dot_next_shorts
-        .if .Ltable
+        .if .Lwide
             vld1.32 {{q4, q5}}, [lr]!
             vld1.32 {{q6, q7}}, [lr]!
             vmovl.s16 q12, d0

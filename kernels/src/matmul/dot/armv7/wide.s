@@ -1,11 +1,12 @@
-@ Quants that fill a byte: Q8_0's, or the values of a table. For each of the eight steps of 32 columns:
+@ Quants that fill a byte: Q8_0's, or the values of a table. For each step of four columns:
 @
 @   products = the low half of the quants x the activations, shuffled as `Pairs` draws them
 @   products += their high halves
 @   sums += each pair of products
 @
-@ A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds take three operations. The
-@ activations are in q2 and q3, the products in q4 to q7 and the sums in q8 to q11.
+@ A 16-bit lane holds two products, at most 2 x 128 x 127, so 16 multiply-adds take three operations. With
+@ smaller values it holds those of `.Lword_steps` steps. The activations are in q2 and q3, the products in q4
+@ to q7 and the sums in q8 to q11.
 
 .macro lowbit_dot_take from, even, odd, halves:vararg
     .if .Ltable
@@ -53,8 +54,12 @@
     .endif
 .endm
 
-.macro lowbit_dot_wide_step fold, turn
-    lowbit_dot_products vmull.s8, d24, d26, d28, d30, d4, d6
+.macro lowbit_dot_wide_step turn
+    .if .Lstep % .Lword_steps == 0
+        lowbit_dot_products vmull.s8, d24, d26, d28, d30, d4, d6
+    .else
+        lowbit_dot_products vmlal.s8, d24, d26, d28, d30, d4, d6
+    .endif
     lowbit_dot_products vmlal.s8, d25, d27, d29, d31, d5, d7
     .ifc \turn, load
         add r0, r0, #16 * .Lbits
@@ -62,7 +67,12 @@
     .ifnb \turn
         lowbit_dot_fetch \turn
     .endif
-    lowbit_dot_fold \fold
+    .set .Lstep, .Lstep + 1
+    .if .Lstep == .Lword_steps
+        lowbit_dot_fold vpaddl.s16
+    .elseif .Lstep % .Lword_steps == 0
+        lowbit_dot_fold vpadal.s16
+    .endif
 .endm
 
 .macro lowbit_dot_fold op
@@ -78,10 +88,15 @@
         vmov.i8 q1, #15
     .endif
     lowbit_dot_fetch load
-    lowbit_dot_wide_step vpaddl.s16, vrev32.16
-    .irp turn, vrev64.32, vrev32.16, load, vrev32.16, vrev64.32, vrev32.16
-        lowbit_dot_wide_step vpadal.s16, \turn
+    .set .Lstep, 0
+    .if .Lsub_len == 32
+        .irp turn, vrev32.16, vrev64.32, vrev32.16, load
+            lowbit_dot_wide_step \turn
+        .endr
+    .endif
+    .irp turn, vrev32.16, vrev64.32, vrev32.16
+        lowbit_dot_wide_step \turn
     .endr
-    lowbit_dot_wide_step vpadal.s16
+    lowbit_dot_wide_step
     add r0, r0, #16 * .Lbits
 .endm

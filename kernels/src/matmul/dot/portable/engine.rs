@@ -4,7 +4,8 @@
 //! | Multiplier | Quants | Operations in a step | Accumulator |
 //! |---|---|---|---|
 //! | `ByteFours` | Any; a full byte gets a zero point of 128 | 1 | A lane |
-//! | `BytePairs` | Of 3 to 6 bits | 2 | Two words, widened after `128 >> BITS` steps at most, or twice as many if centred |
+//! | `BytePairs` | Of 3 to 7 bits | 2 | Two words, widened after `128 >> BITS` steps at most, or twice as many if centred |
+//! | | FP4's small values, with a zero point of 16 | 2 | As for 5 bits |
 //! | | Full bytes | 4 | A lane, to which each step widens its two words |
 //! | `WordPairs` | Any, as even and odd words | 4 | A lane |
 //!
@@ -46,6 +47,23 @@ impl From<Group> for SignGroup {
             all += i32::from(magnitudes[at]);
         }
         Self { scale, start: (all + minus_sum) / 2, magnitudes, negatives }
+    }
+}
+
+/// A group for a format whose runs have scales of their own, and so their own corrections for a zero point.
+#[repr(C)]
+pub(super) struct HalvesGroup {
+    scale: f32,
+    /// Minus the sum of each run's quants.
+    minus_sums: [i16; 2],
+    quants: [i8; GROUP_LEN],
+}
+
+impl From<Group> for HalvesGroup {
+    #[inline(always)]
+    fn from(Group { scale, minus_sum, quants }: Group) -> Self {
+        let first: i16 = quants[..RUN].iter().copied().map(i16::from).sum();
+        Self { scale, minus_sums: [-first, minus_sum as i16 + first], quants }
     }
 }
 
@@ -140,6 +158,8 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
     const BYTE_PAIRS: bool = matches!(I::MULTIPLIER, BytePairs);
     pub const WORD_PAIRS: bool = matches!(I::MULTIPLIER, WordPairs);
     pub const SIGN_GROUPS: bool = Self::BYTE_PAIRS && F::BITS == 8;
+    /// Whether a table's values are few enough bits to be multiplied as unsigned quants.
+    const SMALL_TABLE: bool = Self::BYTE_PAIRS && F::HAS_TABLE && F::LARGEST < 16;
 
     /// Whether the quants have been multiplied by their sub-block scales.
     pub const FOLDED: bool = {
@@ -156,7 +176,7 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         .next_multiple_of(I::Register::BYTES),
         false => TileMap::<F, I>::QUANTS_AT,
     };
-    pub const BLOCK_BYTES: usize = Self::QUANTS_AT + F::SHAPE.block_len / RUN * Self::BUNDLE;
+    pub const BLOCK_BYTES: usize = Self::QUANTS_AT + F::PART_LEN / RUN * Self::BUNDLE;
 
     /// The bytes of 32 prepared activations.
     pub const GROUP_BYTES: usize = match (Self::WORD_PAIRS, Self::SIGN_GROUPS) {
@@ -165,7 +185,7 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         _ => size_of::<Group>(),
     };
     /// The bytes of a block's.
-    pub const PREPARED_BYTES: usize = F::SHAPE.block_len / GROUP_LEN * Self::GROUP_BYTES
+    pub const PREPARED_BYTES: usize = F::PART_LEN / GROUP_LEN * Self::GROUP_BYTES
         + if F::SUB_SCALED { size_of::<LongGroup<()>>() } else { 0 };
 
     /// Where their scale lies in those.
@@ -177,18 +197,23 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         -F::SHAPE.scaled_range().0
     } else if F::FULL_BYTE && matches!(I::MULTIPLIER, ByteFours) {
         128
+    } else if Self::SMALL_TABLE {
+        16
     } else {
         F::SHAPE.quants.zero_point()
     };
 
     /// Whether a sub-block's accumulators start from the zero point times minus the sum of its activations.
     /// That takes no multiply, and halves what a word has to hold, since only its last value matters.
-    pub const STARTS_CENTRED: bool =
-        F::SUB_SCALED && Self::ZERO_POINT != 0 && !Self::FOLDED && !Self::WORD_PAIRS;
+    /// With 7 bits, a word cannot hold a sub-block even so.
+    pub const STARTS_CENTRED: bool = F::SUB_SCALED
+        && Self::ZERO_POINT != 0
+        && !(Self::FOLDED || Self::WORD_PAIRS || Self::BYTE_PAIRS && F::BITS == 7);
 
     /// The steps after which an accumulator goes to [`Engine::add_scaled`], or zero if the block's sum
     /// is the accumulator.
     pub const STEPS: usize = match (Self::BYTE_PAIRS, F::FULL_BYTE) {
+        _ if Self::SMALL_TABLE => 128 >> 5,
         (true, true) => 0,
         (true, _) if Self::STARTS_CENTRED => {
             assert!(F::SUB_LEN == RUN && F::BITS <= 6);
@@ -221,9 +246,13 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         }
     }
 
-    /// What the sum of a block without sub-blocks starts from, given its group's second field.
+    /// What the sum of a block without sub-blocks starts from, given its group's second field. If each run has
+    /// a scale, it is the sum of that `run`.
     #[inline(always)]
-    pub fn start(minus_sum: Register<I>) -> Register<I> {
+    pub fn start(minus_sum: Register<I>, run: usize) -> Register<I> {
+        if const { F::RUN_SCALED && Self::ZERO_POINT != 0 } {
+            return minus_sum.dot_words(minus_sum.all_i32(Self::ZERO_POINT << (16 * run)));
+        }
         if Self::SIGN_GROUPS { minus_sum } else { Self::times_zero_point(minus_sum) }
     }
 
@@ -247,11 +276,11 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
 
     #[inline(always)]
     pub fn weights(mut quants: Register<I>) -> Weights<I> {
-        let raise = quants.all_u8(if Self::ZERO_POINT == 128 { 128 } else { 0 });
+        let raise = quants.all_u8(Self::ZERO_POINT as u8);
         if const { F::HAS_TABLE } {
             // SAFETY: `quants` proves the CPU, and the table has 16 bytes.
             let table = unsafe { Register::<I>::splat_quad(const { &F::TABLE }.as_ptr().cast()) };
-            quants = table.xor(raise).look_up(quants);
+            quants = table.add_i8(raise).look_up(quants);
         } else if const { Self::ZERO_POINT == 128 } {
             quants = quants.xor(raise);
         }
@@ -279,7 +308,7 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         unsafe {
             if const { Self::SIGN_GROUPS } {
                 steps::<I, ANY_SIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);
-            } else if const { Self::BYTE_PAIRS && F::HAS_TABLE } {
+            } else if const { Self::BYTE_PAIRS && F::HAS_TABLE && !Self::SMALL_TABLE } {
                 steps::<I, SIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);
             } else {
                 steps::<I, UNSIGNED, TOKENS>(self.0, accumulators, weights, scales, groups, at);

@@ -30,7 +30,7 @@ pub(super) const fn loops<F: DotFormat, I: Portable>() -> Option<Expanded> {
         16 => (6, expanded::<F, I, 6>),
         _ => (4, expanded::<F, I, 4>),
     };
-    let block_bytes = Engine::<F, I, true>::BLOCK_BYTES;
+    let block_bytes = F::SHAPE.parts() * Engine::<F, I, true>::BLOCK_BYTES;
     Some(Expanded { block_bytes, expand: expand::<F, I>, mul, tokens, least_tokens })
 }
 
@@ -65,7 +65,7 @@ unsafe fn expand<F: DotFormat, I: Portable>(cpu: Cpu, tile: *const u8, blocks: u
                 } else {
                     to.copy_from_nonoverlapping(block, TileMap::<F, I>::QUANTS_AT);
                 }
-                for run in 0..F::SHAPE.block_len / RUN {
+                for run in 0..F::PART_LEN / RUN {
                     let bundle =
                         block.add(TileMap::<F, I>::QUANTS_AT + run * TileMap::<F, I>::BUNDLE);
                     let vectors =

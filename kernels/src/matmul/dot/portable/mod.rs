@@ -11,21 +11,23 @@
 //!     for each token: total += float(sum) × block scale × activation scale     4 operations, 7 with a min
 //! ```
 
+pub(crate) mod bytes;
 pub(crate) mod engine;
 mod expansion;
 mod raw;
 pub(crate) mod rounding;
+mod scales;
 
 use core::marker::PhantomData;
 use core::mem::{MaybeUninit, offset_of};
 
 use super::rounding::{GROUP_QUANTS, Group, LongGroup, backend as reading};
-use super::shape::{DotFormat, LEAST_F32_SCALE, RUN, ones};
+use super::shape::{DotFormat, RUN, ones};
 use super::tile::{Order, TileMap, pieces, split_quarters};
 use crate::matmul::backend::{Backend, Raw, Task, loops};
 use crate::simd::Multiplier::BytePairs;
 use crate::simd::{Integers, Portable, Vector, enter, inlining, prefetch, unroll};
-use engine::{Engine, Grid, Register, SignGroup, Weights, WordGroup};
+use engine::{Engine, Grid, HalvesGroup, Register, SignGroup, Weights, WordGroup};
 
 /// How far ahead of its reads a tile is fetched.
 pub(crate) const PREFETCH_BYTES: usize = 8192;
@@ -51,8 +53,9 @@ pub(super) fn backend<F: DotFormat, I: Portable>(_: &I) -> &'static Backend {
         let raw =
             Raw { rows: I::Register::LANES, mul: loops!(raw::multiply<F, I>, up to raw_tokens) };
         &match (Engine::<F, I>::WORD_PAIRS, Engine::<F, I>::SIGN_GROUPS) {
-            _ if F::SUB_SCALED => rounding::long_backend::<I>(tiles),
+            _ if F::SUB_SCALED => rounding::long_backend::<I, false>(tiles),
             (true, _) => reading::<F, I::Narrow, WordGroup>(tiles, raw),
+            _ if F::RUN_SCALED => reading::<F, I::Narrow, HalvesGroup>(tiles, raw),
             (_, true) => reading::<F, I::Narrow, SignGroup>(tiles, raw),
             _ => reading::<F, I::Narrow, Group>(tiles, raw),
         }
@@ -192,37 +195,54 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
                     ));
                     let groups = offset(prepared, group * Self::GROUP_BYTES);
                     fetch(quants, 2 * bundle, &groups);
-                    self.add_group(&mut sums, quants, &groups, &scales);
+                    self.add_group::<0, TOKENS>(&mut sums, quants, &groups, &scales);
                 }
                 if const { F::HAS_MIN } {
                     let sub_mins =
                         sub_scales.add(TileMap::<F, I>::ROWS * F::SHAPE.sub_scales.places.len());
                     mins = self.times_activation_sums(sub_mins, prepared);
                 }
+                self.add_terms(totals, [&sums, &mins], block, prepared, 0);
             } else {
                 fetch(block, Self::BLOCK_BYTES, prepared);
                 update!(mins, |_, token, _| Integers::broadcast(
                     prepared[token].add(offset_of!(Group, minus_sum))
                 ));
-                update!(sums, |_, token, half| match Self::start(mins[token][0]) {
-                    start if Self::shares_bytes(TOKENS) && half == 1 =>
-                        start.add_bits(start.shift_left(4)),
-                    start => start,
+                unroll!(RUN in [0, 1] {
+                    if const { RUN == 0 || F::RUN_SCALED } {
+                        update!(sums, |_, token, half| match Self::start(mins[token][0], RUN) {
+                            start if Self::shares_bytes(TOKENS) && half == 1 => start.add_bits(start.shift_left(4)),
+                            start => start,
+                        });
+                        self.add_group::<RUN, TOKENS>(&mut sums, quants, prepared, &[[zero.all_i16(1); 2]; 2]);
+                        self.add_terms(totals, [&sums, &mins], block, prepared, RUN);
+                    }
                 });
-                self.add_group(&mut sums, quants, prepared, &[[zero.all_i16(1); 2]; 2]);
             }
+        }
+    }
 
-            // The block scales, then the block mins.
-            let mut floats = [[zero; 2]; 2];
+    /// `total += (sum × block scale − mins × block min) × activation scale`, with the block's float of the number
+    /// `first` as its scale.
+    #[inline(always)]
+    unsafe fn add_terms<const TOKENS: usize>(
+        &self,
+        totals: &mut Grid<I, TOKENS>,
+        [sums, mins]: [&Grid<I, TOKENS>; 2],
+        block: *const u8,
+        prepared: &[*const u8; TOKENS],
+        first: usize,
+    ) {
+        let zero = self.0.zero();
+        // The block scales, then the block mins.
+        let mut floats = [[zero; 2]; 2];
+        // SAFETY: passed on from the caller.
+        unsafe {
             update!(floats[..1 + usize::from(F::HAS_MIN)], |_, which, half| {
-                let from = block
-                    .add((2 * which + half) * I::Register::LANES * TileMap::<F, I>::SCALE_BYTES);
-                if const { F::F32_SCALE } {
-                    let scales = I::Register::read(from);
-                    scales.abs().if_less(zero.all(LEAST_F32_SCALE), zero, scales)
-                } else {
-                    Vector::load_f16(from.cast())
-                }
+                let vector = 2 * (first + which) + half;
+                scales::load::<F, _>(
+                    block.add(vector * I::Register::LANES * TileMap::<F, I>::SCALE_BYTES),
+                )
             });
             if const { Self::shares_bytes(TOKENS) } {
                 floats[0][1] = floats[0][1].mul(zero.all(1.0 / 16.0));
@@ -289,9 +309,10 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         totals
     }
 
-    /// Adds the products of 32 columns, which are two bundles, times the scales of their two runs.
+    /// Adds the products of 32 columns, which are two bundles, times the scales of their two runs. If each run has
+    /// a float scale, it takes only the run `ONLY`.
     #[inline(always)]
-    unsafe fn add_group<const TOKENS: usize>(
+    unsafe fn add_group<const ONLY: usize, const TOKENS: usize>(
         &self,
         sums: &mut Grid<I, TOKENS>,
         bundles: *const u8,
@@ -301,11 +322,15 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
         let mut accumulators = [[self.0.zero(); 2]; TOKENS];
         unroll!(STEP in [0, 1, 2, 3, 4, 5, 6, 7] {
             // SAFETY: passed on from the caller.
-            unsafe {
+            if const { !F::RUN_SCALED || STEP / 4 == ONLY } { unsafe {
                 let bundle = bundles.add(STEP / 4 * Self::BUNDLE);
                 let mut weights = if const { EXPANDED } {
                     let vectors = bundle.cast::<Register<I>>().add(2 * (STEP % 4));
-                    [[vectors.read(); 2], [vectors.add(1).read(); 2]]
+                    let quants = [vectors.read(), vectors.add(1).read()];
+                    match Self::WORD_PAIRS {
+                        true => [Self::weights(quants[0]), Self::weights(quants[1])],
+                        false => [[quants[0]; 2], [quants[1]; 2]],
+                    }
                 } else {
                     self.unpack::<{ STEP % 4 }>(bundle)
                 };
@@ -320,10 +345,10 @@ impl<F: DotFormat, I: Portable, const EXPANDED: bool> Engine<F, I, EXPANDED> {
                 if const { Self::shares_bytes(TOKENS) && STEP == 7 } {
                     for [first, second] in into { *second = second.sub_i32(*first); }
                 }
-            }
-            if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
-                self.empty(sums, &mut accumulators, &scales[STEP / 4]);
-            }
+                if const { Self::STEPS != 0 && (STEP + 1).is_multiple_of(Self::STEPS) } {
+                    self.empty(sums, &mut accumulators, &scales[STEP / 4]);
+                }
+            } }
         });
     }
 

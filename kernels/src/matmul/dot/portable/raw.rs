@@ -59,7 +59,7 @@ impl<F: DotFormat, I: Portable> Engine<F, I> {
                 let mut sums = totals;
                 for (token, sum) in sums.iter_mut().enumerate() {
                     let minus_sum = group(token).add(offset_of!(Group, minus_sum));
-                    *sum = Self::start(Integers::broadcast(minus_sum));
+                    *sum = Self::start(Integers::broadcast(minus_sum), 0);
                 }
                 if const { TOKENS == 1 } {
                     sums[0] = sums[0].add_bits(self.row_sums(&task.weights, at + 2, group(0)));

@@ -21,17 +21,27 @@ pub(super) struct RunGroup {
 }
 
 /// The backend of loops that read a [`LongGroup`] for each block.
-pub(crate) const fn long_backend<I: Portable>(tiles: Option<Tiles>) -> Backend {
+pub(crate) const fn long_backend<I: Portable, const WIDE_SCALE: bool>(
+    tiles: Option<Tiles>,
+) -> Backend {
     match I::MULTIPLIER {
-        WordPairs => rounding::long_backend::<I::Narrow, WordGroup>(tiles),
+        WordPairs => rounding::long_backend::<I::Narrow, WordGroup, WIDE_SCALE>(tiles),
         _ => Backend {
             tiles,
-            ..Backend::new(rounding::LONG, size_of::<LongGroup<RunGroup>>(), prepare_runs::<I>)
+            ..Backend::new(
+                rounding::long_form(WIDE_SCALE),
+                size_of::<LongGroup<RunGroup>>(),
+                prepare_runs::<I, WIDE_SCALE>,
+            )
         },
     }
 }
 
-unsafe fn prepare_runs<I: Portable>(cpu: Cpu, input: &[f32], prepared: *mut u8) {
+unsafe fn prepare_runs<I: Portable, const WIDE_SCALE: bool>(
+    cpu: Cpu,
+    input: &[f32],
+    prepared: *mut u8,
+) {
     // SAFETY: the driver vouches for the tier, and for aligned room for each group. Any bytes are a valid one.
     unsafe {
         enter!(
@@ -39,7 +49,7 @@ unsafe fn prepare_runs<I: Portable>(cpu: Cpu, input: &[f32], prepared: *mut u8) 
             for (index, block) in input.as_chunks().0.as_chunks::<8>().0.iter().enumerate() {
                 let long = &mut *prepared.cast::<LongGroup<RunGroup>>().add(index);
                 let (scale, inverse) =
-                    scale_and_inverse(I::Narrow::largest(block).max(floor(false)));
+                    scale_and_inverse(I::Narrow::largest(block).max(floor(WIDE_SCALE)));
                 let quads = Register::<I::Narrow>::QUADS;
                 // Four vectors at a time, each quad of which is a run.
                 for first in (0..256 / RUN).step_by(4 * quads) {

@@ -5,12 +5,13 @@ use crate::simd::arch::{on_aarch64, on_armv7, on_portable};
 use crate::simd::{Integers, Quad};
 
 /// For each byte of each step, which of the four rows' 64 it is.
-pub(super) type Sources = [[[u8; 2]; 8]; 4];
+pub(crate) type Sources = [[[u8; 2]; 8]; 4];
 
-pub(super) fn sources(places: &Places) -> Sources {
-    let mut sources = [[[0; 2]; 8]; 4];
-    for (first, &(step, place)) in (0..).step_by(2).zip(places.as_flattened()) {
-        sources[usize::from(step)][usize::from(place)] = [first, first + 1];
+pub(crate) const fn sources(places: &Places) -> Sources {
+    let (mut sources, mut pair) = ([[[0; 2]; 8]; 4], 0);
+    while pair < 32 {
+        let (step, place) = places.as_flattened()[pair as usize];
+        (sources[step as usize][place as usize], pair) = ([2 * pair, 2 * pair + 1], pair + 1);
     }
     sources
 }
@@ -18,7 +19,7 @@ pub(super) fn sources(places: &Places) -> Sources {
 on_portable! {
     /// These tiers all have the default order, which is a transpose.
     #[inline(always)]
-    pub(super) fn arrange(_: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
+    pub(crate) fn arrange(_: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
         Quad::transpose(rows)
     }
 }
@@ -26,7 +27,7 @@ on_portable! {
 on_aarch64! {
     /// A lookup in four registers serves every order.
     #[inline(always)]
-    pub(super) fn arrange(sources: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
+    pub(crate) fn arrange(sources: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
         use core::arch::aarch64::*;
         // SAFETY: the target has NEON, each step has 16 sources, and any bytes are a valid register.
         sources.each_ref().map(|step| unsafe {
@@ -39,7 +40,7 @@ on_aarch64! {
 on_armv7! {
     /// The one tier has the order of `Pairs`, which is made in integer registers.
     #[inline(never)]
-    pub(super) fn arrange(_: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
+    pub(crate) fn arrange(_: &Sources, rows: [Quad; 4]) -> [Quad; 4] {
         let mut steps = [[0; 4]; 4];
         for (row, places) in rows.into_iter().zip(<super::Pairs as super::Order>::PLACES) {
             for (pair, (step, place)) in places.into_iter().enumerate() {

@@ -8,7 +8,8 @@
 //!   an f16 a row   an f16 a row  6 bits each; see `split_quarters`
 //! ```
 //!
-//! With two strips, each has its own sub-block scales, and their bundles alternate.
+//! With two strips, each has its own sub-block scales, and their bundles alternate. A block of NVFP4 is two
+//! such, each with the scales of its first run in place of block scales, and those of its second in place of mins.
 //!
 //! A *bundle* is a strip's quants for a run of 16 columns. Those are eight vectors, one for each step of
 //! four columns and each vector of rows, stored in as many vectors as a quant has bits. [`pieces`] says
@@ -23,7 +24,7 @@
 //! In a [`LONG`](Order::LONG) order, a bundle is instead four rows of two runs, and each two runs have a
 //! bundle for each four rows.
 
-mod arrange;
+pub(super) mod arrange;
 mod pack;
 
 use core::marker::PhantomData;
@@ -33,16 +34,17 @@ use crate::matmul::backend::{Task, Tiles};
 use crate::simd::Integers;
 use crate::simd::arch::{IS_ARM, on_aarch64, on_arm};
 use pack::Plan;
+pub(super) use pack::copy_sub_scales;
 
 /// The strips in a tile. One is too little work for an in-order core.
 pub(super) const STRIPS: usize = if IS_ARM { 2 } else { 1 };
 /// How many of a row's sub-block scales lie together, before the next row's. The portable body
 /// multiplies them in pairs.
-const SUB_SCALES_TOGETHER: usize = if IS_ARM { 1 } else { 2 };
+pub(super) const SUB_SCALES_TOGETHER: usize = if IS_ARM { 1 } else { 2 };
 
 /// For each of four neighbouring rows and each of a run's eight pairs of columns: the step that
 /// multiplies the pair, and which of the eight pairs of bytes of those rows' quad it is in that step.
-type Places = [[(u8, u8); 8]; 4];
+pub(crate) type Places = [[(u8, u8); 8]; 4];
 
 /// [`Places`] from a formula.
 macro_rules! places {
@@ -172,12 +174,12 @@ pub(super) fn split_quarters<V: Integers>([a, b, c]: [V; 3]) -> [V; 4] {
     [a.and_bits(low), b.and_bits(low), c.and_bits(low), d.or_bits(c.and_bits(top).shift_right(2))]
 }
 
-/// Where things lie in one block of a tile.
+/// Where things lie in one block of a tile, or in one [part](super::shape::Shape::parts) of that.
 pub(super) struct TileMap<F, O>(PhantomData<(F, O)>);
 
 impl<F: DotFormat, O: Order> TileMap<F, O> {
     pub const ROWS: usize = STRIPS * 2 * O::ROWS;
-    pub const BYTES: usize = Self::ROWS * F::BLOCK_BYTES;
+    pub const BYTES: usize = Self::ROWS * F::BLOCK_BYTES / F::SHAPE.parts();
     /// The bytes of one row's block scale.
     pub const SCALE_BYTES: usize = F::SHAPE.scale.encoding.bytes();
     pub const SUB_SCALES_AT: usize = Self::ROWS * F::SHAPE.scale.bytes();
@@ -193,7 +195,7 @@ impl<F: DotFormat, O: Order> TileMap<F, O> {
         long: O::LONG,
         block_bytes: F::BLOCK_BYTES,
         flips: [Self::flip(0), Self::flip(1)],
-        copy_sub_scales: pack::copy_sub_scales::<F>,
+        copy_sub_scales: copy_sub_scales::<F>,
         write_tile: match F::BITS {
             3 => Plan::write_tile::<3>,
             4 => Plan::write_tile::<4>,
@@ -213,6 +215,7 @@ impl<F: DotFormat, O: Order> TileMap<F, O> {
                 (Self::PLAN.write_tile)(Self::PLAN, cpu, raw, tile)
             }),
             mul,
+            parts: F::SHAPE.parts(),
             expanded: None,
         })
     }

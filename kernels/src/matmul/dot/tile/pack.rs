@@ -1,6 +1,6 @@
 //! Moving raw blocks into a tile and back: a row at a time, or all rows by vectors.
 
-use core::{array, mem, ptr, slice};
+use core::{array, mem, ops::Range, ptr, slice};
 
 use super::arrange::{Sources, arrange, sources};
 use super::{Piece, Places, STRIPS, SUB_SCALES_TOGETHER, pieces, split_quarters};
@@ -78,7 +78,8 @@ fn columns([a, b, c, d]: [Quad; 4]) -> [u64; 16] {
 /// Copies the sub-block scales and mins of four neighbouring rows to their strip's [`SubScales`], which
 /// is given from the first row's place on. They lie within 16 bytes of a block, so each shift and mask of
 /// one of [`columns`] serves all four rows.
-pub(super) fn copy_sub_scales<F: DotFormat>(blocks: [&[u8]; 4], to: &mut [u8], lanes: usize) {
+#[inline]
+pub(crate) fn copy_sub_scales<F: DotFormat>(blocks: [&[u8]; 4], to: &mut [u8], lanes: usize) {
     const TOGETHER: usize = SUB_SCALES_TOGETHER;
     const EACH_ROW: u64 = 1 | 1 << (8 * TOGETHER) | 1 << (16 * TOGETHER) | 1 << (24 * TOGETHER);
     if const { F::SUB_SCALED } {
@@ -107,13 +108,15 @@ impl Plan {
         STRIPS * 2 * self.lanes
     }
 
-    /// Visits each two bytes of a row's block scale and min, with their offsets in a raw block and in the tile's.
+    /// Visits each of a row's floats, with its bytes in a raw block and its offset in the tile's.
     #[inline(always)]
-    fn for_block_scale(&self, row: usize, mut visit: impl FnMut(usize, usize)) {
-        let (scale, bytes) = (self.shape.scale, self.shape.scale.encoding.bytes());
-        visit(scale.at, bytes * row);
-        if scale.bytes() == 4 {
-            visit(scale.at + 2, if scale.has_min { 2 * (self.rows() + row) } else { 4 * row + 2 });
+    fn for_block_scale(&self, row: usize, mut visit: impl FnMut(Range<usize>, usize)) {
+        let scale = self.shape.scale;
+        for part in 0..self.shape.parts() {
+            for which in 0..scale.count() {
+                let within = (which * self.rows() + row) * scale.encoding.bytes();
+                visit(scale.range(2 * part + which), part * self.two_runs_bytes() + within);
+            }
         }
     }
 
@@ -182,9 +185,10 @@ impl Plan {
     /// The offset in the tile's block of the bundle with a run of a strip's `v`th vector of rows.
     #[inline(always)]
     fn bundle_at(&self, strip: usize, v: usize, run: usize) -> usize {
-        let index =
-            if self.long() { (run & !1) * STRIPS + 2 * strip + v } else { run * STRIPS + strip };
-        self.sub_scales_at(STRIPS) + index * 4 * self.lanes * self.shape.quants.bits()
+        let index = if self.long() { 2 * strip + v } else { run % 2 * STRIPS + strip };
+        self.sub_scales_at(STRIPS)
+            + run / 2 * self.two_runs_bytes()
+            + index * 4 * self.lanes * self.shape.quants.bits()
     }
 
     /// Where a row's first two runs lie. Each further two are [`Plan::two_runs_bytes`] on.
@@ -207,8 +211,11 @@ impl Plan {
         })
     }
 
+    /// The bytes from a run to the second one after it. In a block of two parts, scales lie in between.
+    #[inline(always)]
     fn two_runs_bytes(&self) -> usize {
-        self.rows() * 4 * self.shape.quants.bits()
+        let between = if self.shape.parts() > 1 { self.shape.scale.bytes() } else { 0 };
+        self.rows() * (4 * self.shape.quants.bits() + between)
     }
 
     #[inline(never)]
@@ -217,7 +224,9 @@ impl Plan {
         let (strip, flip) = (row / (2 * self.lanes), self.flips[row / self.lanes % 2]);
         let packed = tile.chunks_exact_mut(self.rows() * self.block_bytes);
         for (block, packed) in blocks.chunks_exact(self.block_bytes).zip(packed) {
-            self.for_block_scale(row, |raw, at| put_pair(packed, at, pair_at(block, raw)));
+            self.for_block_scale(row, |raw, at| {
+                packed[at..][..raw.len()].copy_from_slice(&block[raw])
+            });
             if self.shape.has_sub_scales() {
                 self.read_sub_scales(packed, strip, &mut sub_scales);
                 self.sub_scale_places(row)
@@ -243,7 +252,9 @@ impl Plan {
         blocks.fill(0);
         let packed = tile.chunks_exact(self.rows() * self.block_bytes);
         for (block, packed) in blocks.chunks_exact_mut(self.block_bytes).zip(packed) {
-            self.for_block_scale(row, |raw, at| put_pair(block, raw, pair_at(packed, at)));
+            self.for_block_scale(row, |raw, at| {
+                block[raw.clone()].copy_from_slice(&packed[at..][..raw.len()])
+            });
             if self.shape.has_sub_scales() {
                 self.read_sub_scales(packed, strip, &mut sub_scales);
                 self.sub_scale_places(row).for_each(|(place, at)| place.put(block, sub_scales[at]));
@@ -290,10 +301,11 @@ impl Plan {
             // scale and every run lie within a block, and the bundles fill the rest of the tile's.
             unsafe {
                 self.for_block_scale(0, |from, to| {
-                    let (to, step) =
-                        (packed.as_mut_ptr().add(to), self.shape.scale.encoding.bytes());
-                    for (row, start) in starts[..STRIPS * 2 * lanes].iter().enumerate() {
-                        ptr::copy_nonoverlapping(start.add(at + from), to.add(row * step), 2);
+                    let (rows, to) = (&starts[..STRIPS * 2 * lanes], packed.as_mut_ptr().add(to));
+                    match from.len() {
+                        1 => copy_from_each::<1>(rows, at + from.start, to),
+                        2 => copy_from_each::<2>(rows, at + from.start, to),
+                        _ => copy_from_each::<4>(rows, at + from.start, to),
                     }
                 });
                 for strip in 0..STRIPS {
@@ -375,6 +387,15 @@ impl Plan {
     }
 }
 
+/// Copies the `BYTES` at that offset of each row to neighbouring places. All of those have to be valid.
+#[inline(always)]
+unsafe fn copy_from_each<const BYTES: usize>(rows: &[*const u8], offset: usize, to: *mut u8) {
+    for (row, start) in rows.iter().enumerate() {
+        // SAFETY: passed on from the caller.
+        unsafe { ptr::copy_nonoverlapping(start.add(offset), to.add(row * BYTES), BYTES) };
+    }
+}
+
 /// Those bits of each column of a run, one column to a byte. The block has to have them.
 #[inline(always)]
 unsafe fn bits_of_run<const BITS: usize>(block: *const u8, bits: Bits) -> Quad {
@@ -384,6 +405,10 @@ unsafe fn bits_of_run<const BITS: usize>(block: *const u8, bits: Bits) -> Quad {
         match BITS {
             5 if bits.stride == 1 => {
                 zero.spread_bits(from.cast::<u16>().read_unaligned().into(), 1)
+            }
+            4 if bits.stride == 4 => {
+                let both = from.cast::<u64>().read_unaligned();
+                Quad::read([both, both >> 4].as_ptr().cast()).and_bits(zero.all_u8(ones(4)))
             }
             8 => Quad::read(from),
             _ => Quad::read(from)

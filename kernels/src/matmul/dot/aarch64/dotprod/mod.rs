@@ -10,7 +10,7 @@ mod program;
 use core::marker::PhantomData;
 
 use super::sums::{SubScales, long_block_terms};
-use super::{Grid, PREFETCH_BYTES, over_blocks, over_strips, prefetch_lines, raw};
+use super::{Grid, PREFETCH_BYTES, byte_scales, over_blocks, over_strips, prefetch_lines, raw};
 use crate::Cpu;
 use crate::matmul::backend::{Backend, Task};
 use crate::matmul::dot::rounding::{self, Group};
@@ -24,7 +24,7 @@ use placement::{CHUNK, LAST_ROUND, LEAD_IN, Part, ROUND};
 use program::*;
 
 /// The default order of a bundle, in which a lane holds four neighbouring columns of one row.
-struct Quads;
+pub(super) struct Quads;
 
 impl Order for Quads {
     const ROWS: usize = 4;
@@ -34,19 +34,23 @@ type Map<F> = TileMap<F, Quads>;
 
 /// The in-order loop has no cycles to spare for prefetching, which a Cortex-A55 loses by anyway. So a
 /// caller who asks for that gets the other.
+pub(crate) fn wants_in_order(cpu: Cpu) -> bool {
+    cpu.is_in_order() && !cpu.prefetches()
+}
+
 pub(in crate::matmul::dot) fn backend<F: DotFormat>(cpu: Cpu) -> &'static Backend {
-    match cpu.is_in_order() && !cpu.prefetches() {
+    match wants_in_order(cpu) {
         true => const { &with_loops::<F, true>() },
         false => const { &with_loops::<F, false>() },
     }
 }
 
-const fn with_loops<F: DotFormat, const IN_ORDER: bool>() -> Backend {
+pub(super) const fn with_loops<F: DotFormat, const IN_ORDER: bool>() -> Backend {
     let tiles = Map::<F>::with(
         const {
             // An in-order core needs eight accumulators to keep busy. Two tokens have them if they take both
             // strips, for which there are registers where a quant needs little unpacking.
-            let is_wide = IN_ORDER && matches!(F::BITS, 4 | 8) && !F::HAS_TABLE;
+            let is_wide = IN_ORDER && matches!(F::BITS, 4 | 8) && !F::HAS_TABLE && F::SUB_LEN == 32;
             &[
                 Loop::<F, IN_ORDER, 4, 1>::multiply,
                 if is_wide {
@@ -90,7 +94,7 @@ impl<F: DotFormat, const IN_ORDER: bool, const WIDTH: usize, const TOKENS: usize
         // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
         unsafe {
             if const { F::SUB_SCALED } {
-                inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |first, block, groups| {
+                inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |_, first, block, groups| {
                     let mut room = SubScales::new();
                     let sub_scales = room.read::<F, WIDTH>(block, first, ahead);
                     let ((bundles, head), mut sums) =
@@ -137,7 +141,9 @@ impl<F: DotFormat, const IN_ORDER: bool, const WIDTH: usize, const TOKENS: usize
         set(LOW_NIBBLES, constant(0x0f0f_0f0f));
         // SAFETY: the table has 16 bytes.
         set(TABLE, unsafe { const { &F::TABLE }.as_ptr().cast::<Register>().read_unaligned() });
-        set(LEAST_SCALE, constant(LEAST_F32_SCALE.to_bits()));
+        let least = constant(LEAST_F32_SCALE.to_bits());
+        set(SCALE_LIMIT, if F::BYTE_SCALE { byte_scales::limit::<F>() } else { least });
+        set(SCALE_FACTOR, constant(byte_scales::UE4M3_FACTOR.to_bits()));
         set(ZERO_POINTS, constant(Map::<F>::zero_point(0).cast_unsigned()));
         set(ZERO_POINTS + 1, constant(Map::<F>::zero_point(1).cast_unsigned()));
         set(START_OF_WHOLE_BYTES, constant(start_of_whole_bytes::<F>().cast_unsigned()));

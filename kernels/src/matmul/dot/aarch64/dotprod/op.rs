@@ -30,6 +30,10 @@ pub(super) enum Kind {
     Insert,
     And,
     AndNot,
+    AddBytes,
+    AtLeast,
+    EqualBytes,
+    RaiseBytes,
     LookUp,
     MultiplyBySecond,
     MultiplyAddBySecond,
@@ -39,6 +43,9 @@ pub(super) enum Kind {
     WidenLow,
     WidenHigh,
     FromF16,
+    FromHighF16,
+    FromBf16,
+    FromHighBf16,
     FromI32,
     Exceeds,
     Multiply,
@@ -78,6 +85,12 @@ impl Op {
                 | ShiftRightSigned
                 | And
                 | AndNot
+                | AddBytes
+                | AtLeast
+                | EqualBytes
+                | RaiseBytes
+                | FromBf16
+                | FromHighBf16
                 | WidenBytes
                 | WidenLow
                 | WidenHigh
@@ -132,6 +145,10 @@ impl Registers {
                 Kind::Insert => shift_by!(number, sli, a, b),
                 Kind::And => and(a, b),
                 Kind::AndNot => and_not(a, b),
+                Kind::AddBytes => add_i8(a, b),
+                Kind::AtLeast => at_least(a, b),
+                Kind::EqualBytes => equal_bytes(a, b),
+                Kind::RaiseBytes => raise_low_bytes(a),
                 Kind::LookUp => look_up(a, b),
                 Kind::MultiplyBySecond => multiply_by_second(a, b),
                 Kind::MultiplyAddBySecond => multiply_add_by_second(a, b, c),
@@ -141,6 +158,9 @@ impl Registers {
                 Kind::WidenLow => widen_low_i16(a),
                 Kind::WidenHigh => widen_high_i16(a),
                 Kind::FromF16 => from_f16(a),
+                Kind::FromHighF16 => from_high_f16(a),
+                Kind::FromBf16 => from_bf16(a),
+                Kind::FromHighBf16 => from_high_bf16(a),
                 Kind::FromI32 => from_i32(a),
                 Kind::Exceeds => exceeds(a, b),
                 Kind::Multiply => multiply(a, b),

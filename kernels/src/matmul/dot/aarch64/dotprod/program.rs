@@ -27,13 +27,14 @@ pub(super) const GROUPS: Name = 3;
 pub(super) const SIXTEEN: Name = 7;
 pub(super) const LOW_NIBBLES: Name = 8;
 pub(super) const TABLE: Name = 9;
-pub(super) const LEAST_SCALE: Name = 10;
+pub(super) const SCALE_LIMIT: Name = 10;
 pub(super) const ZERO_POINTS: Name = 11;
 pub(super) const START_OF_WHOLE_BYTES: Name = 13;
+pub(super) const SCALE_FACTOR: Name = 14;
 /// Eight vectors that outlast the 32 columns: the sums of a block with sub-blocks, or else the totals.
-pub(super) const RESULTS: Name = 14;
+pub(super) const RESULTS: Name = 15;
 
-pub(super) const MAX_OPS: usize = 160;
+pub(super) const MAX_OPS: usize = 192;
 
 /// `repeat!(index in start..end => statement)`, as a `const fn` can have no `for`.
 macro_rules! repeat {
@@ -88,9 +89,6 @@ impl Program {
             quants: [[UNUSED; _]; _],
         };
         program.multiply::<F>();
-        if !F::SUB_SCALED {
-            program.add_terms::<F>();
-        }
         program
     }
 
@@ -136,6 +134,8 @@ impl Program {
         repeat!(step in 0..8 => {
             if F::SUB_SCALED {
                 self.widen_scales::<F>(&mut scales, step);
+            } else if F::BYTE_SCALE {
+                self.convert_scales::<F>(&mut scales, step);
             }
             self.unpack::<F>(step);
             let lane = step % if self.in_order { 2 } else { 4 };
@@ -157,6 +157,9 @@ impl Program {
             });
             if step % steps == steps - 1 {
                 self.finish::<F>(scales);
+                if !F::SUB_SCALED {
+                    self.add_terms::<F>(scales);
+                }
             }
         });
     }
@@ -229,6 +232,31 @@ impl Program {
         });
     }
 
+    /// Makes floats of [scales of a byte](super::super::byte_scales), over the last four steps of their columns.
+    const fn convert_scales<F: DotFormat>(&mut self, scales: &mut [Name; 4], step: usize) {
+        let (which, steps) = (4 * step / F::SUB_LEN, F::SUB_LEN / 4);
+        repeat!(strip in 0..self.width / 2 => {
+            let (a, b) = (scales[2 * strip], scales[2 * strip + 1]);
+            (scales[2 * strip], scales[2 * strip + 1]) = match (steps - step % steps, F::E8M0_SCALE) {
+                (4, _) => {
+                    let bytes = self.name(Source::Half(SCALES, 8 * (which * STRIPS + strip)));
+                    let limit = [bytes, SCALE_LIMIT];
+                    match F::E8M0_SCALE {
+                        true => (bytes, self.push(AtLeast, &limit, 0)),
+                        false => (self.push(And, &limit, 0), self.push(EqualBytes, &limit, 0)),
+                    }
+                }
+                // The mask is -1 for each scale that counts.
+                (3, true) => (self.push(AddBytes, &[a, b], 0), b),
+                (2, true) => (self.push(And, &[a, b], 0), b),
+                (1, true) | (2, false) => (self.push(RaiseBytes, &[a], 0), b),
+                (3, false) => (self.push(AndNot, &[a, b], 0), b),
+                (1, false) => (self.push(FromF16, &[a], 0), self.push(FromHighF16, &[a], 0)),
+                _ => (a, b),
+            };
+        });
+    }
+
     /// Makes each accumulator the sum of its sub-block, and adds that times any scale to the block's.
     const fn finish<F: DotFormat>(&mut self, scales: [Name; 4]) {
         let count = self.width * self.tokens;
@@ -252,12 +280,20 @@ impl Program {
         }
     }
 
-    /// The block scales as floats, or if `which` is 1 the block mins.
-    const fn block_scales<F: DotFormat>(&mut self, which: usize) -> [Name; 4] {
+    /// The block scales as floats, or if `which` is 1 the block mins. Scales of a byte are nearly `converted`.
+    const fn block_scales<F: DotFormat>(
+        &mut self,
+        which: usize,
+        converted: [Name; 4],
+    ) -> [Name; 4] {
         let mut floats = [UNUSED; 4];
-        repeat!(v in 0..self.width => floats[v] = if F::F32_SCALE {
+        repeat!(v in 0..self.width => floats[v] = if F::E8M0_SCALE {
+            self.push(if v % 2 == 0 { FromBf16 } else { FromHighBf16 }, &[converted[v & !1]], 0)
+        } else if F::RUN_SCALED {
+            self.push(Multiply, &[converted[v], SCALE_FACTOR], 0)
+        } else if F::F32_SCALE {
             let scales = self.name(Source::Whole(SCALES, 16 * v));
-            let tiny = self.push(Exceeds, &[LEAST_SCALE, scales], 0);
+            let tiny = self.push(Exceeds, &[SCALE_LIMIT, scales], 0);
             self.push(AndNot, &[scales, tiny], 0)
         } else {
             let halves = self.name(Source::Half(SCALES, 2 * (which * TileMap::<F, Quads>::ROWS + 4 * v)));
@@ -268,10 +304,10 @@ impl Program {
 
     /// `total += (sum × block scale − minus sum × block min) × activation scale`. Four independent
     /// accumulators hide the latency, and eight at once would not fit in the registers.
-    const fn add_terms<F: DotFormat>(&mut self) {
+    const fn add_terms<F: DotFormat>(&mut self, converted: [Name; 4]) {
         let (width, count, headers) = (self.width, self.width * self.tokens, self.headers());
-        let scales = self.block_scales::<F>(0);
-        let mins = if F::HAS_MIN { self.block_scales::<F>(1) } else { scales };
+        let scales = self.block_scales::<F>(0, converted);
+        let mins = if F::HAS_MIN { self.block_scales::<F>(1, converted) } else { scales };
         let together = if count == 8 { 4 } else { count };
         repeat!(part in 0..count / together => {
             let (first, end) = (part * together, (part + 1) * together);

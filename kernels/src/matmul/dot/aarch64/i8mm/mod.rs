@@ -52,8 +52,9 @@ pub(in crate::matmul::dot) const fn backend<F: DotFormat>() -> Backend {
         rows: raw::RAW_ROWS,
         mul: &[raw::dotprod_raw::<1, 2>, rows::<2, 2>, rows::<2, 4>, rows::<1, 6>, rows::<1, 8>],
     };
-    let prepare_paired = Some(match (F::SUB_SCALED, F::F32_SCALE) {
-        (true, _) => pair_long_groups,
+    let prepare_paired = Some(match (F::SUB_SCALED, F::WIDE_SCALE) {
+        (true, true) => pair_long_groups::<true>,
+        (true, false) => pair_long_groups::<false>,
         (_, true) => pair_groups::<true>,
         _ => pair_groups::<false>,
     });
@@ -65,11 +66,14 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
     let ahead = task.cpu.prefetch_distance(PREFETCH_BYTES);
     // SAFETY: the driver vouches for `blocks` blocks of a tile and for as many groups of each token.
     unsafe {
-        inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |first, block, groups| {
+        inlining!(over_blocks::<F, WIDTH, TOKENS>(task), |totals, first, block, groups| {
             if ahead != 0 {
                 // Each pass asks for its share of a later block.
-                let share = block.wrapping_add(ahead + first * F::BLOCK_BYTES);
-                crate::simd::prefetch(share, 4 * WIDTH * F::BLOCK_BYTES);
+                let row_bytes = Map::<F>::BYTES / Map::<F>::ROWS;
+                crate::simd::prefetch(
+                    block.wrapping_add(ahead + first * row_bytes),
+                    4 * WIDTH * row_bytes,
+                );
             }
             let head = block.add(first * Map::<F>::SCALE_BYTES);
             let bundles = block.add(Map::<F>::QUANTS_AT + first / 4 * Map::<F>::BUNDLE);
@@ -78,15 +82,16 @@ unsafe fn packed<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(task: &T
                 let sub_scales = room.read::<F, WIDTH>(block, first, None).add(first % 8);
                 scaled_terms::<F, _, _>(head, sub_scales, bundles, groups)
             } else {
-                plain_terms::<F, _, _>(head, bundles, groups)
+                plain_terms::<F, _, _>(totals, head, bundles, groups)
             }
         });
     }
 }
 
-/// The terms of a block of 32 columns.
+/// The terms of a block of 32 columns. If each run has a scale, it adds the first one's to `totals`.
 #[inline(always)]
 unsafe fn plain_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
+    totals: &mut Grid<WIDTH, TOKENS>,
     head: *const u8,
     bundles: *const u8,
     groups: &mut [*const u8; TOKENS],
@@ -96,7 +101,26 @@ unsafe fn plain_terms<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
     // SAFETY: the caller vouches for the tier, the block and the groups.
     unsafe {
         let source = &mut Bundles::<F, WIDTH>::new(bundles);
-        let squares = Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, 32), |_, _| {});
+        let squares = inlining!(
+            Squares::<WIDTH, TOKENS>::multiply(source, groups, (start, F::SUB_LEN)),
+            |octet, squares| if F::RUN_SCALED && octet == 1 {
+                add_terms(totals, terms_of::<F, _, _>(squares, head, &mut { *groups }));
+            }
+        );
+        let last = if F::RUN_SCALED { head.add(Map::<F>::ROWS) } else { head };
+        terms_of::<F, _, _>(squares, last, groups)
+    }
+}
+
+/// The terms of squares that began from the offset, whose scales are at `head`. It moves the groups on.
+#[inline(always)]
+unsafe fn terms_of<F: DotFormat, const WIDTH: usize, const TOKENS: usize>(
+    squares: Squares<WIDTH, TOKENS>,
+    head: *const u8,
+    groups: &mut [*const u8; TOKENS],
+) -> Grid<WIDTH, TOKENS> {
+    // SAFETY: the caller vouches for the scales and the groups.
+    unsafe {
         let block_scales = load_block_scales::<F, WIDTH>(head);
         // There is no register to keep this in, and a load spares the vector units.
         let [offset] = load_all(const { &[offset_bits(left_shift::<F>()); 4] });
