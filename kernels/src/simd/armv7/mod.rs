@@ -119,3 +119,21 @@ macro_rules! fpu {
     };
 }
 pub(crate) use fpu;
+
+/// Lets a block use ARMv7's integer instructions in a build for ARMv6. Every core with NEON has them. Unlike
+/// `.arch`, this does not mark the object file as needing ARMv7, which would let the linker use them too.
+#[cfg(not(any(target_vendor = "apple", windows)))]
+macro_rules! armv7_integers {
+    () => {
+        ".cpu cortex-a8\n.fpu neon"
+    };
+}
+
+/// These targets are always ARMv7.
+#[cfg(any(target_vendor = "apple", windows))]
+macro_rules! armv7_integers {
+    () => {
+        ""
+    };
+}
+pub(crate) use armv7_integers;

@@ -10,7 +10,7 @@ use crate::matmul::backend::{Backend, RowPointers, Task};
 use crate::matmul::dot::armv7::{bytes, macros, totals};
 use crate::matmul::dot::rounding::{GROUP_QUANTS, LongGroup};
 use crate::matmul::expanded_rows::Unpacked;
-use crate::simd::armv7::neon;
+use crate::simd::armv7::{armv7_integers, neon};
 
 const ROWS: usize = 16;
 
@@ -38,6 +38,7 @@ macro_rules! on_list {
     ($body:literal, $list:expr, $other:expr, $($field:ident)+) => {
         neon!(
             [
+                armv7_integers!(),
                 include_str!("loops.s"),
                 $(concat!("lowbit_codebook_field ", stringify!($field), ", {}, {}, {}, {}, {}, {}"),)+
                 ".set .Lbytes, {bytes}\n.set .Lactivations, {activations}\n.set .Lsigns_shift, {signs_shift}",
