@@ -9,14 +9,14 @@
 //! ```
 //!
 //! Where a tier can, most tokens of a long batch go [another way](expanded), and so does any batch of a
-//! [codebook](expanded_rows) format. A partial tile goes through a buffer on the stack, so there is no scalar tail.
+//! [codebook](super::expanded_rows) format. A partial tile goes through a buffer on the stack, so there is no scalar tail.
 
 use core::{array, mem::MaybeUninit, ops::Range, ptr};
 
 use super::backend::{Backend, MAX_RAW_ROWS, MAX_TILE_ROWS, MAX_TOKENS, Raw, Task, Tiles};
 use super::pieces::{even_pieces, pieces};
 use super::tokens::Output;
-use super::{expanded, expanded_rows, outliers};
+use super::{expanded, outliers};
 use crate::simd::{arch::IS_X86, prefetch};
 use crate::{Activations, Cpu, Layout, Matrix, Tier};
 
@@ -54,7 +54,7 @@ pub(super) unsafe fn multiply(weights: Matrix<&[u8]>, activations: &Activations,
         layout.backend().expansion.as_ref().filter(|_| activations.batch() > 1)
     {
         // SAFETY: passed on from the caller.
-        unsafe { expanded_rows::multiply(layout, loops, bytes, activations, output) }
+        unsafe { (loops.multiply)(layout, loops, bytes, activations, output) }
     } else if let Some(raw) = &layout.backend().raw {
         let row_bytes = layout.row_bytes();
         let row = |index| bytes.as_ptr().wrapping_add(index * row_bytes);
@@ -350,8 +350,11 @@ mod tests {
 
     #[test]
     fn bands_cover_the_batch_and_only_the_last_has_tokens_left_over() {
-        for &kernel in Kernel::ALL {
-            let layout = Layout::new(Cpu::detect(), kernel, 64, 2048).unwrap();
+        let cpus = Cpu::detect().tiers().map(|tier| Cpu::detect().capped(tier));
+        for (cpu, &kernel) in
+            cpus.flat_map(|cpu| Kernel::ALL.iter().map(move |kernel| (cpu, kernel)))
+        {
+            let layout = Layout::new(cpu, kernel, 64, 2048).unwrap();
             for (batch, most) in [0, 1, 5, 97, 128, 515]
                 .into_iter()
                 .flat_map(|batch| [1, 2, 7, 50, 64, usize::MAX].map(|most| (batch, most)))

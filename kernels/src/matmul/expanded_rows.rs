@@ -34,6 +34,7 @@ struct Room([u8; ROOM_BYTES]);
 #[repr(C, align(64))]
 #[allow(dead_code, reason = "the scalar tier expands nothing")]
 pub(crate) struct Unpacked {
+    /// The tier's `unpack` and `write` agree on the order of the runs of 16.
     pub levels: [[i8; 256]; MAX_LANES],
     /// One for each 16 columns.
     pub sub_scales: [[u8; 16]; MAX_LANES],
@@ -56,6 +57,8 @@ pub(crate) struct Expansion {
     pub write: unsafe fn(Cpu, &Unpacked, usize, &mut [u8]),
     /// As [`Tiles::mul`](super::backend::Tiles::mul).
     pub mul: &'static [unsafe fn(&Task<*const u8>)],
+    /// Always [`multiply`]. The driver does not name that, so that only these kernels link it.
+    pub multiply: unsafe fn(Layout, &Expansion, &[u8], &Activations, Output),
 }
 
 impl Expansion {
@@ -96,7 +99,7 @@ impl Expansion {
 /// # Safety
 ///
 /// As for the driver's `multiply`, and `loops` are those of `layout`.
-#[inline(never)]
+#[allow(dead_code, reason = "the scalar tier expands nothing")]
 pub(super) unsafe fn multiply(
     layout: Layout,
     loops: &Expansion,

@@ -22,7 +22,6 @@ impl Element for i16 {}
 impl Element for u32 {}
 impl Element for i32 {}
 impl Element for f32 {}
-impl Element for u64 {}
 
 #[inline(always)]
 fn get<T: Element, V: Vector>(vector: V, at: usize) -> T {
@@ -177,8 +176,12 @@ pub(crate) trait Integers: Vector {
         /// [`Integers::look_up`] by the low nibble of each byte, for a table that is the same in every quad.
         fn look_up_nibbles(self, bytes: Self) -> Self { self.look_up(bytes.and_bits(bytes.all_u8(15))) }
 
-        /// For each word, that entry of a table whose length is a multiple of 64.
-        fn look_up_words(self, table: &[u16]) -> Self { build(self, |at| table[usize::from(get::<u16, _>(self, at))]) }
+        /// For each word, that entry of a table, which is given as its low bytes and its high bytes. Its length is a
+        /// multiple of 128.
+        fn look_up_words(indices: [Self; 8], [low, high]: [&[u8]; 2]) -> [Self; 8] {
+            let entry = |index: u16| u16::from_le_bytes([low[usize::from(index)], high[usize::from(index)]]);
+            indices.map(|words| build(words, |at| entry(get(words, at))))
+        }
 
         /// Fills each quad with its lane `at`.
         fn spread_lane(self, at: usize) -> Self { self.look_up(self.all_i32(0x0302_0100 + 0x0404_0404 * at as i32)) }
@@ -199,13 +202,13 @@ pub(crate) trait Integers: Vector {
             }))
         }
 
-        /// In each of up to four rounds, zips the bytes of each vector of the first half with its like in the
-        /// second. As many rounds as `N` has index bits take the vectors' bytes in turn.
-        fn interleave<const N: usize>(mut vectors: [Self; N], rounds: u32) -> [Self; N] {
+        /// In each of up to four rounds, zips each vector of the first half with its like in the second. As many
+        /// rounds as `N` has index bits take the vectors' elements in turn, and as many as a quad has undo that.
+        fn interleave<const WIDTH: usize, const N: usize>(mut vectors: [Self; N], rounds: u32) -> [Self; N] {
             unroll!(ROUND in [0, 1, 2, 3] {
                 let before = vectors;
                 for pair in (0..N / 2).filter(|_| ROUND < rounds as usize) {
-                    [vectors[2 * pair], vectors[2 * pair + 1]] = before[pair].zip::<1>(before[N / 2 + pair]);
+                    [vectors[2 * pair], vectors[2 * pair + 1]] = before[pair].zip::<WIDTH>(before[N / 2 + pair]);
                 }
             });
             vectors
@@ -310,22 +313,10 @@ pub(crate) trait Integers: Vector {
             unsafe { build(Self::splat(0.0), |at| u32::from(from.add(at).read())) }
         }
 
-        /// Each half of a quad is the eight bytes at `from(half)`.
-        unsafe fn load_halves(from: impl Fn(usize) -> *const u8) -> Self {
+        /// Each word is that at `from(word)`.
+        unsafe fn load_words(from: impl Fn(usize) -> *const u16) -> Self {
             // SAFETY: passed on from the caller.
-            unsafe { build(Self::splat(0.0), #[inline(always)] |at| from(at).cast::<u64>().read_unaligned()) }
-        }
-
-        /// Each lane is the four bytes at `from(lane)`.
-        unsafe fn load_lanes(from: impl Fn(usize) -> *const u8) -> Self {
-            // SAFETY: passed on from the caller.
-            unsafe { build(Self::splat(0.0), #[inline(always)] |at| from(at).cast::<u32>().read_unaligned()) }
-        }
-
-        /// A string of numbers of 2 or 4 bits, each in the low bits of a byte. The bits above them mean nothing.
-        unsafe fn load_fields(from: *const u8, width: usize) -> Self {
-            // SAFETY: passed on from the caller.
-            unsafe { build(Self::splat(0.0), |at| from.add(at * width / 8).read() >> (at * width % 8)) }
+            unsafe { build(Self::splat(0.0), #[inline(always)] |at| from(at).read()) }
         }
 
         /// Half a register of signed bytes, as words.

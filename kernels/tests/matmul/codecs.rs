@@ -156,10 +156,10 @@ fn a_format_is_found_by_its_ggml_type_and_names_its_default_kernel() {
 
 #[test]
 fn zeros_and_tiny_values_become_zeros() {
-    // These have the range of the values, and keep them.
-    let wide = [Format::F32, Format::BF16, Format::MXFP4];
-    for format in writable_formats().filter(|format| !wide.contains(format)) {
-        for value in [0.0, 1e-37, -1e-44] {
+    for format in writable_formats() {
+        // These have the range of the values, and keep the tiny ones.
+        let is_wide = [Format::F32, Format::BF16, Format::MXFP4].contains(&format);
+        for value in [0.0, 1e-37, -1e-44].into_iter().filter(|&value| value == 0.0 || !is_wide) {
             let blocks = quantize(format, &vec![value; format.block_len()]);
             assert!(dequantize(format, &blocks).iter().all(|&x| x == 0.0), "{format}, {value}");
         }

@@ -76,7 +76,8 @@ fn the_smallest_fp4_scales() {
 /// Bytes of 0xff give the last entry of a grid and the largest scale of a group.
 #[test]
 fn sums_of_the_largest_codebook_entries_do_not_overflow() {
-    for &format in Format::ALL.iter().filter(|format| !format.has_quantizer()) {
+    use Format as F;
+    for format in [F::IQ1_S, F::IQ1_M, F::IQ2_XXS, F::IQ2_XS, F::IQ2_S, F::IQ3_XXS, F::IQ3_S] {
         let mut block = vec!["ff"; format.block_bytes()];
         // The f16 scale's top bits are in the second byte, or in IQ1_M in the last.
         block[format.scales()[0].end - 1] = "3f";

@@ -64,10 +64,10 @@ fn a_huge_activation_that_meets_no_weight_costs_no_accuracy() {
     }
 }
 
-/// A codebook has no weight of zero to hide an outlier behind, so the product is split by hand.
+/// This needs no weight of zero to hide the outlier behind, which a codebook may lack.
 #[test]
-fn a_codebook_rounds_the_other_activations_as_if_the_outlier_were_zero() {
-    for kernel in coarse_kernels().filter(|kernel| !kernel.format().has_quantizer()) {
+fn the_other_activations_are_rounded_as_if_the_outlier_were_zero() {
+    for kernel in coarse_kernels() {
         let mut problem = Problem::plain(kernel, 32, 512, 1);
         problem.input[300] = 3000.0;
         assert_same_bits(&problem.agreed(), &problem.in_two(&[300]), kernel);

@@ -14,11 +14,16 @@ pub fn in_ggml(format: Format) -> bool {
     Format::from_ggml_type(format.ggml_type()) == Some(format)
 }
 
+fn is_codebook(format: Format) -> bool {
+    use Format as F;
+    [F::IQ1_S, F::IQ1_M, F::IQ2_XXS, F::IQ2_XS, F::IQ2_S, F::IQ3_XXS, F::IQ3_S].contains(&format)
+}
+
 impl Work {
     fn all() -> impl Iterator<Item = Self> {
         let kernels = Kernel::ALL.iter().copied();
         // Floats and codebooks are never rearranged, so their raw form is their only one.
-        let is_rearranged = |format: Format| format.block_len() > 1 && format.has_quantizer();
+        let is_rearranged = |format: Format| format.block_len() > 1 && !is_codebook(format);
         let has_two_forms =
             move |kernel: &Kernel| kernel.runs_raw() && is_rearranged(kernel.format());
         let raw = kernels.clone().filter(has_two_forms).map(Self::Raw);
@@ -108,9 +113,7 @@ impl Work {
             Self::Packed(kernel) if kernel.format().block_len() == 1 => {
                 &[(64, 512, 1), (32, 256, 8)]
             }
-            Self::Packed(kernel) if !kernel.format().has_quantizer() => {
-                &[(128, 512, 1), (64, 256, 8)]
-            }
+            Self::Packed(kernel) if is_codebook(kernel.format()) => &[(128, 512, 1), (64, 256, 8)],
             Self::Packed(_) | Self::Raw(_) => &[(512, 512, 1), (256, 256, 8)],
             Self::Attention(_) => &[(256, 64, 1), (64, 64, 8)],
             Self::DeltaNet => &[(1, 128, 1), (1, 64, 8)],

@@ -36,7 +36,7 @@ pub(super) trait Permute: Round {
         // SAFETY: all three types are 128 plain bytes.
         unsafe {
             let quads = transmute::<[[i8; GROUP_LEN]; 4], [Quad; 8]>(*groups);
-            transmute::<[Quad; 8], [[i8; 16]; 8]>(Quad::interleave(quads, 4))
+            transmute::<[Quad; 8], [[i8; 16]; 8]>(Quad::interleave::<1, _>(quads, 4))
         }
     }
 }

@@ -155,6 +155,17 @@ impl Shape {
 /// The bits of a block's f16 scale.
 #[inline(always)]
 pub(super) fn scale_bits<C: Codebook>(block: &[u8]) -> u16 {
+    if const { WINDOW == 8 && C::SHAPE.scale.width == 4 } {
+        // A nibble tops each word. A multiply moves them all to the last word, and no two copies overlap.
+        const {
+            assert!(
+                C::SHAPE.scale.width != 4
+                    || (C::SHAPE.scale.step == 16 && C::SHAPE.scale.first % 16 == 12)
+            )
+        };
+        let words = u64::from_le_bytes(block[C::SHAPE.scale.first / 16 * 2..].as_chunks().0[0]);
+        return ((words & 0xf000_f000_f000_f000).wrapping_mul(0x10_0100_1001) >> 48) as u16;
+    }
     let mut bits = 0;
     unroll!(PIECE in [0, 1, 2, 3] {
         if const { PIECE * C::SHAPE.scale.width < 16 } {

@@ -5,7 +5,7 @@ use super::shape::{Bits, BlockScale, DotFormat, Encoding, Field, Shape, field};
 use super::tile::{Order, SUB_SCALES_TOGETHER, TileMap, copy_sub_scales};
 use crate::Cpu;
 use crate::matmul::backend::Backend;
-use crate::matmul::expanded_rows::{Expansion, Unpack, Unpacked};
+use crate::matmul::expanded_rows::{Expansion, Unpack, Unpacked, multiply};
 use crate::simd::arch::IS_ARM;
 
 pub(super) struct Bytes;
@@ -36,7 +36,7 @@ pub(super) const fn expanding(
 ) -> Backend {
     let Some(tiles) = &packed.tiles else { panic!("the loops take tiles") };
     let expansion =
-        Expansion { lanes, rows: tiles.rows, block_bytes, unpack, write, mul: tiles.mul };
+        Expansion { lanes, rows: tiles.rows, block_bytes, unpack, write, mul: tiles.mul, multiply };
     Backend { tiles: None, expansion: Some(expansion), ..packed }
 }
 

@@ -120,22 +120,29 @@ impl Integers for __m512 {
         fn largest_lane(self) -> u32 { _mm512_reduce_max_epu32(cast(self)) }
         // `vpermb` needs no mask: the two bits above a nibble only choose among equal quads.
         fn look_up_nibbles(self, bytes: Self) -> Self { cast(_mm512_permutexvar_epi8(cast(bytes), cast(self))) }
-        // Each 64 entries serve the words that are not below them, and the later ones take over.
-        fn look_up_words(self, table: &[u16]) -> Self {
-            let mut found = cast(self);
-            for (at, entries) in table.as_chunks::<64>().0.iter().enumerate() {
-                let [low, high]: [__m512i; 2] = cast(*entries);
-                let reached = _mm512_cmpge_epu16_mask(cast(self), _mm512_set1_epi16(64 * at as i16));
-                found = _mm512_mask_blend_epi16(reached, found, _mm512_permutex2var_epi16(low, cast(self), high));
+        // Two vectors of indices become one of bytes. `vpermi2b` takes the low seven bits of each, and replaces it
+        // only where its mask is set. Its latency is hidden by the other vectors.
+        fn look_up_words(indices: [Self; 8], planes: [&[u8]; 2]) -> [Self; 8] {
+            let merge = |even: Self, odd: Self| _mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, cast(even), cast(odd));
+            let (mut pages, mut found) = ([_mm512_setzero_si512(); 4], [[_mm512_setzero_si512(); 2]; 4]);
+            for (at, [first, second]) in indices.as_chunks().0.iter().enumerate() {
+                pages[at] = merge(first.shift_words_right(7), second.add_i16(*second));
+                found[at] = [merge(*first, second.shift_words_left(8)); 2];
+            }
+            for page in 0..planes[0].len() / 128 {
+                for (pages, found) in pages.iter().zip(&mut found) {
+                    let on_page = _mm512_cmpeq_epi8_mask(*pages, _mm512_set1_epi8(page as i8));
+                    for (found, plane) in found.iter_mut().zip(planes) {
+                        let [low, high]: [__m512i; 2] = cast(plane.as_chunks::<128>().0[page]);
+                        *found = _mm512_mask2_permutex2var_epi8(low, *found, on_page, high);
+                    }
+                }
+            }
+            for pair in &mut found {
+                let [low, high]: [Self; 2] = cast(*pair);
+                *pair = [merge(low, high.shift_words_left(8)), merge(low.shift_words_right(8), high)];
             }
             cast(found)
-        }
-        unsafe fn load_fields(from: *const u8, width: usize) -> Self {
-            let eights = match width {
-                2 => _mm512_cvtepu16_epi64(_mm_loadu_si128(from.cast())),
-                _ => _mm512_cvtepu32_epi64(_mm256_loadu_si256(from.cast())),
-            };
-            cast(_mm512_multishift_epi64_epi8(_mm512_set1_epi64(0x0706_0504_0302_0100 * width as i64), eights))
         }
         fn sum_quad_pairs(self, other: Self) -> Self {
             _mm512_shuffle_f32x4::<0x88>(self, other).add_bits(_mm512_shuffle_f32x4::<0xdd>(self, other))

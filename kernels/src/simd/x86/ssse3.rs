@@ -4,7 +4,7 @@ use core::arch::{asm, x86_64::*};
 use core::mem::transmute as cast;
 
 use crate::simd::portable::{Multiplier, Portable, from_f16, to_f16};
-use crate::simd::{CHUNK, Integers, Simd, Vector};
+use crate::simd::{CHUNK, Integers, Simd, Vector, unroll};
 
 token!(Ssse3: __m128, "ssse3");
 
@@ -120,6 +120,14 @@ impl Integers for __m128 {
             let eights = _mm_sad_epu8(cast(self.xor(self.all_u8(128))), cast(self.all_u8(0)));
             let sums: Self = cast(_mm_add_epi32(eights, _mm_shuffle_epi32::<0b1110>(eights)));
             sums.lane(4 * quad).cast_signed() - 16 * 128
+        }
+        // Left to itself, the compiler takes three instructions for each word.
+        unsafe fn load_words(from: impl Fn(usize) -> *const u16) -> Self {
+            let mut words = _mm_setzero_ps();
+            unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
+                words = cast::<_, Self>(_mm_insert_epi16::<{ AT as i32 }>(cast(words), from(AT).read().into())).opaque();
+            });
+            words
         }
         unsafe fn load_i8(from: *const u8) -> Self {
             let bytes: Self = cast(_mm_loadl_epi64(from.cast()));

@@ -1,54 +1,82 @@
-//! A grid in 16 bits for each entry, which AVX-512 looks up in registers. An entry has a *code* of two or four bits
-//! for each column, which chooses one of the grid's few distinct levels.
+//! A grid in a word for each entry. The word has a *code* of two or four bits for each column, which chooses one of
+//! the grid's few distinct levels. Its low byte has the even columns:
 //!
-//! Looking up 32 indices takes three instructions for each 64 entries, and turning their codes into levels three
-//! for each vector. Up to 512 entries, that is quicker than a load for each index.
+//! ```text
+//! 8 columns   | 7 | 5 | 3 | 1 | 6 | 4 | 2 | 0 |
+//! 4 columns   |   3   |   1   |   2   |   0   |
+//! ```
+
+use core::marker::PhantomData;
 
 use crate::matmul::codebook::shape::{Codebook, Shape};
-use crate::simd::Integers;
+use crate::simd::{Integers, inlining};
 
-const MAX_ENTRIES: usize = 512;
-
-pub(super) const fn are_used<C: Codebook, V: Integers>() -> bool {
-    V::QUADS == 4 && C::SHAPE.entries() <= MAX_ENTRIES
+#[repr(C, align(64))]
+pub(super) struct Codes<C> {
+    entries: [u16; 2048],
+    /// Their low bytes and their high bytes.
+    planes: [[u8; 2048]; 2],
+    /// The level for each nibble, by its first code and by its second.
+    levels: [[i8; 16]; 2],
+    format: PhantomData<C>,
 }
 
-/// The codes for words of indices.
-#[inline(always)]
-pub(super) fn look_up<C: Codebook, V: Integers>(indices: V) -> V {
-    indices.look_up_words(&const { codes_and_levels(&C::SHAPE).0 }[..C::SHAPE.entries()])
-}
+impl<C: Codebook> Codes<C> {
+    pub const TABLES: &'static Self = &Self::new(&C::SHAPE);
+    const WIDTH: usize = 16 / C::SHAPE.indices.columns;
 
-/// A vector of levels.
-///
-/// # Safety
-///
-/// The CPU has `V`, and `codes` points to those of as many columns as it has bytes.
-#[inline(always)]
-pub(super) unsafe fn levels<C: Codebook, V: Integers>(codes: *const u8) -> V {
-    let levels = const { &codes_and_levels(&C::SHAPE).1 }.as_ptr().cast();
-    // SAFETY: passed on from the caller. There are 16 levels.
-    unsafe {
-        V::splat_quad(levels).look_up_nibbles(V::load_fields(codes, 16 / C::SHAPE.indices.columns))
-    }
-}
-
-/// The entries, and the level for each nibble that ends in a code.
-const fn codes_and_levels(shape: &Shape) -> ([u16; MAX_ENTRIES], [i8; 16]) {
-    let (columns, width) = (shape.indices.columns, 16 / shape.indices.columns);
-    let (mut entries, mut levels, mut known, mut at) = ([0; _], [0; 16], 0, 0);
-    while at < shape.grid.len() && shape.entries() <= MAX_ENTRIES {
-        let mut code = 0;
-        while code < known && levels[code] != shape.grid[at] {
-            code += 1;
+    const fn new(shape: &Shape) -> Self {
+        let (mut entries, mut distinct, mut known, mut at) = ([0; _], [0; 16], 0, 0);
+        while at < shape.grid.len() {
+            let (column, mut code) = (at % shape.indices.columns, 0);
+            while code < known && distinct[code] != shape.grid[at] {
+                code += 1;
+            }
+            assert!(code < 1 << Self::WIDTH);
+            (distinct[code], known) = (shape.grid[at], known + (code == known) as usize);
+            entries[at / shape.indices.columns] |=
+                (code as u16) << (column % 2 * 8 + column / 2 * Self::WIDTH);
+            at += 1;
         }
-        assert!(code < 1 << width);
-        (levels[code], known) = (shape.grid[at], known + (code == known) as usize);
-        entries[at / columns] |= (code as u16) << (at % columns * width);
-        at += 1;
+        let (mut levels, mut nibble) = ([[0; 16]; 2], 0);
+        while nibble < 16 {
+            levels[0][nibble] = distinct[nibble % (1 << Self::WIDTH)];
+            (levels[1][nibble], nibble) = (distinct[nibble >> Self::WIDTH], nibble + 1);
+        }
+        let (mut planes, mut at) = ([[0; _]; 2], 0);
+        while at < shape.entries() {
+            [planes[0][at], planes[1][at]] = u16::to_le_bytes(entries[at]);
+            at += 1;
+        }
+        Self { entries, planes, levels, format: PhantomData }
     }
-    while known < 16 {
-        (levels[known], known) = (levels[known % (1 << width)], known + 1);
+
+    /// Replaces the indices of some rows with their entries, from tables in registers. Only AVX-512 gains by that:
+    /// it takes three instructions for 64 indices and 128 entries, where loads take two for each index.
+    #[inline(always)]
+    pub fn look_up<V: Integers>(&self, indices: [V; 8]) -> [V; 8] {
+        let [low, high] = &self.planes;
+        V::look_up_words(indices, [&low[..C::SHAPE.entries()], &high[..C::SHAPE.entries()]])
     }
-    (entries, levels)
+
+    /// Loads the entry for each word.
+    ///
+    /// # Safety
+    ///
+    /// The CPU has `V`, and the grid has each `index(word)`.
+    #[inline(always)]
+    pub unsafe fn load<V: Integers>(&self, index: impl Fn(usize) -> usize) -> V {
+        // SAFETY: passed on from the caller.
+        unsafe { inlining!(V::load_words(), |word| self.entries.as_ptr().add(index(word))) }
+    }
+
+    /// The levels of columns `2 × step` and `2 × step + 1` of each eight. Where an entry has four columns, those
+    /// of the last four are in the second vector of `codes`.
+    #[inline(always)]
+    pub fn levels<V: Integers>(&self, codes: [V; 2], step: usize) -> V {
+        let bit = step * Self::WIDTH;
+        let nibbles = codes[bit / 8].shift_words_right(bit as u32 & 4);
+        // SAFETY: `codes` proves the CPU, and a table is a quad.
+        unsafe { V::splat_quad(self.levels[bit / 2 % 2].as_ptr().cast()) }.look_up_nibbles(nibbles)
+    }
 }

@@ -1,18 +1,19 @@
-//! The portable vector body of the codebook kernels. A vector holds neighbouring columns of one row, and each of
-//! its quads is a run of 16 with a sub-block scale.
+//! The portable vector body of the codebook kernels. A vector has a word for each eight columns of one row, and so
+//! spans a *part* of a block: a quarter for each quad. Four steps each take two columns of every word.
 //!
 //! ```text
 //! for each block of a vector's worth of rows:
 //!     take each row's numbers apart                                        `words`
-//!     for each 64 columns, each row, and each vector of those columns:
-//!         levels = a load from the grid for each 4 or 8 columns            or `codes`
-//!         signs, sub-block scales = shuffles of their words
-//!         sums += (levels · activations with those signs) × sub-block scales
+//!     deal each part's activations out to the steps
+//!     for each row and part:
+//!         codes = the grid's word for each index                           `codes`
+//!         for each step:  products = level of each code · activations with the signs
+//!         sums += products × sub-block scales
 //!     total += float(each row's sums, added up) × block scale × activation scale
 //! ```
 //!
-//! A word holds two products, at most 2 × 62 × 127. The loads are the limit. The rows take turns after every 64
-//! columns because the compiler would spill the loads of a longer loop.
+//! So the signs and the sub-block scales are used where they lie in their words. A word holds the products of two
+//! steps, at most 4 × 62 × 127, or in IQ1 those of all four.
 
 mod codes;
 mod words;
@@ -30,133 +31,131 @@ use crate::matmul::expanded_rows::Unpacked;
 use crate::matmul::lookahead::Lookahead;
 use crate::simd::Multiplier::WordPairs;
 use crate::simd::{Integers, Portable, Quad, Vector, enter, inlining, prefetch};
+use codes::Codes;
 use words::Words;
 
 pub(super) fn backend<C: Codebook, I: Portable>(_: &I) -> &'static Backend {
     const { &with_decode(bytes::backend::<I>(unpack::<C, I>), I::Register::LANES, &[decode::<C, I>]) }
 }
 
-/// For each of 64 columns: the byte of the words that has its signs, and the one that has its byte of their scale.
-/// Then its bit of the signs, and what makes that bit negative and zero positive.
-const PER_COLUMN: [[u8; 64]; 4] = {
-    let (mut all, mut column) = ([[0; 64]; 4], 0);
-    while column < 64 {
-        let (word, bit) = (column as u8 / 8 * 2, 1 << (column % 8));
-        (all[0][column], all[1][column]) = (word, word + column as u8 % 2);
-        (all[2][column], all[3][column]) = (bit, if bit == 128 { 1 } else { 128 - bit });
-        column += 1;
-    }
-    all
-};
+/// Added to a level of IQ1, it leaves none negative.
+const ZERO_POINT: u8 = 9;
 
-/// One vector of a row's columns.
-struct Loaded<V> {
-    grid: V,
-    /// Bytes that are negative or positive, as the signs or the shifts are.
+/// A part of a row's block.
+struct Part<V> {
+    codes: [V; 2],
     signs: V,
-    /// In every word.
     sub_scales: V,
 }
 
-impl<V: Integers> Loaded<V> {
-    /// Loads the columns from `within` on, of a quarter of a block.
-    ///
-    /// # Safety
-    ///
-    /// The CPU has `V`, the words have been written, and the vector lies within the quarter.
+impl<V: Integers> Part<V> {
+    /// It needs what [`Words::codes`] does.
     #[inline(always)]
-    unsafe fn new<C: Codebook>(words: &Words, quarter: usize, within: usize) -> Self {
-        let columns = C::SHAPE.indices.columns;
-        // SAFETY: passed on from the caller. `Shape::fields_fit` has checked that the grid has every entry.
+    unsafe fn new<C: Codebook>(words: &Words, block: *const u8, part: usize) -> Self {
+        // SAFETY: passed on from the caller.
         unsafe {
-            let indices =
-                words.indices.as_ptr().add((64 * quarter + within) / columns).cast::<u16>();
-            // Unless these loads are volatile, the compiler extracts each index from a vector.
-            let entry = |at| {
-                C::SHAPE
-                    .grid
-                    .as_ptr()
-                    .add(columns * usize::from(indices.add(at).read_volatile()))
-                    .cast()
+            let first = words.codes::<C, V>(block, part, 0);
+            let second = if const { C::SHAPE.indices.columns == 4 } {
+                words.codes::<C, V>(block, part, 1)
+            } else {
+                first
             };
-            let grid = match columns {
-                _ if const { codes::are_used::<C, V>() } => codes::levels::<C, V>(indices.cast()),
-                4 => V::load_lanes(entry),
-                _ => V::load_halves(entry),
-            };
-            let constant = |which: usize| const { &PER_COLUMN }[which].as_ptr().add(within);
-            let signs = V::splat_quad(words.signs.as_ptr().add(8 * quarter).cast()).opaque();
-            let scales = V::splat_quad(words.sub_scales.as_ptr().add(8 * quarter).cast()).opaque();
-            let bits = signs.look_up(V::read(constant(0))).and_bits(V::read(constant(2)));
             Self {
-                grid,
-                signs: bits.add_i8(V::read(constant(3))),
-                sub_scales: scales.look_up(V::read(constant(1))),
+                codes: [first, second],
+                signs: words.signs.as_ptr().cast::<V>().add(part).read(),
+                sub_scales: words.sub_scales.as_ptr().cast::<V>().add(part).read(),
             }
         }
     }
 
     #[inline(always)]
-    fn levels<C: Codebook>(&self) -> V {
-        match C::SHAPE.has_shifts() {
-            true => self.grid.add_i8(self.grid.all_u8(1).with_signs(self.signs)),
-            false => self.grid.with_signs(self.signs),
+    fn with_signs(&self, bytes: V, step: usize) -> V {
+        bytes.with_signs(self.signs.shift_words_left(6 - 2 * step as u32))
+    }
+
+    #[inline(always)]
+    fn levels<C: Codebook>(&self, step: usize) -> V {
+        let grid = Codes::<C>::TABLES.levels(self.codes, step);
+        if const { C::SHAPE.has_shifts() } {
+            grid.add_i8(self.signs)
+        } else {
+            self.with_signs(grid, step)
         }
     }
 
-    /// The sums of each two products with activations that are bytes.
+    /// Adds the part's products, times their sub-block scales, to the int32 lanes of `sums`. On the tiers whose
+    /// activations are words, `steps` has the even columns and `odd_steps` the odd ones.
     #[inline(always)]
-    fn times<C: Codebook>(&self, activations: V) -> V {
-        // One side has to be unsigned. With shifts it is the activations, whose magnitudes serve every row.
-        let (unsigned, signed) = match C::SHAPE.has_shifts() {
-            true => {
-                (activations.with_signs(activations), self.levels::<C>().with_signs(activations))
-            }
-            false => (self.grid, activations.with_signs(self.signs)),
-        };
-        unsigned.dot_bytes(signed)
+    fn add_products<C: Codebook, I: Portable<Register = V>>(
+        &self,
+        isa: I,
+        sums: V,
+        steps: &[V; 4],
+        odd_steps: &[V; 4],
+    ) -> V {
+        let (mut words, mut excess) = ([isa.zero(); 2], isa.zero());
+        for (step, &activations) in steps.iter().enumerate() {
+            let grid = Codes::<C>::TABLES.levels(self.codes, step);
+            // In a product of bytes, one side has to be unsigned.
+            let products = if const { matches!(I::MULTIPLIER, WordPairs) } {
+                let [even, odd] = self.levels::<C>(step).widen_signed_bytes();
+                even.mul_i16(activations).add_i16(odd.mul_i16(odd_steps[step]))
+            } else if const { C::SHAPE.has_shifts() } {
+                // The excess is the same for every row, so the compiler takes it out of their loop.
+                let zero_point = grid.all_u8(ZERO_POINT);
+                excess = excess.add_i16(zero_point.dot_bytes(activations));
+                grid.add_i8(self.signs.add_i8(zero_point).opaque()).dot_bytes(activations)
+            } else {
+                grid.dot_bytes(self.with_signs(activations, step))
+            };
+            words[step / 2] = words[step / 2].add_i16(products);
+        }
+        if const { C::SHAPE.has_shifts() } {
+            let words = words[0].add_i16(words[1]).sub_i16(excess.opaque());
+            return isa.add_word_dots(sums, [words, self.sub_scales]);
+        }
+        isa.add_word_dots(
+            isa.add_word_dots(sums, [words[0], self.sub_scales]),
+            [words[1], self.sub_scales],
+        )
     }
 }
 
-/// Calls `visit(row, column, loaded)` for each vector of a block of each row in a vector. It leaves their `words`.
+/// Deals a part's activations out to the steps. Each run of 16 is the quad at `run(index)`.
 ///
 /// # Safety
 ///
-/// The CPU has `V`, and `blocks` has a raw block for each of its lanes.
+/// The CPU has `V`, and the part's runs can be read.
 #[inline(always)]
-unsafe fn for_each_vector<C: Codebook, V: Integers>(
-    blocks: &[*const u8],
-    words: &mut [Words; MAX_RAW_ROWS],
-    mut visit: impl FnMut(usize, usize, Loaded<V>),
-) {
+unsafe fn deal<V: Integers>(part: usize, run: impl Fn(usize) -> *const u8) -> [V; 4] {
     // SAFETY: passed on from the caller.
-    unsafe {
-        for (&block, words) in blocks[..V::LANES].iter().zip(&mut *words) {
-            words.write::<C, V>(block);
-        }
-        for quarter in 0..4 {
-            for (row, words) in words[..V::LANES].iter().enumerate() {
-                for within in (0..64 / V::BYTES).map(|vector| vector * V::BYTES) {
-                    visit(row, 64 * quarter + within, Loaded::new::<C>(words, quarter, within));
-                }
-            }
-        }
+    let mut runs = [unsafe { V::splat(0.0) }; 4];
+    for (at, runs) in runs.iter_mut().enumerate() {
+        // SAFETY: as above.
+        *runs =
+            unsafe { inlining!(V::load_quads(), |quad| run(4 * (V::QUADS * part + quad) + at)) };
     }
+    V::interleave::<2, _>(runs, 3)
 }
 
 unsafe fn unpack<C: Codebook, I: Portable>(cpu: Cpu, blocks: &[*const u8], to: &mut Unpacked) {
     // SAFETY: the driver vouches for the tier and the blocks, and each store is within a row.
     unsafe {
         enter!(*I::of(cpu), {
-            let mut words = [Words::UNWRITTEN; _];
-            inlining!(for_each_vector::<C, _>(blocks, &mut words), |row,
-                                                                    column,
-                                                                    loaded: Loaded<
-                Register<I>,
-            >| {
-                loaded.levels::<C>().store(to.levels[row].as_mut_ptr().add(column).cast());
-            });
+            let mut words = [Words::UNWRITTEN; MAX_RAW_ROWS];
+            Words::write_all::<C, Register<I>>(&mut words, blocks);
             for row in 0..I::Register::LANES {
+                for at in 0..4 / I::Register::QUADS {
+                    let part = Part::<Register<I>>::new::<C>(&words[row], blocks[row], at);
+                    let levels = [
+                        part.levels::<C>(0),
+                        part.levels::<C>(1),
+                        part.levels::<C>(2),
+                        part.levels::<C>(3),
+                    ];
+                    let runs = to.levels[row].as_mut_ptr().cast::<[Register<I>; 4]>();
+                    runs.add(at).write(Integers::interleave::<2, _>(levels, 2));
+                }
                 let block = slice::from_raw_parts(blocks[row], C::SHAPE.bytes);
                 to.scales[row] = block_scale::<C>(block).to_le_bytes();
                 // A lane holds a run's scale in both of its words.
@@ -177,7 +176,7 @@ unsafe fn decode<C: Codebook, I: Portable>(task: &Task<RowPointers>) {
                 (I::Register::LANES, C::SHAPE.bytes, I::MULTIPLIER == WordPairs);
             let group_bytes = if has_words { size_of::<WordGroup>() } else { size_of::<Group>() };
             let (mut ahead, mut words) =
-                (Lookahead::new(task, rows, rows, bytes), [Words::UNWRITTEN; _]);
+                (Lookahead::new(task, rows, rows, bytes), [Words::UNWRITTEN; MAX_RAW_ROWS]);
             let mut totals = if task.resume { Vector::load(task.output) } else { isa.zero() };
             for index in 0..task.blocks {
                 let long =
@@ -188,25 +187,24 @@ unsafe fn decode<C: Codebook, I: Portable>(task: &Task<RowPointers>) {
                     *block = block.add(index * bytes);
                     *scale = scale_bits::<C>(slice::from_raw_parts(*block, bytes));
                 }
+                Words::write_all::<C, Register<I>>(&mut words, &blocks);
                 prefetch(ahead.take(), rows * bytes);
-                inlining!(for_each_vector::<C, _>(&blocks, &mut words), |row,
-                                                                         column,
-                                                                         loaded: Loaded<
-                    Register<I>,
-                >| {
-                    let quants = long
-                        .add(column / GROUP_LEN * group_bytes + GROUP_QUANTS + column % GROUP_LEN);
-                    let activations =
-                        Integers::load_quad_pairs(|pair| quants.add(pair * group_bytes));
-                    let products = if const { matches!(I::MULTIPLIER, WordPairs) } {
-                        let [even, odd] = loaded.levels::<C>().widen_signed_bytes();
-                        even.mul_i16(activations)
-                            .add_i16(odd.mul_i16(Integers::read(quants.add(GROUP_LEN))))
-                    } else {
-                        loaded.times::<C>(activations)
-                    };
-                    sums[row] = isa.add_word_dots(sums[row], [products, loaded.sub_scales]);
-                });
+                let quants = |run| long.add(run / 2 * group_bytes + GROUP_QUANTS + run % 2 * 16);
+                let [mut steps, mut odd_steps] = [[[isa.zero(); 4]; 4]; 2];
+                for at in 0..4 / I::Register::QUADS {
+                    steps[at] = deal(at, quants);
+                    if const { matches!(I::MULTIPLIER, WordPairs) } {
+                        odd_steps[at] = deal(at, |run| quants(run).add(GROUP_LEN));
+                    }
+                }
+                for row in 0..rows {
+                    let mut sum = isa.zero();
+                    for at in 0..4 / I::Register::QUADS {
+                        let part = Part::new::<C>(&words[row], blocks[row], at);
+                        sum = part.add_products::<C, I>(isa, sum, &steps[at], &odd_steps[at]);
+                    }
+                    sums[row] = sum;
+                }
                 let scale =
                     (*long.add(8 * group_bytes).cast::<LongGroup<()>>()).scale * C::SHAPE.factor;
                 let term = across_lanes(&sums).to_f32().mul(Vector::load_f16(scales.as_ptr()));

@@ -29,7 +29,8 @@ unsafe fn resuming<I: Portable, const TOKENS: usize>(task: &Task<*const u8>) {
     unsafe { multiply::<Bytes, I, true, TOKENS>(task, |token| task.output(token)) }
 }
 
-/// Each run of the rows is transposed into its four steps.
+/// Each run of the rows is transposed into its four steps. A row's runs come in fours of vectors, in which each
+/// quad has four neighbours: with two quads, in the order 0 4 1 5 2 6 3 7.
 unsafe fn write<I: Portable>(cpu: Cpu, rows: &Unpacked, vector: usize, block: &mut [u8]) {
     // SAFETY: the driver vouches for the tier, and for an aligned block of a tile.
     unsafe {
@@ -40,7 +41,9 @@ unsafe fn write<I: Portable>(cpu: Cpu, rows: &Unpacked, vector: usize, block: &m
             let vectors =
                 block.as_mut_ptr().add(Engine::<Bytes, I, true>::QUANTS_AT).cast::<Register<I>>();
             for run in 0..256 / RUN {
-                let steps = Register::<I>::transpose(gather::rows(&levels, RUN * run));
+                let quads = I::Register::QUADS;
+                let place = run - run % (4 * quads) + run % 4 * quads + run / 4 % quads;
+                let steps = Register::<I>::transpose(gather::rows(&levels, RUN * place));
                 for (step, levels) in steps.iter().enumerate() {
                     let zero_point = levels.all_u8(Engine::<Bytes, I, true>::ZERO_POINT as u8);
                     vectors.add(8 * run + 2 * step + vector).write(levels.add_i8(zero_point));

@@ -9,7 +9,7 @@ use crate::simd::{Integers, Quad, unroll};
 /// Takes the vectors' bytes in turn, which for 16 vectors is a transpose.
 #[inline]
 fn interleave<const N: usize>(vectors: [Quad; N]) -> [Quad; N] {
-    Quad::interleave(vectors, N.ilog2())
+    Quad::interleave::<1, _>(vectors, N.ilog2())
 }
 
 /// Transposes four bytes as a 4 × 4 matrix of two-bit codes, in every lane.
