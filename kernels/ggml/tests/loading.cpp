@@ -86,6 +86,21 @@ void weigh(ggml_backend_buffer_type_t type, bool mapped) {
                 added(status_bytes("VmRSS") - resident_before));
 }
 
+// Prints the private MiB that 31 MiB of IQ2_S add, to the nearest 31.
+void weigh_codebooks(ggml_backend_buffer_type_t type) {
+    Model stock(nullptr), model(type);
+    for (Model *it : {&stock, &model}) {
+        it->offer("matrix", GGML_OP_MUL_MAT, GGML_TYPE_IQ2_S, 65536);
+        it->offer("experts", GGML_OP_MUL_MAT_ID, GGML_TYPE_IQ2_S, 8192, 4);
+    }
+    stock.load(true);
+    const Floats expected = stock.run();
+    const int64_t before = status_bytes("RssAnon");
+    model.load(true);
+    CHECK(error_of(model.run(), expected) <= MAX_ERROR);
+    std::printf("private: %ld.\n", (status_bytes("RssAnon") - before + 15 * MIB) / (31 * MIB) * 31);
+}
+
 // Under a limit that leaves `spare` MiB beyond what ggml alone needs, with a cache that comes after the load.
 void run_under_limit(ggml_backend_buffer_type_t type, int resource, int64_t spare) {
     const bool is_data = resource == RLIMIT_DATA;
@@ -145,6 +160,8 @@ void act(const std::string &scene, ggml_backend_buffer_type_t type) {
         for (int turn = 0; turn < 2; turn++) model.run(1024);
     } else if (scene == "mapped" || scene == "read") {
         weigh(type, scene == "mapped");
+    } else if (scene == "codebooks") {
+        weigh_codebooks(type);
     } else if (scene == "data-limit" || scene == "address-limit") {
         run_under_limit(type, scene == "data-limit" ? RLIMIT_DATA : RLIMIT_AS, 24);
     } else {

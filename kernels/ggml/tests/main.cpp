@@ -6,8 +6,9 @@
 //   tied, untied, gpu           a small model, with each kind of head, or beside a GPU that it does not use
 //   late                        the same after ggml has fixed its list of buffer types
 //   together                    two models on two threads
-//   floats                      much work on weights that lowbit has no kernel for
+//   unknown-type                much work on weights that lowbit has no kernel for
 //   mapped, read                the memory of a large model, with and without a shared mapping
+//   codebooks                   the memory of weights that are never rearranged
 //   data-limit, address-limit   that model under a resource limit that ggml alone just meets
 //   mlock, mmap+mlock           the memory that is locked
 //   paged logits, paged reads   a mixture beyond LOWBIT_MAX_MIB: its results, and what it reads

@@ -71,9 +71,11 @@ Buffer::Plan Buffer::plan_for(uint64_t budget) {
     Plan plan;
     plan.bytes_left = budget - std::min<uint64_t>(budget, pruned ? PrunedHead::bytes_for(pruned->tensor) : 0);
     const auto pack = [&](Weights *it) {
+        plan.bytes_left -= room_of(*it);
+        // Codebooks stay mapped. They take their room all the same, or the pager's slots would push them out.
+        if (it->is_never_rearranged() && it != pruned) return;
         plan.packed.push_back(it);
         plan.packed_bytes += room_of(*it);
-        plan.bytes_left -= room_of(*it);
     };
     std::vector<Weights *> stacks, too_large;
     uint64_t stack_bytes = 0;
@@ -178,11 +180,11 @@ void Buffer::announce() const {
     for (const Weights &it : weights) {
         const uint64_t bytes = Weights::packed_bytes(it.tensor) > 0 ? ggml.nbytes(&it.tensor) : 0;
         if (it.pager && !it.head) (it.is_stack() ? paged : streamed) += bytes;
-        (it.is_packed || it.pager ? taken
-         : is_only_looked_up(it)  ? looked_up
-         : it.is_floats()         ? taken
-         : it.is_needed_by_ggml   ? viewed
-                                  : beyond_budget) += bytes;
+        (it.is_packed || it.pager   ? taken
+         : is_only_looked_up(it)    ? looked_up
+         : it.is_never_rearranged() ? taken
+         : it.is_needed_by_ggml     ? viewed
+                                    : beyond_budget) += bytes;
     }
     std::string remarks;
     const auto remark = [&](uint64_t bytes, const std::string &text) {

@@ -56,6 +56,10 @@ size_t Weights::memory_bytes(const Tensor &tensor) {
     return std::max(packed_bytes(tensor), ggml.nbytes(&tensor));
 }
 
+bool Weights::is_never_rearranged() const {
+    return packed_bytes(tensor) > 0 && sizes_of(layout_of(tensor, ggml.nrows(&tensor)), 0).scratch_bytes == 0;
+}
+
 bool Weights::refer_to_file(const void *data, size_t offset, size_t bytes) {
     if (memory || file || offset > 0 || bytes < ggml.nbytes(&tensor)) return false;
     file = FileRange::behind(data, bytes);

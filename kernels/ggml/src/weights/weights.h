@@ -69,6 +69,8 @@ class Weights {
     void note_read_by_ggml(size_t bytes);
 
     bool is_floats() const { return ggml.blck_size(tensor.type) == 1; }
+    // Whether it has a packed form, which is the same as ggml's.
+    bool is_never_rearranged() const;
     bool is_stack() const { return tensor.ne[2] > 1; }
 
     Tensor &tensor;
