@@ -98,7 +98,8 @@ void weigh_codebooks(ggml_backend_buffer_type_t type) {
     const int64_t before = status_bytes("RssAnon");
     model.load(true);
     CHECK(error_of(model.run(), expected) <= MAX_ERROR);
-    std::printf("private: %ld.\n", (status_bytes("RssAnon") - before + 15 * MIB) / (31 * MIB) * 31);
+    const int copies = static_cast<int>((status_bytes("RssAnon") - before + 15 * MIB) / (31 * MIB));
+    std::printf("private: %d.\n", copies * 31);
 }
 
 // Under a limit that leaves `spare` MiB beyond what ggml alone needs, with a cache that comes after the load.
