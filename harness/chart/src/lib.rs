@@ -1,4 +1,4 @@
-//! Charts of horizontal bars, as SVG.
+//! Charts of horizontal bars or shaded cells, as SVG.
 
 use svg::Document;
 use svg::node::Node;
@@ -15,7 +15,6 @@ pub const LINE_HEIGHT: f64 = 18.0;
 pub const WARM: &str = "#a6cee3";
 pub const COLD: &str = "#1f78b4";
 pub const LIMIT: &str = "#d55e00";
-const STRIPE: &str = "#f3f5f7";
 const GRID: &str = "#dddddd";
 pub const FAINT: &str = "#666666";
 
@@ -65,16 +64,9 @@ impl Page {
     }
 
     /// An upright line that starts below this line of text.
-    pub fn rule(&mut self, x: f64, height: f64, colour: &str) {
+    fn rule(&mut self, x: f64, height: f64, colour: &str) {
         let top = self.y + LINE_HEIGHT / 2.0;
         self.body.append(upright(x, top, top + height).set("stroke", colour));
-    }
-
-    /// Shades the page from this line down, behind whatever is drawn there later.
-    pub fn stripe(&mut self, height: f64) {
-        let corner = Rectangle::new().set("x", MARGIN).set("y", self.y - LINE_HEIGHT / 2.0);
-        let stripe = corner.set("width", self.width - 2.0 * MARGIN).set("height", height);
-        self.body.append(stripe.set("fill", STRIPE));
     }
 
     /// Writes in the first or the second column to the right of the bars.
@@ -99,16 +91,21 @@ impl Page {
     }
 
     pub fn bar(&mut self, x: f64, width: f64, colour: &str) {
-        self.body.append(self.outline(x, width).set("fill", colour));
+        self.body.append(self.outline(x, width, 14.0).set("fill", colour));
     }
 
-    pub fn hollow_bar(&mut self, x: f64, width: f64, colour: &str) {
-        let bar = self.outline(x, width).set("stroke", colour);
-        self.body.append(bar.set("fill", colour).set("fill-opacity", 0.3));
+    /// Tints a part of this line, behind whatever is written there later.
+    pub fn shade(&mut self, x: f64, width: f64, colour: &str, opacity: f64) {
+        let cell = self.outline(x, width, LINE_HEIGHT - 1.0).set("fill", colour);
+        self.body.append(cell.set("fill-opacity", format!("{opacity:.2}")));
     }
 
-    fn outline(&self, x: f64, width: f64) -> Rectangle {
-        Rectangle::new().set("x", x).set("y", self.y - 7.0).set("height", 14).set("width", width)
+    fn outline(&self, x: f64, width: f64, height: f64) -> Rectangle {
+        Rectangle::new()
+            .set("x", x)
+            .set("y", self.y - height / 2.0)
+            .set("height", height)
+            .set("width", width)
     }
 
     pub fn limit(&mut self, x: f64) {

@@ -1,79 +1,64 @@
-//! The chart: a row for each kernel, a column for each core, and bars on a logarithmic scale.
+//! The chart: a row for each kernel, a column for each core, and cells that are shaded by their ratios.
 
 use compare_report::Method;
-use lowbit_chart::{COLD, FAINT, LINE_HEIGHT, MARGIN, Page, WARM};
+use lowbit_chart::{COLD, FAINT, LIMIT, LINE_HEIGHT, MARGIN, Page};
 
-use crate::Column;
+use crate::{Column, Group};
 
-const NAMES_WIDTH: f64 = 130.0;
-const COLUMN_WIDTH: f64 = 116.0;
-/// The room for bars that fall short of ggml, and for the figure after the longest bar.
-const BEFORE_BARS: f64 = 12.0;
-const AFTER_BARS: f64 = 36.0;
-const ROW_HEIGHT: f64 = 2.0 * LINE_HEIGHT;
+const NAMES_WIDTH: f64 = 112.0;
+/// A column has a cell for the decode and one for the prefill, and then a gap.
+const CELL_WIDTH: f64 = 42.0;
+const COLUMN_WIDTH: f64 = 2.0 * CELL_WIDTH + 10.0;
+
+/// The ratio that gets the deepest shade, and that shade, on which black text can still be read.
+const DEEPEST_RATIO: f64 = 8.0;
+const DEEPEST_SHADE: f64 = 0.6;
 
 pub fn svg(columns: &[Column], kernels: &[&str]) -> String {
-    // Where a column's bars start, at 1×.
-    let axis = |index: usize| MARGIN + NAMES_WIDTH + index as f64 * COLUMN_WIDTH;
-    let rows = columns.iter().flat_map(|column| &column.rows);
-    let largest = rows.map(|row| row.ratio()).fold(2.0, f64::max);
-    let scale = (COLUMN_WIDTH - BEFORE_BARS - AFTER_BARS) / largest.ln();
-
-    let mut page = Page::of_width(axis(columns.len()) + MARGIN);
+    let left = |index: usize| MARGIN + NAMES_WIDTH + index as f64 * COLUMN_WIDTH;
+    let mut page = Page::of_width(left(columns.len()) + MARGIN / 2.0);
     page.title("lowbit's speed as a multiple of ggml's");
+    page.remark(FAINT, "One thread. Left cell: decode. Right cell: prefill. Blue: lowbit is faster. Orange: ggml is.");
     page.remark(
         FAINT,
-        "One thread. Upper bar: decode. Lower, paler bar: prefill. Logarithmic scale from 1×.",
-    );
-    page.remark(
-        FAINT,
-        "Solid bars are timed. Hollow bars are modelled, and not measured on hardware.",
+        "Modelled figures come from a cycle model, and were not measured on hardware.",
     );
     page.y += LINE_HEIGHT / 2.0;
-    for (index, column) in columns.iter().enumerate() {
-        let heading = format!(
-            "{}, {}",
-            column.tier,
-            if column.method == Method::Timed { "timed" } else { "modelled" }
-        );
-        page.text(axis(index), "start", "black", &heading);
-    }
-    page.y += LINE_HEIGHT;
-    for (index, column) in columns.iter().enumerate() {
-        page.text(axis(index), "start", FAINT, &column.core);
-    }
-    let headings = page.y;
-    page.y += LINE_HEIGHT;
 
-    for (index, kernel) in kernels.iter().enumerate() {
-        if index % 2 == 0 {
-            page.stripe(ROW_HEIGHT);
+    for (index, column) in columns.iter().enumerate() {
+        let method = if column.method == Method::Timed { "timed" } else { "modelled" };
+        let top = page.y;
+        for (colour, text) in [("black", &*column.core), (FAINT, &column.tier), (FAINT, method)] {
+            page.text(left(index) + CELL_WIDTH, "middle", colour, text);
+            page.y += LINE_HEIGHT;
         }
-        page.text(MARGIN + 6.0, "start", "black", kernel);
-        for (line, colour) in [COLD, WARM].into_iter().enumerate() {
+        page.y = top;
+    }
+    page.y += 2.5 * LINE_HEIGHT;
+
+    for group in kernels.chunk_by(|a, b| Group::of(a) == Group::of(b)) {
+        page.y += LINE_HEIGHT / 2.0;
+        page.remark(FAINT, Group::of(group[0]).title());
+        for kernel in group {
+            page.text(MARGIN + 8.0, "start", "black", kernel);
             for (index, column) in columns.iter().enumerate() {
-                let Some(ratio) = column.cell(kernel).nth(line).map(|row| row.ratio()) else {
-                    continue;
-                };
-                let length = (ratio.ln() * scale).round().max(-BEFORE_BARS);
-                let bar = if column.method == Method::Timed { Page::bar } else { Page::hollow_bar };
-                bar(&mut page, axis(index) + length.min(0.0), length.abs(), colour);
-                let decimals = usize::from(ratio < 9.95);
-                page.text(
-                    axis(index) + length.max(0.0) + 4.0,
-                    "start",
-                    "black",
-                    &format!("{ratio:.decimals$}×"),
-                );
+                for (at, row) in column.cell(kernel).take(2).enumerate() {
+                    cell(&mut page, left(index) + at as f64 * CELL_WIDTH, row.ratio());
+                }
             }
             page.y += LINE_HEIGHT;
         }
     }
-
-    let bottom = std::mem::replace(&mut page.y, headings);
-    for index in 0..columns.len() {
-        page.rule(axis(index), kernels.len() as f64 * ROW_HEIGHT, FAINT);
-    }
-    page.y = bottom;
     page.finish()
+}
+
+fn cell(page: &mut Page, left: f64, ratio: f64) {
+    // A loss is shaded more deeply than a gain of the same size, so that none is overlooked.
+    let (colour, depth) = match ratio.log(DEEPEST_RATIO) {
+        gain if gain >= 0.0 => (COLD, gain),
+        loss => (LIMIT, 0.2 - 2.0 * loss),
+    };
+    page.shade(left, CELL_WIDTH - 1.0, colour, depth.min(1.0) * DEEPEST_SHADE);
+    let decimals = [9.95, 0.995].iter().filter(|&&limit| ratio < limit).count();
+    page.text(left + CELL_WIDTH / 2.0, "middle", "black", &format!("{ratio:.decimals$}"));
 }

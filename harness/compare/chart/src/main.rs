@@ -28,6 +28,43 @@ impl Column {
     }
 }
 
+/// The kinds of kernel, in the order of the chart and the tables.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Narrow,
+    Codebooks,
+    Wide,
+    Floats,
+    Others,
+}
+
+impl Group {
+    fn of(kernel: &str) -> Self {
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| kernel.starts_with(prefix));
+        if !kernel.contains('.') {
+            Self::Others
+        } else if starts(&["q1", "q2", "tq"]) {
+            Self::Narrow
+        } else if starts(&["iq1", "iq2", "iq3"]) {
+            Self::Codebooks
+        } else if starts(&["f", "bf"]) {
+            Self::Floats
+        } else {
+            Self::Wide
+        }
+    }
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Narrow => "Weights of 1 and 2 bits",
+            Self::Codebooks => "Codebooks",
+            Self::Wide => "Weights of 3 to 8 bits",
+            Self::Floats => "Floats",
+            Self::Others => "Other kernels",
+        }
+    }
+}
+
 /// Each value once, in order of first appearance.
 fn distinct<'a>(values: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
     let mut seen = Vec::new();
@@ -85,6 +122,7 @@ fn main() -> Result<()> {
     let columns = columns(reports)?;
     let mut kernels =
         distinct(columns.iter().flat_map(|column| &column.rows).map(|row| &row.kernel));
+    kernels.sort_by_key(|&kernel| (Group::of(kernel), kernel));
     for columns in columns.chunk_by(|a, b| a.method == b.method) {
         let unit = match columns[0].method {
             Method::Timed => "In 10⁹ multiply-adds a second:",
