@@ -3,9 +3,9 @@
 use compare_report::Method;
 use lowbit_chart::{COLD, FAINT, LIMIT, LINE_HEIGHT, MARGIN, Page};
 
-use crate::{Column, Group};
+use crate::{Column, Group, MISSING};
 
-const NAMES_WIDTH: f64 = 112.0;
+const NAMES_WIDTH: f64 = 118.0;
 /// A column has a cell for the decode and one for the prefill, and then a gap.
 const CELL_WIDTH: f64 = 42.0;
 const COLUMN_WIDTH: f64 = 2.0 * CELL_WIDTH + 10.0;
@@ -42,6 +42,9 @@ pub fn svg(columns: &[Column], kernels: &[&str]) -> String {
         for kernel in group {
             page.text(MARGIN + 8.0, "start", "black", kernel);
             for (index, column) in columns.iter().enumerate() {
+                if column.cell(kernel).next().is_none() {
+                    page.text(left(index) + CELL_WIDTH, "middle", FAINT, MISSING);
+                }
                 for (at, row) in column.cell(kernel).take(2).enumerate() {
                     cell(&mut page, left(index) + at as f64 * CELL_WIDTH, row.ratio());
                 }

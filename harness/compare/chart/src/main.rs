@@ -13,6 +13,9 @@ use compare_report::{Method, Report, Row};
 const TIERS: &[&str] =
     &["scalar", "armv7", "neon", "dotprod", "i8mm", "ssse3", "avx2", "avxvnni", "avx512", "wasm"];
 
+/// Stands for a kernel that one report lacks, which a machine without its tier cannot record again.
+const MISSING: &str = "not measured";
+
 /// The results for one tier on one core.
 struct Column {
     method: Method,
@@ -106,8 +109,8 @@ fn print_table(title: &str, columns: &[Column], kernels: &[&str], value: fn(&Row
     println!("|---|{}", "--:|".repeat(columns.len()));
     for kernel in kernels {
         let cell = |column: &Column| {
-            let figures = column.cell(kernel).map(value).map(figure);
-            format!(" {} |", Vec::from_iter(figures).join(" / "))
+            let figures = Vec::from_iter(column.cell(kernel).map(value).map(figure)).join(" / ");
+            format!(" {} |", if figures.is_empty() { MISSING } else { &figures })
         };
         println!("| `{kernel}` |{}", String::from_iter(columns.iter().map(cell)));
     }
