@@ -30,24 +30,18 @@ impl<C: Codebook> Levels<C> {
         sub_scale: i16,
         weights: &mut [i16; 8],
     ) {
-        let index = |half: usize| {
-            indices[half][0].get(block) | indices[half][1].get(block) << C::SHAPE.indices.width
-        };
-        let levels: &[i8] = match C::SHAPE.indices.columns {
-            8 => &C::SHAPE.grid.as_chunks::<8>().0[index(0)],
-            _ => &{
-                let [a, b] = [0, 1].map(|half| C::SHAPE.grid.as_chunks::<4>().0[index(half)]);
-                [a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]]
-            },
-        };
         let (table, entry_bytes) = C::SHAPE.sign_table();
-        scale_eight(
-            &levels.as_chunks().0[0],
-            &table[signs.get(block) * entry_bytes..].as_chunks().0[0],
-            C::SHAPE.has_shifts(),
-            sub_scale,
-            weights,
-        );
+        let signs = &table[signs.get(block) * entry_bytes..];
+        let mut levels = [0; 8];
+        let columns = C::SHAPE.indices.columns;
+        unroll!(HALF in [0, 1] {
+            if const { HALF * C::SHAPE.indices.columns < 8 } {
+                let [low, high] = indices[HALF];
+                let index = low.get(block) | high.get(block) << C::SHAPE.indices.width;
+                levels[HALF * columns..][..columns].copy_from_slice(&C::SHAPE.grid[index * columns..][..columns]);
+            }
+        });
+        scale_eight(&levels, &signs.as_chunks().0[0], C::SHAPE.has_shifts(), sub_scale, weights);
     }
 }
 
