@@ -125,9 +125,11 @@ fn run(command: Command) -> Result<bool> {
 /// The work with these names, or all that this build of ggml can do.
 fn works(names: &[String]) -> Result<Vec<Work>> {
     let mut works = Work::compared(names)?;
-    works.retain(|work| {
-        cfg!(feature = "graphs") || !names.is_empty() || matches!(work, Work::Packed(_))
-    });
+    if !cfg!(feature = "graphs") && names.is_empty() {
+        // Without graphs, ggml has only its dot products of quantized blocks.
+        works
+            .retain(|work| matches!(work, Work::Packed(kernel) if kernel.format().block_len() > 1));
+    }
     Ok(works)
 }
 
