@@ -1,5 +1,6 @@
 //! Large allocations: aligned for the kernels, and refused with a message rather than an abort.
 
+use std::iter::repeat_n;
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context, Result};
@@ -69,7 +70,7 @@ pub fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
         .try_reserve_exact(len)
         .ok()
         .with_context(|| format!("cannot allocate {megabytes:.0} MB"))?;
-    vector.resize(len, value);
+    vector.extend(repeat_n(value, len));
     Ok(vector)
 }
 
