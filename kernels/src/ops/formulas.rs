@@ -54,29 +54,35 @@ fn sigmoid<V: Vector>(x: V, argument: V) -> V {
     x.if_less(x.all(0.0), small, x.all(1.0)).mul(reciprocal)
 }
 
-/// A function's value, before it is floored.
+/// The value of `Function::ALL[FUNCTION]`, before it is floored.
 #[inline(always)]
-pub(super) fn evaluate<V: Vector>(function: Function, x: V) -> V {
+pub(super) fn evaluate<V: Vector, const FUNCTION: usize>(x: V) -> V {
+    // With a `match`, every arm would be compiled for every function, and only then dropped.
+    macro_rules! choose {
+        ($($name:ident => $value:expr,)+) => {
+            $(if const { matches!(Function::ALL[FUNCTION], Function::$name) } { $value } else)+ { unreachable!() }
+        };
+    }
     let (zero, one) = (x.all(0.0), x.all(1.0));
-    match function {
-        Function::Exp => {
+    choose! {
+        Exp => {
             let highest = x.all(EXP_HIGHEST);
             exp_above(highest.if_less(x, highest, x), EXP_LOWEST)
-        }
-        Function::Sigmoid => sigmoid(x, x),
-        Function::Tanh => {
+        },
+        Sigmoid => sigmoid(x, x),
+        Tanh => {
             let (small, reciprocal) = logistic_parts(x.add(x));
             let far = one.sub(small).mul(reciprocal).or_bits(x.and_bits(x.all_bits(SIGN)));
             let near = polynomial(x.mul(x), &TANH_TERMS).mul(x);
             x.abs().if_less(x.all(TANH_SERIES_LIMIT), near, far)
-        }
-        Function::Softplus => {
+        },
+        Softplus => {
             let small = exp_above(x.or_bits(x.all_bits(SIGN)), EXP_LOWEST);
             polynomial(small, &LOG_TERMS).mul(small).add(x.if_less(zero, zero, x))
-        }
-        Function::Silu => x.mul(sigmoid(x, x)),
-        Function::Gelu => x.mul(sigmoid(x, polynomial(x.mul(x), &GELU_TERMS).mul(x))),
-        Function::GeluErf => x.mul(sigmoid(x, polynomial(x.mul(x), &GELU_ERF_TERMS).mul(x))),
-        Function::GeluQuick => x.mul(sigmoid(x, x.mul(x.all(GELU_QUICK_FACTOR)))),
+        },
+        Silu => x.mul(sigmoid(x, x)),
+        Gelu => x.mul(sigmoid(x, polynomial(x.mul(x), &GELU_TERMS).mul(x))),
+        GeluErf => x.mul(sigmoid(x, polynomial(x.mul(x), &GELU_ERF_TERMS).mul(x))),
+        GeluQuick => x.mul(sigmoid(x, x.mul(x.all(GELU_QUICK_FACTOR)))),
     }
 }

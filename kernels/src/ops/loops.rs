@@ -52,20 +52,19 @@ pub(super) trait Loops: Copy {
 
 /// [`Loops::map`] for as many whole groups of `N` chunks as there are. It returns the chunks in those.
 #[inline(always)]
-fn map_groups<S: Simd, const N: usize>(
+fn map_groups<S: Simd, const FUNCTION: usize, const N: usize>(
     simd: S,
-    function: Function,
     values: &mut [Chunk],
     up: Option<&[Chunk]>,
 ) -> usize {
     let groups = values.as_chunks_mut::<N>().0;
     for (index, group) in groups.iter_mut().enumerate() {
-        let value = evaluate(function, load_group(simd, group));
+        let value = evaluate::<_, FUNCTION>(load_group(simd, group));
         let results = match up {
             Some(up) => {
                 floored(value).mul(floored(load_group(simd, &up.as_chunks::<N>().0[index])))
             }
-            None if matches!(function, Function::Exp) => value,
+            None if const { matches!(Function::ALL[FUNCTION], Function::Exp) } => value,
             None => floored(value),
         };
         for part in 0..N {
@@ -86,15 +85,14 @@ fn load_group<S: Simd, const N: usize>(simd: S, group: &[Chunk; N]) -> [S::Wide;
 
 impl<S: Simd> Loops for S {
     fn map<const FUNCTION: usize>(self, values: &mut [Chunk], up: Option<&[Chunk]>) {
-        let function = const { Function::ALL[FUNCTION] };
         enter!(self, {
             // A function is one long chain of dependent steps, so four registers take them side by side.
             let done = match S::Wide::REGISTERS {
-                1 => map_groups::<S, 4>(self, function, values, up),
-                2 => map_groups::<S, 2>(self, function, values, up),
+                1 => map_groups::<S, FUNCTION, 4>(self, values, up),
+                2 => map_groups::<S, FUNCTION, 2>(self, values, up),
                 _ => 0,
             };
-            map_groups::<S, 1>(self, function, &mut values[done..], up.map(|up| &up[done..]));
+            map_groups::<S, FUNCTION, 1>(self, &mut values[done..], up.map(|up| &up[done..]));
         });
     }
 

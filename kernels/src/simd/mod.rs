@@ -147,7 +147,8 @@ macro_rules! inlining {
 pub(crate) use inlining;
 
 /// `enter!(isa, expression)`: evaluates the expression, compiled for that token's instruction set.
-/// `enter!(isa.shared(), expression)` does so by [`Isa::shared`].
+/// `enter!(isa.shared(), expression)` does so by [`Isa::shared`]. On x86 the expression becomes a function of its
+/// own, in which a variable from outside is no longer a constant.
 macro_rules! enter {
     ($isa:ident.shared(), $body:expr) => {
         $crate::simd::inlining!(crate::simd::Isa::shared($isa), move || $body)

@@ -34,6 +34,16 @@ const fn most_tokens(tier: Tier) -> usize {
     if IS_AARCH64 || matches!(tier, Tier::Scalar) { 4 } else { 6 }
 }
 
+/// Whether there are registers for `count` sums of that many lanes each.
+const fn has_room<S: Simd>(count: usize, lanes: usize) -> bool {
+    let room = match S::Register::LANES {
+        CHUNK => 24,
+        _ if IS_AARCH64 => 16,
+        _ => 12,
+    };
+    count * lanes / S::Register::LANES <= room
+}
+
 impl<S: Simd> Loops for S {
     #[inline(never)]
     unsafe fn add_products<F: Floats, const TOKENS: usize>(
@@ -41,24 +51,17 @@ impl<S: Simd> Loops for S {
         operands: &Operands<TOKENS>,
         sums: &mut Sums<TOKENS>,
     ) {
-        let lanes = S::Register::LANES;
-        // The registers that sums may take.
-        let room = if lanes == CHUNK {
-            24
-        } else if IS_AARCH64 {
-            16
-        } else {
-            12
-        };
-        let is_one_pass = GROUP * TOKENS * CHUNK / lanes <= room;
-        let rows = if GROUP * TOKENS <= room { GROUP } else { 2 };
-        let (span_chunks, mut next) =
-            (if is_one_pass { operands.chunks } else { SPAN }, operands.next);
         // SAFETY: `self` proves the CPU, and the caller vouches for the chunks.
         enter!(self, unsafe {
+            let (span_chunks, lanes) = match has_room::<S>(GROUP * TOKENS, CHUNK) {
+                true => (operands.chunks, CHUNK),
+                false => (SPAN, S::Register::LANES),
+            };
+            let rows = if has_room::<S>(GROUP * TOKENS, lanes) { GROUP } else { 2 };
+            let mut next = operands.next;
             for span in pieces(0..operands.chunks, span_chunks) {
                 for row in (0..ROWS).step_by(rows) {
-                    for lane in (0..CHUNK).step_by(if is_one_pass { CHUNK } else { lanes }) {
+                    for lane in (0..CHUNK).step_by(lanes) {
                         let pass =
                             Pass { operands, sums, span: span.clone(), row, lane, next: &mut next };
                         on_aarch64! {
@@ -67,10 +70,12 @@ impl<S: Simd> Loops for S {
                                 continue;
                             }
                         }
-                        match (is_one_pass, rows) {
-                            (true, _) => pass.run::<S::Wide, F, GROUP>(),
-                            (_, GROUP) => pass.run::<S::Register, F, GROUP>(),
-                            _ => pass.run::<S::Register, F, 2>(),
+                        if const { has_room::<S>(GROUP * TOKENS, CHUNK) } {
+                            pass.run::<S::Wide, F, GROUP>();
+                        } else if const { has_room::<S>(GROUP * TOKENS, S::Register::LANES) } {
+                            pass.run::<S::Register, F, GROUP>();
+                        } else {
+                            pass.run::<S::Register, F, 2>();
                         }
                     }
                 }
@@ -135,7 +140,7 @@ impl<const TOKENS: usize> Pass<'_, TOKENS> {
         // The sums stay in registers only if every index is a constant.
         macro_rules! for_each_token {
             ($token:ident $body:block) => {
-                unroll!($token in [0, 1, 2, 3, 4, 5] { if $token < TOKENS $body })
+                unroll!($token in [0, 1, 2, 3, 4, 5] { if const { $token < TOKENS } $body })
             };
         }
         let rows: [*const u8; R] = core::array::from_fn(|row| self.operands.rows[self.row + row]);
