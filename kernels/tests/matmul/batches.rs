@@ -9,8 +9,8 @@ use lowbit_vectors::{Input, Rng, UNWRITTEN, Weights};
 use crate::problem::Problem;
 use crate::support::guarded::{Guarded, TIGHT};
 use crate::support::{
-    assert_refused, assert_same_bits, cpus, cpus_for_large_cases, drawn, for_all_kernels, load,
-    some_kernels,
+    assert_refused, assert_same_bits, cpus, cpus_for_large_cases, drawn, for_all_kernels, forms,
+    load, some_kernels,
 };
 
 /// Some rows of a matrix, and tokens that come from and go to listed rows, or else the first ones.
@@ -83,7 +83,7 @@ fn check(multiply: impl Fn(&Case, Matrix<&[u8]>, Tokens<'_>, &mut [f32])) {
         let (expected, input) = (case.expected(&results), Guarded::copy_of(&problem.input, TIGHT));
         for (cpu, loading) in cpus_for_large_cases()
             .into_iter()
-            .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
+            .flat_map(|cpu| forms(problem.layout(cpu)).map(move |form| (cpu, form)))
         {
             let matrix = pack(problem.layout(cpu), &problem.weights, loading);
             let view = matrix.view().into_slice(case.first_row..matrix.rows()).unwrap();

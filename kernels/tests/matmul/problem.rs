@@ -1,11 +1,10 @@
 //! The inputs of a product, for a test to change and then run.
 
 use lowbit::{Activations, Cpu, Kernel, Layout};
-use lowbit_vectors::matmul::Loading;
 use lowbit_vectors::{Engine, Input, Matmul, Run, UNWRITTEN, Weights};
 
 use crate::support::guarded::{Edge, Guard, Guarded, TIGHT};
-use crate::support::{self, assert_same_bits, cpus};
+use crate::support::{self, assert_same_bits, cpus, forms};
 
 pub struct Problem {
     pub kernel: Kernel,
@@ -105,10 +104,10 @@ impl Problem {
 
     #[track_caller]
     pub fn check(&self, cpus: &[Cpu], edge: Edge, expected: &[f32]) {
-        for loading in Loading::forms(self.kernel) {
-            let shape = [self.rows(), self.cols, self.batch()];
-            let case = Matmul { loading, ..Matmul::new(self.kernel, shape) };
-            for &cpu in cpus {
+        let shape = [self.rows(), self.cols, self.batch()];
+        for &cpu in cpus {
+            for loading in forms(self.layout(cpu)) {
+                let case = Matmul { loading, ..Matmul::new(self.kernel, shape) };
                 let output = self.run(case, Engine::Tier(cpu), &Guard::at(edge));
                 assert_same_bits(&output, expected, format!("{case:?} on {cpu:?} at {edge:?}"));
             }

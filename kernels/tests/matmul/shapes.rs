@@ -1,13 +1,12 @@
 //! Shapes chosen to reach every inner loop, every tail and every level of the driver's blocking.
 
 use lowbit::{Kernel, Layout, Matrix};
-use lowbit_vectors::matmul::Loading;
 use lowbit_vectors::{Input, UNWRITTEN, Weights};
 
 use crate::problem::Problem;
 use crate::support::guarded::{Edge, TIGHT};
 use crate::support::{
-    assert_same_bits, cpus, cpus_for_large_cases, is_thorough, load, some_kernels,
+    assert_same_bits, cpus, cpus_for_large_cases, forms, is_thorough, load, some_kernels,
 };
 
 #[test]
@@ -84,7 +83,7 @@ fn the_parts_of_a_split_write_each_row_once() {
         let expected = problem.reference();
         for (cpu, form) in cpus_for_large_cases()
             .into_iter()
-            .flat_map(|cpu| Loading::forms(kernel).map(move |form| (cpu, form)))
+            .flat_map(|cpu| forms(problem.layout(cpu)).map(move |form| (cpu, form)))
         {
             let matrix = load(problem.layout(cpu), &problem.weights, form, TIGHT);
             for parts in if rows > 64 { 2..=5 } else { 1..=65 } {

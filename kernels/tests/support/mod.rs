@@ -156,6 +156,12 @@ pub fn fill(case: Matmul<'_>, weights: &mut [u8], input: &mut [f32]) {
         .for_each(|block| block.copy_from_slice(rng.pick(&stock)));
 }
 
+/// One loading for each form of weights that `layout` has. Where there are no tiles, packed weights are raw ones.
+pub fn forms(layout: Layout) -> impl Iterator<Item = Loading> {
+    let has_tiles = layout.scratch_bytes() > 0;
+    Loading::forms(layout.kernel()).filter(move |&form| has_tiles || form == Loading::Raw)
+}
+
 /// A matrix of the blocks in `raw`, in guarded storage of the least size.
 pub fn load(layout: Layout, raw: &[u8], loading: Loading, edge: Edge) -> Matrix<Guarded<u8>> {
     let case =
