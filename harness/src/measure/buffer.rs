@@ -70,6 +70,7 @@ pub fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
         .try_reserve_exact(len)
         .ok()
         .with_context(|| format!("cannot allocate {megabytes:.0} MB"))?;
+    // In the tests' profile, `resize` would call a dependency's unoptimized copy of its loop.
     vector.extend(repeat_n(value, len));
     Ok(vector)
 }

@@ -147,8 +147,10 @@ macro_rules! inlining {
 pub(crate) use inlining;
 
 /// `enter!(isa, expression)`: evaluates the expression, compiled for that token's instruction set.
-/// `enter!(isa.shared(), expression)` does so by [`Isa::shared`]. On x86 the expression becomes a function of its
-/// own, in which a variable from outside is no longer a constant.
+/// `enter!(isa.shared(), expression)` does so by [`Isa::shared`].
+///
+/// On x86, the first form makes the expression a function of its own, which reads outer variables at run time.
+/// So a value that should be a constant has to be worked out inside it.
 macro_rules! enter {
     ($isa:ident.shared(), $body:expr) => {
         $crate::simd::inlining!(crate::simd::Isa::shared($isa), move || $body)

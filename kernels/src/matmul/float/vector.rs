@@ -70,6 +70,7 @@ impl<S: Simd> Loops for S {
                                 continue;
                             }
                         }
+                        // The choices above are repeated as constants, so that only one loop is compiled.
                         if const { has_room::<S>(GROUP * TOKENS, CHUNK) } {
                             pass.run::<S::Wide, F, GROUP>();
                         } else if const { has_room::<S>(GROUP * TOKENS, S::Register::LANES) } {
