@@ -59,9 +59,11 @@ fn sigmoid<V: Vector>(x: V, argument: V) -> V {
 pub(super) fn evaluate<V: Vector, const FUNCTION: usize>(x: V) -> V {
     // With a `match`, every arm would be compiled for every function, and only then dropped.
     macro_rules! choose {
-        ($($name:ident => $value:expr,)+) => {
+        ($($name:ident => $value:expr,)+) => {{
+            // This compiles only if every function has an arm.
+            let ($(Function::$name)|+) = const { Function::ALL[FUNCTION] };
             $(if const { matches!(Function::ALL[FUNCTION], Function::$name) } { $value } else)+ { unreachable!() }
-        };
+        }};
     }
     let (zero, one) = (x.all(0.0), x.all(1.0));
     choose! {
