@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [candle, compare, fit, install, llama, logits, lto, musl, oldest-rust]
+        check: [candle, compare, decoder, fit, install, llama, logits, lto, musl, oldest-rust]
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
