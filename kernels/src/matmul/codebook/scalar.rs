@@ -1,12 +1,13 @@
-//! The codebook kernels in plain Rust. A block's levels are [widened] once, for up to eight tokens.
+//! The codebook kernels in plain Rust. A block's levels are [widened] once, for up to eight tokens. A single token
+//! multiplies them as they are looked up, unless the compiler has vectors for the widened ones.
 
-use core::marker::PhantomData;
+use core::{marker::PhantomData, mem};
 
-use super::shape::{Codebook, Place, Shape, block_scale};
+use super::shape::{Codebook, Field, block_scale};
 use crate::matmul::backend::Backend;
 use crate::matmul::dot::rounding::{LongGroup, WideGroup};
-use crate::matmul::dot::widened::{self, Widen};
-use crate::simd::unroll;
+use crate::matmul::dot::widened::{self, Dot, Widen};
+use crate::simd::{arch::VECTORIZES_WORDS, unroll};
 
 pub(super) const fn backend<C: Codebook>() -> Backend {
     widened::raw_backend::<Levels<C>>()
@@ -14,64 +15,93 @@ pub(super) const fn backend<C: Codebook>() -> Backend {
 
 struct Levels<C>(PhantomData<C>);
 
-/// Where the eight columns from one on have their signs, and the two parts of the index of each four.
-const fn places(shape: &Shape, column: usize) -> (Place, [[Place; 2]; 2]) {
-    const fn index(shape: &Shape, column: usize) -> [Place; 2] {
-        [shape.place(shape.indices, column), shape.place(shape.high_indices, column)]
-    }
-    (shape.place(shape.signs, column), [index(shape, column), index(shape, column + 4)])
+/// What a block says of eight columns.
+struct Eight {
+    /// The grid's entry for each four of them. An entry of eight levels serves both.
+    entries: [&'static [i8]; 2],
+    signs: &'static [i8; 8],
+    sub_scale: i16,
+}
+
+/// A field's number for a column of one quarter of the block. In every format, a quarter's numbers lie a whole
+/// number of bytes after those of the quarter before, so one loop serves all four.
+#[inline(always)]
+fn number(field: &Field, block: &[u8], quarter: usize, column: usize) -> usize {
+    let bit = field.bit(column);
+    let byte = bit / 8 + quarter * ((field.bit(64) - field.first) / 8);
+    let next = if bit % 8 + field.width > 8 { block[byte + 1] } else { 0 };
+    (usize::from(block[byte]) | usize::from(next) << 8) >> (bit % 8) & ((1 << field.width) - 1)
 }
 
 impl<C: Codebook> Levels<C> {
     #[inline(always)]
-    fn widen_eight(
-        block: &[u8],
-        (signs, indices): &(Place, [[Place; 2]; 2]),
-        sub_scale: i16,
-        weights: &mut [i16; 8],
-    ) {
-        let (table, entry_bytes) = C::SHAPE.sign_table();
-        let signs = &table[signs.get(block) * entry_bytes..];
-        let mut levels = [0; 8];
-        let columns = C::SHAPE.indices.columns;
-        unroll!(HALF in [0, 1] {
-            if const { HALF * C::SHAPE.indices.columns < 8 } {
-                let [low, high] = indices[HALF];
-                let index = low.get(block) | high.get(block) << C::SHAPE.indices.width;
-                levels[HALF * columns..][..columns].copy_from_slice(&C::SHAPE.grid[index * columns..][..columns]);
-            }
-        });
-        scale_eight(&levels, &signs.as_chunks().0[0], C::SHAPE.has_shifts(), sub_scale, weights);
+    fn entry(block: &[u8], quarter: usize, column: usize) -> &'static [i8] {
+        let (shape, columns) = (const { &C::SHAPE }, C::SHAPE.indices.columns);
+        let high = number(&shape.high_indices, block, quarter, column) << shape.indices.width;
+        let index = high | number(&shape.indices, block, quarter, column);
+        &shape.grid[index * columns..][..columns]
     }
-}
 
-#[inline]
-fn scale_eight(
-    levels: &[i8; 8],
-    signs: &[i8; 8],
-    are_shifts: bool,
-    sub_scale: i16,
-    weights: &mut [i16; 8],
-) {
-    for (at, weight) in weights.iter_mut().enumerate() {
-        let (level, sign) = (i16::from(levels[at]), i16::from(signs[at]));
-        *weight = sub_scale * if are_shifts { level + sign } else { level * sign };
+    #[inline(always)]
+    fn eight(block: &[u8], quarter: usize, column: usize) -> Eight {
+        let (shape, (table, entry_bytes)) = const { (&C::SHAPE, C::SHAPE.sign_table()) };
+        let signs = &table[number(&shape.signs, block, quarter, column) * entry_bytes..];
+        Eight {
+            entries: [Self::entry(block, quarter, column), Self::entry(block, quarter, column + 4)],
+            signs: &signs.as_chunks().0[0],
+            sub_scale: 2 * number(&shape.sub_scales, block, quarter, column) as i16 + 1,
+        }
+    }
+
+    #[inline(never)]
+    fn dot(block: &[u8], long: &LongGroup<WideGroup>) -> i32 {
+        // A shift that a whole group shares multiplies the sum of its activations.
+        let shifts_groups = const { C::SHAPE.signs.columns == 32 };
+        let (block, mut sum, mut products) = (&block[..C::SHAPE.bytes], 0, 0);
+        for quarter in 0..4 {
+            unroll!(COLUMN in [0, 8, 16, 24, 32, 40, 48, 56] {
+                let Eight { entries, signs, sub_scale } = Self::eight(block, quarter, COLUMN);
+                let (group, shift) = (2 * quarter + COLUMN / 32, i32::from(signs[0]));
+                for at in 0..8 {
+                    let level = i32::from(entries[at / 4][at % C::SHAPE.indices.columns]);
+                    let level = match C::SHAPE.has_shifts() {
+                        true if shifts_groups => level,
+                        true => level + shift,
+                        false => level * i32::from(signs[at]),
+                    };
+                    products += level * long.groups[group].quant(COLUMN % 32 + at);
+                }
+                if const { (COLUMN + 8).is_multiple_of(C::SHAPE.sub_scales.columns) } {
+                    products += if shifts_groups { shift * i32::from(long.sums_of_32[group]) } else { 0 };
+                    sum += i32::from(sub_scale) * mem::take(&mut products);
+                }
+            });
+        }
+        sum
     }
 }
 
 /// A weight is its level times its sub-block scale, which is at most 62 × 31.
 impl<C: Codebook> Widen for Levels<C> {
     const BYTES: usize = C::SHAPE.bytes;
+    const DIRECT: Option<Dot> = if VECTORIZES_WORDS { None } else { Some(Self::dot) };
 
     #[inline(never)]
     fn widen(block: &[u8], weights: &mut [i16; 256]) {
-        let block = &block[..C::SHAPE.bytes];
-        unroll!(RUN in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
-            let sub_scale = 2 * const { C::SHAPE.place(C::SHAPE.sub_scales, 16 * RUN) }.get(block) as i16 + 1;
-            let run = weights[16 * RUN..].as_chunks_mut().0;
-            Self::widen_eight(block, const { &places(&C::SHAPE, 16 * RUN) }, sub_scale, &mut run[0]);
-            Self::widen_eight(block, const { &places(&C::SHAPE, 16 * RUN + 8) }, sub_scale, &mut run[1]);
-        });
+        let (block, weights) = (&block[..C::SHAPE.bytes], weights.as_chunks_mut::<8>().0);
+        for quarter in 0..4 {
+            unroll!(AT in [0, 1, 2, 3, 4, 5, 6, 7] {
+                let Eight { entries, signs, sub_scale } = Self::eight(block, quarter, 8 * AT);
+                for (at, weight) in weights[8 * quarter + AT].iter_mut().enumerate() {
+                    let (level, sign) = (entries[at / 4][at % C::SHAPE.indices.columns], i16::from(signs[at]));
+                    *weight = sub_scale * match C::SHAPE.has_shifts() {
+                        true => i16::from(level) + sign,
+                        // Such a grid has no negative level, and SSE2 widens unsigned bytes in one operation.
+                        false => i16::from(level.cast_unsigned()) * sign,
+                    };
+                }
+            });
+        }
     }
 
     #[inline(always)]

@@ -39,6 +39,20 @@ pub(crate) struct WideGroup {
     pub quants: [i16; GROUP_LEN],
 }
 
+impl WideGroup {
+    /// One quant. 32-bit ARM multiplies by either half of a register, so there one load serves two.
+    #[inline(always)]
+    pub fn quant(&self, at: usize) -> i32 {
+        if !cfg!(all(target_arch = "arm", target_endian = "little")) {
+            return self.quants[at].into();
+        }
+        // SAFETY: any four bytes are an `i32`.
+        let pair: i32 =
+            unsafe { core::mem::transmute::<[i16; 2], _>(self.quants.as_chunks().0[at / 2]) };
+        if at.is_multiple_of(2) { (pair as i16).into() } else { pair >> 16 }
+    }
+}
+
 impl From<Group> for WideGroup {
     fn from(Group { scale, minus_sum, quants }: Group) -> Self {
         Self { scale, minus_sum, quants: quants.map(i16::from) }

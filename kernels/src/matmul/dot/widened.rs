@@ -13,8 +13,13 @@ use crate::simd::{Scalar, arch::VECTORIZES_WORDS};
 
 pub(super) const ROWS: usize = 4;
 
+/// The sum of a block's widened products with one token's activations.
+pub(crate) type Dot = fn(&[u8], &LongGroup<WideGroup>) -> i32;
+
 pub(crate) trait Widen {
     const BYTES: usize;
+    /// A quicker way for a single token, which does not store the weights.
+    const DIRECT: Option<Dot> = None;
 
     fn widen(block: &[u8], weights: &mut [i16; 256]);
     /// A block's share of an output, before the activation scale. `sum` is that of its widened products.
@@ -70,16 +75,22 @@ unsafe fn multiply<W: Widen, T>(
     tokens: usize,
     block: &dyn Fn(usize, usize) -> *const u8,
 ) {
-    let mut weights = [0; 256];
+    let (mut weights, direct) = ([0; 256], W::DIRECT.filter(|_| tokens == 1));
     // SAFETY: the task has `blocks` blocks of each row, as many groups of each token, and their outputs.
     unsafe {
         (0..tokens).filter(|_| !task.resume).for_each(|at| task.output(at).write_bytes(0, ROWS));
         for at in 0..task.blocks * ROWS {
             let block = slice::from_raw_parts(block(at % ROWS, at / ROWS), W::BYTES);
-            W::widen(block, &mut weights);
+            if direct.is_none() {
+                W::widen(block, &mut weights);
+            }
             for token in 0..tokens {
                 let long = &*task.token::<LongGroup<WideGroup>>(token).add(at / ROWS);
-                let term = W::term(block, dot(&weights, &long.groups), long);
+                let sum = match direct {
+                    Some(direct) => direct(block, long),
+                    None => dot(&weights, &long.groups),
+                };
+                let term = W::term(block, sum, long);
                 *task.output(token).add(at % ROWS) += term * long.groups[0].scale;
             }
         }
