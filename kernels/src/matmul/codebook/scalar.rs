@@ -23,8 +23,8 @@ struct Eight {
     sub_scale: i16,
 }
 
-/// A field's number for a column of one quarter of the block. In every format, a quarter's numbers lie a whole
-/// number of bytes after those of the quarter before, so one loop serves all four.
+/// A field's number for one of the 64 columns of a quarter of the block. The quarter changes only the byte, so one
+/// loop with constant shifts serves all four.
 #[inline(always)]
 fn number(field: &Field, block: &[u8], quarter: usize, column: usize) -> usize {
     let bit = field.bit(column);
@@ -96,7 +96,7 @@ impl<C: Codebook> Widen for Levels<C> {
                     let (level, sign) = (entries[at / 4][at % C::SHAPE.indices.columns], i16::from(signs[at]));
                     *weight = sub_scale * match C::SHAPE.has_shifts() {
                         true => i16::from(level) + sign,
-                        // Such a grid has no negative level, and SSE2 widens unsigned bytes in one operation.
+                        // No level is negative, and SSE2 widens unsigned bytes in one operation.
                         false => i16::from(level.cast_unsigned()) * sign,
                     };
                 }

@@ -19,7 +19,8 @@ pub(crate) struct Shape {
     pub factor: f32,
     /// Each stands for twice itself plus one.
     pub sub_scales: Field,
-    /// The levels of each index in turn. With a sign or a shift, no magnitude is above 62.
+    /// The levels of each index in turn. With a sign or a shift, no magnitude is above 62. A grid that takes signs
+    /// has no negative level.
     pub grid: &'static [i8],
     /// The low bits of the indices, and any high bits that lie elsewhere.
     pub indices: Field,
@@ -29,7 +30,8 @@ pub(crate) struct Shape {
     pub signs: Field,
 }
 
-/// Where a block has its numbers of one kind. Bits are counted from the lowest of the first byte on.
+/// Where a block has its numbers of one kind. Bits are counted from the lowest of the first byte on. Except in the
+/// block scale, the numbers of each 64 columns lie a whole number of bytes after those of the 64 before.
 ///
 /// ```text
 /// first                     first + group_bits
