@@ -417,9 +417,11 @@ pub(crate) fn constant(lanes: u32) -> Register {
 /// One stage of a loop: `make(0)`, `make(1)` and so on, in that order.
 #[inline]
 pub(crate) fn each<const N: usize>(mut make: impl FnMut(usize) -> Register) -> [Register; N] {
-    let mut vectors = [splat(0); N];
-    for (at, vector) in vectors.iter_mut().enumerate() {
-        *vector = make(at);
+    // There are thousands of copies of this and of `update`, and an iterator would double the code of each.
+    let (mut vectors, mut at) = ([splat(0); N], 0);
+    while at < N {
+        vectors[at] = make(at);
+        at += 1;
     }
     vectors
 }
@@ -448,7 +450,13 @@ pub(crate) fn update<const INNER: usize, const OUTER: usize>(
     grid: &mut [[Register; INNER]; OUTER],
     mut change: impl FnMut(Register, usize, usize) -> Register,
 ) {
-    for (outer, vectors) in grid.iter_mut().enumerate() {
-        *vectors = each(|inner| change(vectors[inner], outer, inner));
+    let mut outer = 0;
+    while outer < OUTER {
+        let (vectors, mut inner) = (&mut grid[outer], 0);
+        while inner < INNER {
+            vectors[inner] = change(vectors[inner], outer, inner);
+            inner += 1;
+        }
+        outer += 1;
     }
 }

@@ -22,7 +22,8 @@ pub(super) const SCALES: usize = 2;
 /// The names of the other integer registers: the windows, and then two for each lookup.
 const WINDOWS: usize = 3;
 const NUMBERS: usize = WINDOWS + 16;
-pub(super) const INTEGERS: usize = NUMBERS + 2 * 4 * 28;
+pub(super) const INTEGERS: usize = NUMBERS + 2 * MOST_LOOKUPS;
+const MOST_LOOKUPS: usize = 4 * 28;
 
 /// The lookups by which the making of an address, and the load of a window, precede their use.
 const LEAD: usize = 2;
@@ -75,12 +76,42 @@ struct Lookup {
     load: Op,
 }
 
+impl Lookup {
+    /// The lookup of that number, if a quarter has `counts` of them in the tables.
+    const fn new(shape: &Shape, counts: [usize; 3], number: usize) -> Self {
+        let count = counts[GRID] + counts[SIGNS] + counts[SCALES];
+        let (mut table, mut at) = (GRID, number % count);
+        while at >= counts[table] {
+            (at, table) = (at - counts[table], table + 1);
+        }
+        let (field, stride) = match table {
+            GRID => (shape.indices, shape.indices.columns),
+            SIGNS => (shape.signs, shape.sign_table().1),
+            _ => (shape.sub_scales, 8),
+        };
+        let (vector, lane) = if field.columns == 32 { (2 * at, 0) } else { (at % 4, at / 4) };
+        let column = number / count * 64 + 16 * vector + lane * field.columns;
+        let mut places = [shape.place(field, column), shape.place(shape.high_indices, column)];
+        places[1].width *= (table == GRID) as usize;
+        let (offset, bytes) =
+            (NUMBERS + 2 * number, if field.columns < stride { field.columns } else { stride });
+        let base = if places[1].width == 0 { table } else { offset + 1 };
+        // Only a load that starts a vector takes an offset. For the others, the pointer is added to that first.
+        let (kind, number) = match (lane, bytes) {
+            (0, _) => (START, bytes),
+            (_, 8) => (HIGH_HALF, 0),
+            _ => (LANE, lane),
+        };
+        Self { table, places, stride, load: op(kind, 4 * table + vector, [base, offset], number) }
+    }
+}
+
 pub(super) struct Program {
     /// The four quarters, and then the [`OPENING`].
     pub parts: [Ops; 5],
     lens: [usize; 5],
-    /// The lookups of a quarter in each table, and in all of them.
-    counts: [usize; 3],
+    /// The block's lookups in order, and the number of those in a quarter.
+    lookups: [Lookup; MOST_LOOKUPS],
     count: usize,
     /// The next integer operation: four places for each lookup, some of them empty.
     next: usize,
@@ -95,10 +126,14 @@ impl Program {
         let counts = [64 / shape.indices.columns, 64 / shape.signs.columns, scales];
         let count = counts[GRID] + counts[SIGNS] + scales;
         let parts = [[[NOTHING; _]; _]; _];
-        let mut program = Self { parts, lens: [0; _], counts, count, next: 0, loaded: 0 };
-        let mut number = 0;
+        let (mut lookups, mut number) = ([Lookup::new(shape, counts, 0); _], 1);
+        while number < 4 * count {
+            (lookups[number], number) = (Lookup::new(shape, counts, number), number + 1);
+        }
+        let mut program = Self { parts, lens: [0; _], lookups, count, next: 0, loaded: 0 };
+        number = 0;
         while number < WINDOW_LEAD {
-            program.load_windows(shape, OPENING, number);
+            program.load_windows(OPENING, number);
             number += 1;
         }
         number = 0;
@@ -109,16 +144,11 @@ impl Program {
                     (2 * quarter + vector / 2).wrapping_sub(4).wrapping_mul(size_of::<Group>());
                 let load =
                     op(ACTIVATIONS, 12 + vector, [0; 2], offset.wrapping_add(vector % 2 * 16));
-                program.load(shape, quarter, load, 1);
+                program.load(quarter, load, 1);
                 vector += 1;
             }
-            program.load_windows(shape, quarter, number + WINDOW_LEAD);
-            program.load(
-                shape,
-                quarter,
-                program.lookup(shape, number).load,
-                4 * (number + 3 + LEAD),
-            );
+            program.load_windows(quarter, number + WINDOW_LEAD);
+            program.load(quarter, program.lookups[number].load, 4 * (number + 3 + LEAD));
             number += 1;
         }
         program
@@ -131,12 +161,12 @@ impl Program {
 
     /// Appends a load. Before it come the integer operations up to the place `until`, and if there are any such
     /// places, as many more as make their number odd.
-    const fn load(&mut self, shape: &Shape, quarter: usize, load: Op, until: usize) {
+    const fn load(&mut self, quarter: usize, load: Op, until: usize) {
         let mut issued = 0;
         while self.next < 4 * (4 * self.count + 2)
             && (self.next < until || until > 0 && issued % 2 == 0)
         {
-            let op = self.integer_op(shape, self.next);
+            let op = self.integer_op(self.next);
             if op.kind == TAKE && self.loaded >> op.from[0] & 1 == 0 {
                 assert!(self.next >= until);
                 break;
@@ -151,13 +181,12 @@ impl Program {
     }
 
     /// Loads those windows of a lookup that no earlier one had.
-    const fn load_windows(&mut self, shape: &Shape, quarter: usize, number: usize) {
+    const fn load_windows(&mut self, quarter: usize, number: usize) {
         let mut at = 0;
         while number < 4 * self.count && at < 2 {
-            let place = self.lookup(shape, number).places[at];
+            let place = self.lookups[number].places[at];
             if place.width != 0 && self.loaded >> window(place) & 1 == 0 {
                 self.load(
-                    shape,
                     quarter,
                     op(WINDOW_AT, window(place), [0; 2], place.byte),
                     (quarter != OPENING) as usize,
@@ -170,12 +199,12 @@ impl Program {
 
     /// A lookup's places hold the taking of its number's two parts, the addition of the table to the high part of
     /// the lookup before, and the addition of that to the low part of the one before that.
-    const fn integer_op(&self, shape: &Shape, place: usize) -> Op {
+    const fn integer_op(&self, place: usize) -> Op {
         let (stage, number) = (place % 4, (place / 4).wrapping_sub((place % 4).saturating_sub(1)));
         if number >= 4 * self.count {
             return NOTHING;
         }
-        let Lookup { table, places: [low, high], stride, load } = self.lookup(shape, number);
+        let Lookup { table, places: [low, high], stride, load } = self.lookups[number];
         let (low_name, high_name) = (NUMBERS + 2 * number, NUMBERS + 2 * number + 1);
         match (stage, load.kind) {
             (0, _) if high.width != 0 => take(high_name, high, stride << low.width),
@@ -184,32 +213,6 @@ impl Program {
             (3, HIGH_HALF | LANE) => op(ADD, low_name, load.from, 0),
             _ => NOTHING,
         }
-    }
-
-    const fn lookup(&self, shape: &Shape, number: usize) -> Lookup {
-        let (mut table, mut at) = (GRID, number % self.count);
-        while at >= self.counts[table] {
-            (at, table) = (at - self.counts[table], table + 1);
-        }
-        let (field, stride) = match table {
-            GRID => (shape.indices, shape.indices.columns),
-            SIGNS => (shape.signs, shape.sign_table().1),
-            _ => (shape.sub_scales, 8),
-        };
-        let (vector, lane) = if field.columns == 32 { (2 * at, 0) } else { (at % 4, at / 4) };
-        let column = number / self.count * 64 + 16 * vector + lane * field.columns;
-        let mut places = [shape.place(field, column), shape.place(shape.high_indices, column)];
-        places[1].width *= (table == GRID) as usize;
-        let (offset, bytes) =
-            (NUMBERS + 2 * number, if field.columns < stride { field.columns } else { stride });
-        let base = if places[1].width == 0 { table } else { offset + 1 };
-        // Only a load that starts a vector takes an offset. For the others, the pointer is added to that first.
-        let (kind, number) = match (lane, bytes) {
-            (0, _) => (START, bytes),
-            (_, 8) => (HIGH_HALF, 0),
-            _ => (LANE, lane),
-        };
-        Lookup { table, places, stride, load: op(kind, 4 * table + vector, [base, offset], number) }
     }
 }
 
