@@ -10,9 +10,9 @@
 use std::io::{BufWriter, Write, stdout};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use lowbit::Cpu;
-use lowbit_harness::decoder::{CacheType, Decoder, Scorer};
+use lowbit_harness::decoder::{CacheType, Decoder, Scorer, best_token};
 use lowbit_harness::io::text::read_text;
 use lowbit_harness::measure::pool::Pool;
 use lowbit_harness::model::{self, Loading};
@@ -27,8 +27,9 @@ fn write_ids(path: &Path, text: &Path, out: &mut impl Write) -> Result<()> {
 }
 
 fn write_logits(path: &Path, prompt: &str, out: &mut impl Write) -> Result<()> {
-    let (pool, (checkpoint, tokenizer)) = (Pool::new(1)?, model::open(path)?);
-    let model = checkpoint.load(Cpu::detect(), &Loading::default(), &pool)?;
+    let (cpu, pool) = (Cpu::detect(), Pool::new(1)?);
+    let (checkpoint, tokenizer) = model::open(path)?;
+    let model = checkpoint.load(cpu, &Loading::default(), &pool)?;
     let mut ids = tokenizer.encode(prompt)?;
     let mut decoder = Decoder::new(&model, &pool, CacheType::default(), ids.len() + STEPS)?;
     let (mut scorer, mut logits) = (Scorer::new(&model.head, &pool), Vec::new());
@@ -39,8 +40,7 @@ fn write_logits(path: &Path, prompt: &str, out: &mut impl Write) -> Result<()> {
         for word in head.chain(logits.iter().map(|logit| logit.to_bits())) {
             out.write_all(&word.to_ne_bytes())?;
         }
-        let best = (0..).zip(&logits).max_by(|(_, a), (_, b)| a.total_cmp(b));
-        ids = vec![best.context("the vocabulary is empty")?.0];
+        ids = vec![best_token(cpu, &logits)?];
     }
     Ok(())
 }
