@@ -98,14 +98,8 @@ impl Field {
 impl Place {
     #[inline(always)]
     pub fn get(self, block: &[u8]) -> usize {
-        match (self.width, self.shift % 8) {
-            (0, _) => 0,
-            (8, 0) => block[self.byte + self.shift / 8].into(),
-            _ => {
-                usize::from_le_bytes(block[self.byte..].as_chunks().0[0]) >> self.shift
-                    & ((1 << self.width) - 1)
-            }
-        }
+        let window = usize::from_le_bytes(block[self.byte..].as_chunks().0[0]);
+        window >> self.shift & ((1 << self.width) - 1)
     }
 }
 
